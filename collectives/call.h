@@ -1,0 +1,72 @@
+// One call on a communicator, and the signature by which ranks check that they made the same one.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace muster::collectives {
+
+// The user's number for a member of a communicator.
+using Rank = int32_t;
+
+// The values of these three are on the wire; types and operators are also those of the C API.
+enum class Kind : uint8_t {
+  kAllReduce,
+  kReduceScatter,
+  kReduce,
+  kAllGather,
+  kAllToAll,
+  kBroadcast,
+  kGather,
+  kScatter,
+  kBarrier,
+  kSend,
+  kRecv,
+  kSplit,  // An all-gather that never matches a user's.
+};
+
+enum class DataType : uint8_t {
+  kInt8,
+  kUint8,
+  kInt32,
+  kUint32,
+  kInt64,
+  kUint64,
+  kFloat16,
+  kFloat32,
+  kFloat64,
+  kBfloat16,
+};
+
+enum class Op : uint8_t { kSum, kProd, kMax, kMin, kAvg };
+
+// Fields that a kind does not use keep their defaults.
+struct Signature {
+  Kind kind = Kind::kBarrier;
+  DataType type = DataType::kInt8;
+  Op op = Op::kSum;
+  Rank root = 0;  // For a send or a receive, the peer.
+  uint64_t count = 0;
+
+  friend bool operator==(const Signature&, const Signature&) = default;
+};
+
+struct Call {
+  Signature signature;
+  const void* send = nullptr;
+  void* recv = nullptr;
+};
+
+size_t SizeOf(DataType type);
+
+// As people read it: "all_reduce(count=8, float32, sum)". Distinct signatures read differently.
+std::string Describe(const Signature& signature);
+
+// InvalidArgument, naming the argument, for a bad root or peer, a missing buffer, a size that
+// overflows, or buffers that overlap other than in place.
+absl::Status Validate(const Call& call, Rank self, int size);
+
+}  // namespace muster::collectives

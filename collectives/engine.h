@@ -1,0 +1,112 @@
+// The data plane of one rank in one communicator.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "collectives/call.h"
+#include "collectives/flight.h"
+
+namespace muster::collectives {
+
+enum class TransportKind : uint8_t { kShm, kTcp, kOfi };
+enum class LogLevel : uint8_t { kWarn, kInfo, kTrace };
+
+struct EngineOptions {
+  uint64_t communicator = 0;  // The same on every rank.
+  Rank self = 0;
+  // For each rank, its host, numbered from 0 without gaps. Ranks of one host share memory.
+  std::vector<int32_t> host_of;
+  std::vector<Rank> ring_order;  // Empty, or a permutation that every ring follows.
+  TransportKind within_host = TransportKind::kShm;
+  TransportKind between_hosts = TransportKind::kTcp;
+  std::string algorithm = "auto";  // As in MUSTER_ALGO.
+  std::string provider;            // Of libfabric; empty means efa.
+  std::string address;             // This rank's IP address, for providers that run over IP.
+  std::string tuner_plugin;        // Empty for none.
+  LogLevel log_level = LogLevel::kWarn;
+  std::function<void(LogLevel, const std::string&)> log;
+  // Asks, without blocking, for a connection; both ends ask, each when it first needs the link.
+  // The answer is Engine::Adopt or Engine::Interrupt, and may come before the question.
+  std::function<void(Rank peer, Lane lane)> request_link;
+};
+
+// Why an engine stopped, beyond the text of the status that it returned.
+struct Fault {
+  enum class Kind : uint8_t {
+    kInterrupted,  // By Interrupt.
+    kMismatch,     // The peer's data belongs to another call.
+    kLink,         // The link to the peer broke.
+    kResource,     // A limit of this process was met.
+    kUnavailable,  // The transport cannot be had here.
+    kLocal,
+  };
+  Kind kind = Kind::kLocal;
+  Rank peer = -1;      // For kMismatch and kLink.
+  std::string advice;  // What to do next, where the transport knows.
+};
+
+// An engine keeps no clock: its waits end by Interrupt, which its owner calls at a deadline. After
+// a failure every call fails in the same way. One thread at a time, unless a method says otherwise.
+class Engine {
+ public:
+  // Starts what is slow to start, such as loading libfabric, in the background.
+  static void Preload(TransportKind kind, const std::string& provider);
+
+  // Builds and validates the rings. Opens no transport, and fails only for bad options.
+  static absl::StatusOr<std::unique_ptr<Engine>> Create(EngineOptions options);
+
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  // Bounded in time. After Interrupt or a failure it waits for nothing.
+  ~Engine();
+
+  // Connects the ring neighbours and passes data each way. Takes no sequence number.
+  absl::Status ConnectRing();
+
+  // The call has passed Validate. On return, with any status, its buffers are the caller's again;
+  // on success, what it sent reaches the peers with no further call here.
+  absl::Status Run(const Call& call);
+
+  struct Posted {
+    Engine* engine;
+    Call call;
+  };
+  // Advances all the calls together. If one engine fails, those with unfinished calls fail too.
+  // FailedPrecondition, with nothing run and no engine failed, for an unpaired send to oneself.
+  static absl::Status RunGroup(std::span<const Posted> calls);
+
+  // InvalidArgument or ResourceExhausted leave the engine usable.
+  absl::Status Register(void* buffer, size_t bytes);
+  absl::Status Deregister(void* buffer);
+
+  // Null until a call has failed.
+  const Fault* fault() const;
+
+  // The rest may be called from any thread.
+
+  // Takes a connected, authenticated, non-blocking stream socket with nothing of the handshake
+  // left unread: a Unix socket where TransportTo(peer) is kShm, else TCP.
+  void Adopt(Rank peer, Lane lane, int socket);
+  // Makes the current call, and all later ones, return Aborted within milliseconds.
+  void Interrupt();
+  Flight ReadFlight() const;
+
+  TransportKind TransportTo(Rank peer) const;
+  int channels() const;
+  // The ranks of a channel, in ring order.
+  std::span<const Rank> ring(int channel) const;
+
+ private:
+  class Impl;
+  explicit Engine(std::unique_ptr<Impl> impl);
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace muster::collectives

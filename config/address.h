@@ -1,0 +1,56 @@
+// IP addresses, and the choice of the one that a process advertises.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace muster::config {
+
+enum class Family : uint8_t { kAny, kIpv4, kIpv6 };
+
+struct HostPort {
+  std::string host;  // A name, or an address without brackets.
+  uint16_t port = 0;
+
+  friend bool operator==(const HostPort&, const HostPort&) = default;
+};
+
+// Reads "host:port" or "[v6]:port". The port may be left out only when there is a default.
+absl::StatusOr<HostPort> ParseHostPort(absl::string_view text, uint16_t default_port = 0);
+std::string ToString(const HostPort& address);
+
+// What the settings say about the interface to use.
+struct InterfaceFilter {
+  std::string ifname;  // Any form of MUSTER_SOCKET_IFNAME.
+  std::string ip;      // HCCL_IF_IP.
+  std::string source;  // The variable that gave one of those two; empty when neither is set.
+  Family family = Family::kAny;
+};
+
+struct Interface {
+  std::string name;
+  std::string ip;
+  int mtu = 0;
+};
+
+// One entry for each address of each interface that is up.
+absl::StatusOr<std::vector<Interface>> ListInterfaces();
+
+struct AddressChoice {
+  Interface interface;
+  std::string why;  // For logs: "the source of the route to the root".
+};
+
+// Follows the filter where it names an interface; else takes `routed_ip`, the source address of
+// the route to the root; else, where that is empty, prefers ordinary interfaces to container
+// bridges, link-local addresses and loopback. An error names the setting and the candidates.
+absl::StatusOr<AddressChoice> ChooseAddress(const std::vector<Interface>& interfaces,
+                                            const InterfaceFilter& filter,
+                                            absl::string_view routed_ip);
+
+}  // namespace muster::config

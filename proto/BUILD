@@ -1,0 +1,24 @@
+load("//tools:proto.bzl", "cc_proto")
+
+package(default_visibility = [
+    "//client:__subpackages__",
+    "//daemon:__subpackages__",
+    "//tests:__subpackages__",
+])
+
+exports_files([
+    "report.proto",
+    "wire.proto",
+])
+
+cc_proto(
+    name = "report_proto",
+    src = "report.proto",
+)
+
+cc_proto(
+    name = "wire_proto",
+    src = "wire.proto",
+    imports = ["report.proto"],
+    deps = [":report_proto"],
+)
