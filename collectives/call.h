@@ -62,6 +62,14 @@ struct Call {
 
 size_t SizeOf(DataType type);
 
+// Whether the kind combines its inputs with an operator.
+constexpr bool Reduces(Kind kind) { return kind <= Kind::kReduce; }
+constexpr bool IsPointToPoint(Kind kind) { return kind == Kind::kSend || kind == Kind::kRecv; }
+// Whether `count` is that of a whole buffer, not of one rank's block in it.
+constexpr bool CountsWholeBuffer(Kind kind) {
+  return kind == Kind::kAllReduce || kind == Kind::kReduce || kind == Kind::kBroadcast;
+}
+
 // As people read it: "all_reduce(count=8, float32, sum)". Distinct signatures read differently.
 std::string Describe(const Signature& signature);
 
