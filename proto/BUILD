@@ -22,3 +22,13 @@ cc_proto(
     imports = ["report.proto"],
     deps = [":report_proto"],
 )
+
+cc_library(
+    name = "framing",
+    srcs = ["framing.cc"],
+    hdrs = ["framing.h"],
+    deps = [
+        ":wire_proto",
+        "//third_party:absl",
+    ],
+)

@@ -1,0 +1,51 @@
+// A root on a thread of this process.
+#pragma once
+
+#include <memory>
+
+#include "daemon/root/server.h"
+
+namespace muster::root {
+
+// A hold on such a root. The root stops once it is neither held nor has a rank connected; after a
+// join that timed out it stays a minute more, to tell latecomers.
+class EmbeddedRoot {
+ public:
+  struct Options {
+    std::string host;             // As others know this host.
+    std::string ip;               // To bind; empty for every address.
+    std::vector<uint16_t> ports;  // The first that is free is taken; empty for any.
+    net::Credentials credentials;
+    std::string job;  // If set, the only job that may join.
+    LogFn log;        // Called from the root's thread.
+    // Where this process still has a root for the same job on one of the ports, hold that one.
+    bool reuse = false;
+  };
+
+  // AlreadyExists when the ports are taken, ResourceExhausted when descriptors have run out.
+  static absl::StatusOr<EmbeddedRoot> Start(Options options);
+
+  EmbeddedRoot(EmbeddedRoot&&) = default;
+  EmbeddedRoot& operator=(EmbeddedRoot other) noexcept {
+    std::swap(state_, other.state_);
+    return *this;
+  }
+  ~EmbeddedRoot();
+
+  uint16_t port() const;
+  void TellExit(const v1::Exit& exit) const;
+
+  // Leaves the root to itself: it stays until it has served one rendezvous, or until Release.
+  void Detach() &&;
+  // Ends the wait of a detached root. False if this process has no such root.
+  static bool Release(const net::Credentials& credentials);
+  // For the end of the process: sends what is queued, and stops every root. Bounded in time.
+  static void StopAll();
+
+ private:
+  struct State;
+  explicit EmbeddedRoot(std::shared_ptr<State> state) : state_(std::move(state)) {}
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace muster::root

@@ -1,0 +1,73 @@
+// Serves the rendezvous of any number of jobs on a loop: the shell around rendezvous::Root.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "config/settings.h"
+#include "daemon/net/gate.h"
+
+namespace muster::root {
+
+using LogFn = std::function<void(config::LogLevel, const std::string& line)>;
+
+class Server {
+ public:
+  using Reply = std::function<void(v1::Answer)>;
+
+  // Who asks. A job is open to whoever proved its key, or is an administrator. Besides, local
+  // callers may read any job, anyone may read a job without a key, and local callers may write to
+  // such a job if it is an embedded root's.
+  struct Asker {
+    std::string key;
+    bool local = false;
+    bool administrator = false;
+  };
+
+  struct Options {
+    std::string address;           // As reports name this root.
+    net::Credentials credentials;  // An embedded root's; none on a daemon.
+    bool daemon = false;
+    std::string job;  // If set, the only job that may join.
+    size_t max_jobs = 4096;
+    LogFn log;
+    // The rest are optional.
+    // A job has failed or finished. A later call for it replaces the earlier report.
+    std::function<void(const std::string& key, const v1::Report&)> on_report;
+    // Takes the queries that come over the network, in place of Ask.
+    std::function<void(const v1::Query&, const Asker&, Reply)> on_query;
+    // No rank is connected any more, and no latecomer is waited for.
+    net::Callback on_idle;
+  };
+
+  struct Stats {
+    size_t joining = 0;
+    size_t running = 0;
+    size_t connections = 0;
+    uint64_t strangers = 0;
+  };
+
+  Server(net::Loop& loop, Options options);
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
+  ~Server();
+
+  void AddListener(net::Fd listener);
+
+  // Replies once, at once or within a second. WITNESS is not the root's to answer. A job is
+  // forgotten some minutes after it has ended.
+  void Ask(const v1::Query& query, const Asker& asker, Reply reply);
+  // A rank's process has ended. `key` is the job's: what net::Caller has on a daemon, and on an
+  // embedded root net::kSharedKey or, with no secret, empty.
+  void TellExit(const std::string& key, const v1::Exit& exit);
+
+  bool idle() const;
+  Stats stats() const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace muster::root
