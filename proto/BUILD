@@ -32,3 +32,22 @@ cc_library(
         "//third_party:absl",
     ],
 )
+
+cc_library(
+    name = "rank_set",
+    srcs = ["rank_set.cc"],
+    hdrs = ["rank_set.h"],
+    deps = ["//third_party:absl"],
+)
+
+cc_library(
+    name = "report",
+    srcs = ["report.cc"],
+    hdrs = ["report.h"],
+    deps = [
+        ":rank_set",
+        ":report_proto",
+        "//third_party:absl",
+        "//third_party:protobuf",
+    ],
+)
