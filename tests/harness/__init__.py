@@ -1,0 +1,18 @@
+"""Runs real Muster processes for tests. The fixtures are in fixtures.py."""
+
+from harness.job import Job, Rank, Result, Status
+from harness.process import PREFIX, REPOSITORY, Process, wait_until
+from harness.reports import assert_blames, expand
+
+__all__ = [
+    "PREFIX",
+    "REPOSITORY",
+    "Job",
+    "Process",
+    "Rank",
+    "Result",
+    "Status",
+    "assert_blames",
+    "expand",
+    "wait_until",
+]

@@ -1,0 +1,150 @@
+"""The fixtures of every test with real processes. They use what `./dev build` has staged."""
+
+import contextlib
+import functools
+import os
+import random
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness.job import Job
+from harness.network import Network
+from harness.process import PATIENCE, PREFIX, Process, wait_until
+
+DAEMON_PORT = 29700
+
+
+def staged(path):
+    if not (PREFIX / path).exists():
+        pytest.fail(f"{PREFIX / path} is missing: run ./dev build", pytrace=False)
+    return PREFIX / path
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """spawn(command, env=, host=, cwd=) starts a Process. A failed test shows its output."""
+    processes = []
+
+    def start(command, kind=Process, **options):
+        processes.append(kind(command, tmp_path / f"process{len(processes)}", **options))
+        return processes[-1]
+
+    yield start
+    for process in reversed(processes):
+        process.close()
+    for process in [p for p in processes if p.command[0] != "unshare"][:20]:
+        print(f"--- {process.pid} {process.command}")
+        print(process.stdout[-2000:], process.stderr[-3000:], sep="", end="")
+    for process in processes:
+        assert "Sanitizer:" not in process.stderr, process.stderr
+
+
+@pytest.fixture
+def run(spawn):
+    """run(command, env=, host=, cwd=, timeout=) returns a Process that has ended."""
+
+    def finish(command, timeout=PATIENCE, **options):
+        process = spawn(command, **options)
+        process.stdin.close()
+        process.wait(timeout)
+        return process
+
+    return finish
+
+
+@pytest.fixture
+def muster(run):
+    """muster("why", "--json", ...) runs the CLI to its end; options are those of `run`."""
+    return lambda *args, **options: run([staged("bin/muster"), *args], **options)
+
+
+@pytest.fixture
+def free_port():
+    """free_port() is a loopback port that no other test has, below the ephemeral range."""
+    with contextlib.ExitStack() as claims:
+
+        def claim():
+            for port in random.sample(range(12000, 20000), 200):
+                with contextlib.suppress(OSError), socket.socket() as probe:
+                    claims.enter_context(socket.socket(socket.AF_UNIX)).bind(f"\0test-port-{port}")
+                    probe.bind(("127.0.0.1", port))
+                    return port
+            raise AssertionError("no free port")
+
+        yield claim
+
+
+@pytest.fixture
+def rank_program():
+    return staged("libexec/rank")
+
+
+@pytest.fixture
+def new_job(spawn, free_port, rank_program):
+    """new_job(size, root=, MUSTER_X=...) makes a Job. By default rank 0 listens on loopback."""
+
+    def make(size, root=None, **env):
+        return Job(spawn, rank_program, size, root or f"127.0.0.1:{free_port()}", env)
+
+    return make
+
+
+def _accepts(path):
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(path) == 0
+
+
+@pytest.fixture
+def musterd(spawn, free_port):
+    """musterd(*args, host=, env=, like=) starts a daemon, and waits for its socket.
+
+    The Process also has `socket`, `state_dir`, `address` ("ip:port") and `root` (for MUSTER_ROOT).
+    What starts later on the same simulated host uses it; on loopback, set MUSTER_DAEMON to its
+    socket. `like=` an ended daemon restarts that one.
+    """
+    # Not tmp_path, which can be too long for a socket's address.
+    with tempfile.TemporaryDirectory(prefix="musterd") as base:
+        daemons = []
+
+        def start(*args, host=None, env=None, like=None):
+            if like:
+                host, address, folder = like.host, like.address, like.state_dir.parent
+            else:
+                folder = Path(tempfile.mkdtemp(dir=base))
+                if host:
+                    address = f"{host.ip or f'[{host.ip6}]'}:{DAEMON_PORT}"
+                else:
+                    address = f"127.0.0.1:{free_port()}"
+            path, state = str(folder / "socket"), folder / "state"
+            flags = ["--listen", address, "--socket", path, "--state-dir", state]
+            daemon = spawn([staged("bin/musterd"), *flags, *args], host=host, env=env)
+            daemons.append(daemon)
+            daemon.socket, daemon.state_dir = path, state
+            daemon.address, daemon.root = address, f"musterd://{address}"
+            wait_until(lambda: _accepts(path) or daemon.returncode is not None, "musterd")
+            assert daemon.returncode is None, daemon.stderr
+            if host:
+                host.daemon_socket = path
+            return daemon
+
+        yield start
+        for daemon in daemons:
+            daemon.kill()
+
+
+@functools.cache
+def _can_make_namespaces():
+    command = ["unshare", "--net", "--mount", "true"]
+    return os.geteuid() == 0 and subprocess.run(command, capture_output=True).returncode == 0
+
+
+@pytest.fixture
+def network(spawn, tmp_path):
+    """A Network with no hosts yet."""
+    if not _can_make_namespaces():
+        pytest.skip("simulated hosts need root, with the right to make namespaces")
+    return Network(spawn, tmp_path)

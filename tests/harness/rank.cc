@@ -1,0 +1,373 @@
+// A rank that follows a script. Each argument is one step, "verb key=value ...", and each step
+// prints its result as a line of JSON. A failed step does not end the script, unless it was to make
+// a communicator. What is still open at the end is destroyed. The exit status is that of the first
+// failure, or 100 for wrong data.
+//
+// `comm=NAME` picks a communicator other than the default, and `as=NAME` names a new one.
+// `only=1,3` keeps a step to those values of MUSTER_RANK.
+//
+//   root file=F              make a root info and write it to F
+//   init [as=] [name=] [timeout_ms=] [info=F] [cancel=1]
+//                            from the environment, or from F once it exists; with cancel=1, SIGINT
+//                            triggers a cancel handle
+//   all_reduce, reduce_scatter, reduce, all_gather, all_to_all, broadcast, gather, scatter,
+//   send, recv [count=1000] [dtype=float32] [op=sum] [root=0 | peer=0] [in_place=1] [repeat=1]
+//                            with checked results, counted in "wrong"
+//   barrier [repeat=1], group_start, group_end, async_error, destroy
+//   split color= [key=] as=, shrink exclude=1,2 as=
+//   abort [after_ms=]        after a delay, it comes from another thread
+//   topo                     adds "table" and "rings" to the result
+//   sleep ms=, touch file=, await file=
+//   fork [ms=0]              a child that sleeps, then calls exit(); with no sleep it is awaited
+//   exit [status=0]          without destroying anything
+//   raise signal=N
+//   stdin                    read further steps, one a line, to the end of the input
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <iostream>
+#include <list>
+#include <map>
+#include <sstream>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "muster/muster.h"
+#include "tests/harness/buffers.h"
+
+namespace muster::harness {
+namespace {
+
+constexpr int kWrongData = 100;
+constexpr int kBadScript = 101;
+
+muster_cancel* cancel_on_interrupt = nullptr;
+
+[[noreturn]] void Fail(const std::string& why) {
+  std::cerr << "rank: " << why << '\n';
+  _exit(kBadScript);
+}
+
+std::vector<std::string> Split(const std::string& text, char separator) {
+  std::vector<std::string> parts;
+  std::istringstream stream(text);
+  for (std::string part; std::getline(stream, part, separator);) parts.push_back(part);
+  return parts;
+}
+
+int IndexIn(const std::string& words, const std::string& word) {
+  int index = 0;
+  for (const std::string& candidate : Split(words, ' ')) {
+    if (candidate == word) return index;
+    ++index;
+  }
+  return -1;
+}
+
+std::string Quote(const std::string& text) {
+  std::string quoted = "\"";
+  for (const unsigned char c : text) {
+    char escape[8];
+    std::snprintf(escape, sizeof escape, c < ' ' || c == '"' || c == '\\' ? "\\u%04x" : "%c", c);
+    quoted += escape;
+  }
+  return quoted + '"';
+}
+
+double Now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+void Sleep(int64_t ms) { std::this_thread::sleep_for(std::chrono::milliseconds(ms)); }
+
+void AwaitFile(const std::string& path) {
+  for (const double deadline = Now() + 120; access(path.c_str(), F_OK) != 0; Sleep(5)) {
+    if (Now() > deadline) Fail(path + " never appeared");
+  }
+}
+
+int FromEnvironment(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr) Fail(std::string(name) + " is not set");
+  return std::stoi(value);
+}
+
+class Step {
+ public:
+  explicit Step(const std::string& line) {
+    for (const std::string& word : Split(line, ' ')) {
+      const size_t equals = word.find('=');
+      if (verb_.empty()) {
+        verb_ = word;
+      } else if (equals == std::string::npos) {
+        Fail("expected key=value in: " + line);
+      } else {
+        values_[word.substr(0, equals)] = word.substr(equals + 1);
+      }
+    }
+  }
+
+  const std::string& verb() const { return verb_; }
+  bool Has(const std::string& key) const { return values_.contains(key); }
+  std::string Text(const std::string& key, const std::string& otherwise = "") const {
+    return Has(key) ? values_.at(key) : otherwise;
+  }
+  int Number(const std::string& key, int otherwise = 0) const {
+    return Has(key) ? std::stoi(values_.at(key)) : otherwise;
+  }
+  std::vector<int> Numbers(const std::string& key) const {
+    std::vector<int> numbers;
+    for (const std::string& part : Split(Text(key), ',')) numbers.push_back(std::stoi(part));
+    return numbers;
+  }
+  int Choice(const std::string& key, const std::string& otherwise, const std::string& words) const {
+    const int index = IndexIn(words, Text(key, otherwise));
+    if (index < 0) Fail(key + " must be one of: " + words);
+    return index;
+  }
+
+ private:
+  std::string verb_;
+  std::map<std::string, std::string> values_;
+};
+
+class Script {
+ public:
+  void Run(const std::string& line) {
+    const Step step(line);
+    if (stopped_ || !AppliesHere(step)) return;
+    if (step.verb() == "stdin") {
+      for (std::string next; !stopped_ && std::getline(std::cin, next);) Run(next);
+      return;
+    }
+    wrong_ = 0;
+    extra_.clear();
+    const double start = Now();
+    const muster_status status = Dispatch(step);
+    Print(step, status, start);
+    if (exit_status_ == 0) exit_status_ = wrong_ > 0 ? kWrongData : static_cast<int>(status);
+    stopped_ = status != MUSTER_OK && IndexIn("root init split shrink", step.verb()) >= 0;
+  }
+
+  int Finish() {
+    aborters_.clear();
+    while (!comms_.empty()) {
+      stopped_ = false;
+      Run("destroy comm=" + comms_.begin()->first);
+    }
+    return exit_status_;
+  }
+
+ private:
+  static bool AppliesHere(const Step& step) {
+    for (const int rank : step.Numbers("only")) {
+      if (rank == FromEnvironment("MUSTER_RANK")) return true;
+    }
+    return !step.Has("only");
+  }
+
+  muster_comm* Comm(const Step& step) const {
+    const auto found = comms_.find(step.Text("comm"));
+    return found == comms_.end() ? nullptr : found->second;
+  }
+
+  void Print(const Step& step, muster_status status, double start) const {
+    const std::string error = status == MUSTER_OK ? "" : muster_last_error();
+    std::string report = status == MUSTER_OK ? "" : muster_last_report();
+    std::erase(report, '\n');
+    std::printf(R"({"step":%s,"status":%d,"error":%s,"report":%s,"wrong":%zu,)"
+                R"("seconds":%.6f,"time":%.6f%s})"
+                "\n",
+                Quote(step.verb()).c_str(), status, Quote(error).c_str(),
+                report.empty() ? "null" : report.c_str(), wrong_, Now() - start, Now(),
+                extra_.c_str());
+    std::fflush(stdout);
+  }
+
+  muster_status Dispatch(const Step& step) {
+    const std::string& verb = step.verb();
+    if (IndexIn("all_reduce reduce_scatter reduce all_gather all_to_all broadcast gather scatter "
+                "send recv barrier",
+                verb) >= 0) {
+      muster_status status = MUSTER_OK;
+      for (int i = 0, n = step.Number("repeat", 1); i < n && status == MUSTER_OK; ++i) {
+        status = verb == "barrier" ? muster_barrier(Comm(step)) : Communicate(step, i);
+      }
+      return status;
+    }
+    if (verb == "root") return MakeRoot(step);
+    if (verb == "init" || verb == "split" || verb == "shrink") return Create(step);
+    if (verb == "group_start") return ++group_depth_, muster_group_start();
+    if (verb == "group_end") return --group_depth_, CheckPending(muster_group_end());
+    if (verb == "async_error") return muster_comm_async_error(Comm(step));
+    if (verb == "abort") return Abort(step);
+    if (verb == "topo") return Topology(Comm(step));
+    if (verb == "destroy") {
+      aborters_.clear();
+      muster_comm* comm = Comm(step);
+      comms_.erase(step.Text("comm"));
+      return muster_comm_destroy(comm);
+    }
+    ActAsProcess(step);
+    return MUSTER_OK;
+  }
+
+  static void ActAsProcess(const Step& step) {
+    const std::string& verb = step.verb();
+    if (verb == "sleep") {
+      Sleep(step.Number("ms"));
+    } else if (verb == "touch") {
+      std::ofstream(step.Text("file")).flush();
+    } else if (verb == "await") {
+      AwaitFile(step.Text("file"));
+    } else if (verb == "exit") {
+      std::exit(step.Number("status"));
+    } else if (verb == "raise") {
+      std::raise(step.Number("signal"));
+    } else if (verb == "fork") {
+      const pid_t child = fork();
+      if (child == 0) {
+        Sleep(step.Number("ms"));
+        std::exit(0);
+      }
+      int status = 0;
+      if (!step.Has("ms")) waitpid(child, &status, 0);
+      if (child < 0 || status != 0) Fail("the forked child failed");
+    } else {
+      Fail("no step named " + verb);
+    }
+  }
+
+  static muster_status MakeRoot(const Step& step) {
+    muster_root_info info;
+    const muster_status status = muster_get_root_info(nullptr, &info);
+    if (status != MUSTER_OK) return status;
+    const std::string draft = step.Text("file") + ".draft";
+    std::ofstream(draft).write(info.bytes, sizeof info.bytes);
+    if (std::rename(draft.c_str(), step.Text("file").c_str()) != 0) Fail("cannot write " + draft);
+    return status;
+  }
+
+  static muster_status Init(const Step& step, muster_comm** out) {
+    const std::string name = step.Text("name");
+    muster_options options = MUSTER_OPTIONS_INIT;
+    options.name = step.Has("name") ? name.c_str() : nullptr;
+    options.connect_timeout_ms = step.Number("timeout_ms");
+    if (step.Has("cancel")) {
+      if (muster_cancel_create(&cancel_on_interrupt) != MUSTER_OK) Fail(muster_last_error());
+      std::signal(SIGINT, [](int) { muster_cancel_trigger(cancel_on_interrupt); });
+      options.cancel = cancel_on_interrupt;
+    }
+    if (!step.Has("info")) return muster_comm_init_env(&options, out);
+    muster_root_info info{};
+    AwaitFile(step.Text("info"));
+    std::ifstream(step.Text("info")).read(info.bytes, sizeof info.bytes);
+    return muster_comm_init_root_info(FromEnvironment("MUSTER_WORLD_SIZE"), &info,
+                                      FromEnvironment("MUSTER_RANK"), &options, out);
+  }
+
+  muster_status Create(const Step& step) {
+    if (comms_.contains(step.Text("as"))) Fail("the new communicator needs a name: as=NAME");
+    muster_comm* made = nullptr;
+    muster_status status = MUSTER_OK;
+    if (step.verb() == "init") {
+      status = Init(step, &made);
+    } else if (step.verb() == "split") {
+      status = muster_comm_split(Comm(step), step.Number("color"), step.Number("key"), &made);
+    } else {
+      const std::vector<int> out = step.Numbers("exclude");
+      status = muster_comm_shrink(Comm(step), out.data(), static_cast<int>(out.size()), &made);
+    }
+    if (made != nullptr) comms_[step.Text("as")] = made;
+    extra_ = ",\"rank\":" + std::to_string(muster_comm_rank(made)) +
+             ",\"size\":" + std::to_string(muster_comm_size(made));
+    return status;
+  }
+
+  muster_status Communicate(const Step& step, unsigned seed) {
+    const int dtype =
+        step.Choice("dtype", "float32",
+                    "int8 uint8 int32 uint32 int64 uint64 float16 float32 float64 bfloat16");
+    const Call call{
+        .kind = step.verb(),
+        .count = static_cast<size_t>(step.Number("count", 1000)),
+        .dtype = static_cast<muster_dtype>(dtype),
+        .op = static_cast<muster_op>(step.Choice("op", "sum", "sum prod max min avg")),
+        .peer = step.Number("peer", step.Number("root")),
+        .in_place = step.Has("in_place"),
+        .seed = seed,
+    };
+    return CheckPending(pending_.emplace_back(Comm(step), call).Run());
+  }
+
+  muster_status CheckPending(muster_status status) {
+    if (group_depth_ > 0) return status;
+    for (const Buffers& buffers : pending_) {
+      if (status == MUSTER_OK) wrong_ += buffers.CountWrong();
+    }
+    pending_.clear();
+    return status;
+  }
+
+  muster_status Abort(const Step& step) {
+    if (!step.Has("after_ms")) return muster_comm_abort(Comm(step));
+    aborters_.emplace_back([comm = Comm(step), ms = step.Number("after_ms")] {
+      Sleep(ms);
+      muster_comm_abort(comm);
+    });
+    return MUSTER_OK;
+  }
+
+  muster_status Topology(muster_comm* comm) {
+    int channels = 0;
+    muster_status status = muster_comm_channels(comm, &channels);
+    if (status != MUSTER_OK) return status;
+    const int size = muster_comm_size(comm);
+    std::ostringstream json;
+    json << R"(,"table":[)";
+    for (int rank = 0; rank < size; ++rank) {
+      muster_rank_info info{.size = sizeof info};
+      if (status = muster_comm_rank_info(comm, rank, &info); status != MUSTER_OK) return status;
+      json << (rank > 0 ? "," : "") << R"({"host":)" << Quote(info.host) << R"(,"address":)"
+           << Quote(info.address) << R"(,"transport":)" << Quote(info.transport) << R"(,"port":)"
+           << info.port << R"(,"host_index":)" << info.host_index << R"(,"local_rank":)"
+           << info.local_rank << R"(,"local_size":)" << info.local_size << '}';
+    }
+    json << R"(],"rings":[)";
+    std::vector<int> ring(size);
+    for (int channel = 0; channel < channels; ++channel) {
+      status = muster_comm_ring(comm, channel, ring.data(), size);
+      if (status != MUSTER_OK) return status;
+      json << (channel > 0 ? ",[" : "[");
+      for (int i = 0; i < size; ++i) json << (i > 0 ? "," : "") << ring[i];
+      json << ']';
+    }
+    extra_ = json.str() + ']';
+    return MUSTER_OK;
+  }
+
+  std::map<std::string, muster_comm*> comms_;
+  std::list<Buffers> pending_;  // Of calls that a group holds back.
+  std::vector<std::jthread> aborters_;
+  int group_depth_ = 0;
+  bool stopped_ = false;
+  int exit_status_ = 0;
+  size_t wrong_ = 0;   // Of the current step.
+  std::string extra_;  // More fields for its result.
+};
+
+}  // namespace
+}  // namespace muster::harness
+
+int main(int argc, char** argv) {
+  muster::harness::Script script;
+  for (int i = 1; i < argc; ++i) script.Run(argv[i]);
+  return script.Finish();
+}
