@@ -46,3 +46,8 @@ cc_binary(
         "//third_party:cli11",
     ],
 )
+
+cc_library(
+    name = "check",
+    hdrs = ["check.h"],
+)
