@@ -32,6 +32,11 @@ struct InterfaceFilter {
   Family family = Family::kAny;
 };
 
+// InvalidArgument unless the text has one of the forms of MUSTER_SOCKET_IFNAME.
+absl::Status CheckIfname(absl::string_view text);
+
+bool IsIpAddress(absl::string_view text);
+
 struct Interface {
   std::string name;
   std::string ip;
@@ -44,6 +49,8 @@ absl::StatusOr<std::vector<Interface>> ListInterfaces();
 struct AddressChoice {
   Interface interface;
   std::string why;  // For logs: "the source of the route to the root".
+  // Set when NCCL's variable matched nothing and was passed over.
+  std::string warning;
 };
 
 // Follows the filter where it names an interface; else takes `routed_ip`, the source address of

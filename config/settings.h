@@ -31,7 +31,16 @@ struct RootAddress {
 // "host:port", "host:port-port" or "musterd://host:port".
 std::string ToString(const RootAddress& root);
 
+absl::StatusOr<RootAddress> ParseRoot(absl::string_view text);
+
+inline constexpr absl::string_view kSystemDaemonSocket = "/run/muster/musterd.sock";
+
+// Where a musterd that this user starts by hand listens.
+std::string UserDaemonSocket(const Variables& environment);
+
 enum class LogLevel : uint8_t { kError, kWarn, kInfo, kTrace };
+
+absl::StatusOr<LogLevel> ParseLogLevel(absl::string_view text);
 
 struct Settings {
   std::optional<int> rank;
@@ -55,6 +64,7 @@ struct Settings {
   std::string algorithm = "auto";
   std::vector<int32_t> ring_order;  // A permutation of 0..n-1, or empty.
   std::string tuner_plugin;
+  bool tuner_plugin_borrowed = false;  // Named for NCCL, so failing to load it is only a warning.
 
   std::string token;                        // Empty where there is no secret.
   std::vector<std::string> daemon_sockets;  // To try in order; empty for MUSTER_DAEMON=none.

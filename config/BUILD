@@ -1,0 +1,66 @@
+package(default_visibility = [
+    "//client:__subpackages__",
+    "//daemon:__subpackages__",
+    "//tests:__subpackages__",
+])
+
+cc_library(
+    name = "text",
+    srcs = ["text.cc"],
+    hdrs = ["text.h"],
+    deps = ["//third_party:absl"],
+)
+
+cc_library(
+    name = "toml_file",
+    srcs = ["toml_file.cc"],
+    hdrs = ["toml_file.h"],
+    deps = [
+        ":text",
+        "//third_party:absl",
+        "//third_party:tomlplusplus",
+    ],
+)
+
+cc_library(
+    name = "address",
+    srcs = ["address.cc"],
+    hdrs = ["address.h"],
+    deps = [
+        ":text",
+        "//third_party:absl",
+    ],
+)
+
+cc_library(
+    name = "hosts",
+    srcs = [
+        "host_file.cc",
+        "hosts.cc",
+    ],
+    hdrs = ["hosts.h"],
+    deps = [
+        ":text",
+        "//third_party:absl",
+        "//third_party:json",
+    ],
+)
+
+cc_library(
+    name = "settings",
+    srcs = [
+        "launcher.cc",
+        "launcher.h",
+        "settings.cc",
+        "sources.cc",
+        "sources.h",
+    ],
+    hdrs = ["settings.h"],
+    deps = [
+        ":address",
+        ":hosts",
+        ":text",
+        ":toml_file",
+        "//third_party:absl",
+    ],
+)

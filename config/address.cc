@@ -1,0 +1,278 @@
+#include "config/address.h"
+
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <memory>
+#include <tuple>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "config/text.h"
+
+namespace muster::config {
+namespace {
+
+constexpr size_t kMaxHostBytes = 253;
+
+struct Ip {
+  Family family = Family::kAny;  // kAny: not an address.
+  std::array<uint8_t, 16> bytes{};
+
+  friend bool operator==(const Ip&, const Ip&) = default;
+};
+
+// Drops a zone, and reads an IPv4-mapped address as IPv4.
+Ip ParseIp(absl::string_view text) {
+  if (absl::StrContains(text, '.')) absl::ConsumePrefix(&text, "::ffff:");
+  if (absl::StrContains(text, ':')) text = text.substr(0, text.find('%'));
+  const std::string terminated(text);
+  Ip ip;
+  if (inet_pton(AF_INET, terminated.c_str(), ip.bytes.data()) == 1) {
+    ip.family = Family::kIpv4;
+  } else if (inet_pton(AF_INET6, terminated.c_str(), ip.bytes.data()) == 1) {
+    ip.family = Family::kIpv6;
+  }
+  return ip;
+}
+
+struct Subnet {
+  Ip base;
+  int bits = 0;
+
+  [[nodiscard]] bool Contains(const Ip& ip) const {
+    for (int bit = 0; bit < bits; ++bit) {
+      if (((ip.bytes[bit / 8] ^ base.bytes[bit / 8]) & (0x80 >> (bit % 8))) != 0) return false;
+    }
+    return ip.family == base.family;
+  }
+};
+
+std::optional<Subnet> ParseSubnet(absl::string_view text) {
+  const std::pair<absl::string_view, absl::string_view> parts =
+      absl::StrSplit(text, absl::MaxSplits('/', 1));
+  const Ip base = ParseIp(parts.first);
+  const auto bits = ParseInteger(parts.second, 0, base.family == Family::kIpv4 ? 32 : 128);
+  if (base.family == Family::kAny || !bits.ok()) return std::nullopt;
+  return Subnet{base, static_cast<int>(*bits)};
+}
+
+bool InSubnet(const Interface& interface, absl::string_view cidr) {
+  const std::optional<Subnet> subnet = ParseSubnet(cidr);
+  return subnet && subnet->Contains(ParseIp(interface.ip));
+}
+
+// One form of MUSTER_SOCKET_IFNAME, which holds for the whole list.
+struct IfnameRule {
+  explicit IfnameRule(absl::string_view text)
+      : exclude(absl::ConsumePrefix(&text, "^")), exact(absl::ConsumePrefix(&text, "=")) {
+    for (const absl::string_view item : absl::StrSplit(text, ',', absl::SkipWhitespace())) {
+      items.push_back(Trim(item));
+    }
+  }
+
+  // The place in the list of the item that admits the interface.
+  [[nodiscard]] std::optional<size_t> Admit(const Interface& interface) const {
+    const auto match = std::ranges::find_if(items, [&](absl::string_view item) {
+      if (absl::StrContains(item, '/')) return InSubnet(interface, item);
+      return exact ? interface.name == item : absl::StartsWith(interface.name, item);
+    });
+    if ((match != items.end()) == exclude) return std::nullopt;
+    return exclude ? 0 : match - items.begin();
+  }
+
+  bool exclude;
+  bool exact;
+  std::vector<absl::string_view> items;
+};
+
+enum class Reach : uint8_t { kOrdinary, kBridge, kLinkLocal, kLoopback, kNeedsZone };
+
+Reach ReachOf(const Interface& interface) {
+  if (InSubnet(interface, "fe80::/10")) return Reach::kNeedsZone;
+  if (InSubnet(interface, "127.0.0.0/8") || InSubnet(interface, "::1/128")) return Reach::kLoopback;
+  if (InSubnet(interface, "169.254.0.0/16")) return Reach::kLinkLocal;
+  for (const char* prefix : {"docker", "br-", "virbr", "cni", "podman", "lxcbr", "lxdbr"}) {
+    if (absl::StartsWith(interface.name, prefix)) return Reach::kBridge;
+  }
+  return Reach::kOrdinary;
+}
+
+// The best admitted address. Interfaces are taken in order, except that the route's own goes first
+// where the rule names none.
+const Interface* Best(const std::vector<Interface>& interfaces, const IfnameRule& rule,
+                      Family family, const Ip& routed) {
+  const auto route =
+      std::ranges::find(interfaces, routed, [](const Interface& each) { return ParseIp(each.ip); });
+  const Family liked = routed.family == Family::kAny ? Family::kIpv4 : routed.family;
+  const Interface* best = nullptr;
+  std::tuple<bool, size_t, bool, Reach, bool, ptrdiff_t, bool> best_order;
+  for (const Interface& interface : interfaces) {
+    const Ip ip = ParseIp(interface.ip);
+    const std::optional<size_t> place = rule.Admit(interface);
+    if (!place || (family != Family::kAny && ip.family != family)) continue;
+    const Reach reach = ReachOf(interface);
+    const bool on_route =
+        rule.exclude && route != interfaces.end() && route->name == interface.name;
+    const auto position =
+        std::ranges::find(interfaces, interface.name, &Interface::name) - interfaces.begin();
+    const std::tuple order(reach == Reach::kNeedsZone, *place, !on_route, reach, ip.family != liked,
+                           position, ip != routed);
+    if (best == nullptr || order < best_order) {
+      best = &interface;
+      best_order = order;
+    }
+  }
+  return best;
+}
+
+absl::Status NoMatch(absl::string_view what, const std::vector<Interface>& interfaces,
+                     Family family) {
+  const std::string candidates =
+      absl::StrJoin(interfaces, ", ", [](std::string* out, const Interface& interface) {
+        absl::StrAppend(out, interface.name, " ", interface.ip);
+      });
+  const char* kind = "an address";
+  if (family == Family::kIpv4) kind = "an IPv4 address (MUSTER_SOCKET_FAMILY)";
+  if (family == Family::kIpv6) kind = "an IPv6 address (MUSTER_SOCKET_FAMILY)";
+  return absl::InvalidArgumentError(absl::StrCat(what, " no interface that is up and has ", kind,
+                                                 "; this host has ",
+                                                 candidates.empty() ? "none" : candidates));
+}
+
+absl::StatusOr<AddressChoice> ChooseUnfiltered(const std::vector<Interface>& interfaces,
+                                               Family family, absl::string_view routed_ip) {
+  const Ip routed = ParseIp(routed_ip);
+  if (routed.family != Family::kAny && (family == Family::kAny || family == routed.family)) {
+    const auto found = std::ranges::find(interfaces, routed,
+                                         [](const Interface& each) { return ParseIp(each.ip); });
+    return AddressChoice{found != interfaces.end() ? *found : Interface{"", std::string(routed_ip)},
+                         "the source of the route to the root"};
+  }
+  const Interface* best = Best(interfaces, IfnameRule("^"), family, routed);
+  if (best == nullptr) return NoMatch("there is", interfaces, family);
+  return AddressChoice{*best, ReachOf(*best) == Reach::kOrdinary
+                                  ? "the first ordinary interface"
+                                  : "the best there is: this host has no ordinary interface"};
+}
+
+int ReadMtu(const char* name) {
+  ifreq request{};
+  absl::string_view(name).copy(request.ifr_name, IFNAMSIZ - 1);
+  const int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+  if (fd < 0) return 0;
+  const int result = ioctl(fd, SIOCGIFMTU, &request);
+  close(fd);
+  return result == 0 ? request.ifr_mtu : 0;
+}
+
+bool IsHostName(absl::string_view text) {
+  return !text.empty() && text.size() <= kMaxHostBytes && std::ranges::all_of(text, [](char c) {
+    return absl::ascii_isalnum(c) || c == '-' || c == '.' || c == '_';
+  });
+}
+
+}  // namespace
+
+bool IsIpAddress(absl::string_view text) { return ParseIp(text).family != Family::kAny; }
+
+absl::StatusOr<HostPort> ParseHostPort(absl::string_view text, uint16_t default_port) {
+  text = Trim(text);
+  const auto error = [text](absl::string_view why) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(Quote(text), " ", why, "; write host:port or [v6]:port"));
+  };
+  absl::string_view host = text.substr(0, text.find(':'));
+  absl::string_view rest = text.substr(host.size());
+  if (absl::StartsWith(text, "[")) {
+    const size_t close = text.find(']');
+    if (close == absl::string_view::npos) return error("lacks a closing bracket");
+    host = text.substr(1, close - 1);
+    rest = text.substr(close + 1);
+    if (!IsIpAddress(host)) return error("has no IP address in its brackets");
+  } else if (std::ranges::count(text, ':') > 1) {
+    return error("has more than one colon");
+  } else if (host = Trim(host); !IsHostName(host)) {
+    return error("has no valid host");
+  }
+  if (rest.empty() && default_port != 0) return HostPort{std::string(host), default_port};
+  if (!absl::ConsumePrefix(&rest, ":")) return error("has no port");
+  const auto port = ParseInteger(rest, 1, UINT16_MAX);
+  if (!port.ok()) return error("has no port from 1 to 65535");
+  return HostPort{std::string(host), static_cast<uint16_t>(*port)};
+}
+
+std::string ToString(const HostPort& address) {
+  if (absl::StrContains(address.host, ':')) {
+    return absl::StrCat("[", address.host, "]:", address.port);
+  }
+  return absl::StrCat(address.host, ":", address.port);
+}
+
+absl::Status CheckIfname(absl::string_view text) {
+  const IfnameRule rule(text);
+  const bool valid = !rule.items.empty() && std::ranges::all_of(rule.items, [](auto item) {
+    if (absl::StrContains(item, '/')) return ParseSubnet(item).has_value();
+    return !item.empty() && item.size() < IFNAMSIZ &&
+           std::ranges::all_of(
+               item, [](char c) { return absl::ascii_isgraph(c) && c != '^' && c != '='; });
+  });
+  if (valid) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      Quote(text), " is not a list of interfaces: write a,b or ^a,b or =a,b or ^=a,b or a CIDR"));
+}
+
+absl::StatusOr<std::vector<Interface>> ListInterfaces() {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return absl::ErrnoToStatus(errno, "cannot list network interfaces");
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  std::vector<Interface> interfaces;
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr == nullptr || (entry->ifa_flags & IFF_UP) == 0) continue;
+    const int family = entry->ifa_addr->sa_family;
+    const void* bytes = nullptr;
+    if (family == AF_INET) bytes = &reinterpret_cast<sockaddr_in*>(entry->ifa_addr)->sin_addr;
+    if (family == AF_INET6) bytes = &reinterpret_cast<sockaddr_in6*>(entry->ifa_addr)->sin6_addr;
+    std::array<char, INET6_ADDRSTRLEN> text{};
+    if (bytes == nullptr || inet_ntop(family, bytes, text.data(), text.size()) == nullptr) continue;
+    interfaces.push_back({entry->ifa_name, text.data(), ReadMtu(entry->ifa_name)});
+  }
+  return interfaces;
+}
+
+absl::StatusOr<AddressChoice> ChooseAddress(const std::vector<Interface>& interfaces,
+                                            const InterfaceFilter& filter,
+                                            absl::string_view routed_ip) {
+  if (!filter.ip.empty()) {
+    const std::string setting = absl::StrCat(filter.source, "=", filter.ip);
+    for (const Interface& interface : interfaces) {
+      if (ParseIp(interface.ip) == ParseIp(filter.ip)) return AddressChoice{interface, setting};
+    }
+    return NoMatch(absl::StrCat(setting, " matches"), interfaces, Family::kAny);
+  }
+  if (filter.ifname.empty()) return ChooseUnfiltered(interfaces, filter.family, routed_ip);
+
+  const std::string setting = absl::StrCat(filter.source, "=", filter.ifname);
+  if (const Interface* best =
+          Best(interfaces, IfnameRule(filter.ifname), filter.family, ParseIp(routed_ip))) {
+    return AddressChoice{*best, absl::StrCat("the first match of ", setting)};
+  }
+  const absl::Status error = NoMatch(absl::StrCat(setting, " matches"), interfaces, filter.family);
+  if (!absl::StartsWith(filter.source, "NCCL_")) return error;
+  absl::StatusOr<AddressChoice> choice = ChooseUnfiltered(interfaces, filter.family, routed_ip);
+  if (choice.ok()) choice->warning = absl::StrCat(error.message(), "; ignoring it");
+  return choice;
+}
+
+}  // namespace muster::config

@@ -1,0 +1,212 @@
+#include "config/launcher.h"
+
+#include <algorithm>
+#include <initializer_list>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "config/hosts.h"
+#include "config/text.h"
+
+namespace muster::config {
+namespace {
+
+constexpr int64_t kMaxTasks = 1 << 21;
+
+// Reads Slurm's "2(x3),1", which must have a count for each host.
+absl::StatusOr<std::vector<HostRun>> AssignTasks(const std::vector<std::string>& hosts,
+                                                 absl::string_view tasks_per_node) {
+  const absl::Status misfit = absl::InvalidArgumentError(absl::StrCat(
+      Quote(tasks_per_node), " is not a count of tasks for each of ", hosts.size(), " nodes"));
+  std::vector<HostRun> runs;
+  int64_t total = 0;
+  for (const absl::string_view group : absl::StrSplit(tasks_per_node, ',')) {
+    const std::pair<absl::string_view, absl::string_view> parts = absl::StrSplit(Trim(group), "(x");
+    const auto tasks = ParseInteger(parts.first, 0, kMaxTasks);
+    const auto nodes =
+        ParseInteger(parts.second.empty() ? "1" : absl::StripSuffix(parts.second, ")"), 1,
+                     static_cast<int64_t>(hosts.size() - runs.size()));
+    if (!tasks.ok() || !nodes.ok()) return misfit;
+    total += *tasks * *nodes;
+    for (int64_t i = 0; i < *nodes; ++i) {
+      runs.push_back({hosts[runs.size()], static_cast<int32_t>(*tasks)});
+    }
+  }
+  if (runs.size() != hosts.size() || total > kMaxTasks) return misfit;
+  std::erase_if(runs, [](const HostRun& run) { return run.ranks == 0; });
+  return runs;
+}
+
+std::vector<HostRun> DealCyclically(std::vector<HostRun> hosts) {
+  std::vector<HostRun> runs;
+  while (!hosts.empty()) {
+    for (HostRun& host : hosts) {
+      runs.push_back({host.host, 1});
+      --host.ranks;
+    }
+    std::erase_if(hosts, [](const HostRun& host) { return host.ranks == 0; });
+  }
+  return runs;
+}
+
+class Detector {
+ public:
+  explicit Detector(const std::map<std::string, std::string>& environment)
+      : environment_(environment) {}
+
+  Launch Detect() && {
+    // srun --mpi=pmi2 sets MPICH's variables too; mpiexec under Slurm leaves its proxies' in place.
+    const bool pmi_is_sruns = Text("PMI_SIZE") == SlurmSize().text && Has("SLURM_PROCID");
+    if (Has("RANK") && Has("WORLD_SIZE")) {
+      Torchrun();
+    } else if (Has("OMPI_COMM_WORLD_RANK")) {
+      Begin("Open MPI", "OMPI_COMM_WORLD_RANK", First({"OMPI_COMM_WORLD_SIZE"}));
+      Set("MUSTER_JOB", First({"PMIX_NAMESPACE"}));
+      launch_.single_host = IsWorldSize("OMPI_COMM_WORLD_LOCAL_SIZE");
+    } else if (Has("PMI_RANK") && !pmi_is_sruns) {
+      Begin("MPICH", "PMI_RANK", First({"PMI_SIZE"}));
+      launch_.single_host = IsWorldSize("MPI_LOCALNRANKS");
+    } else if (Has("SLURM_PROCID")) {
+      Srun();
+    } else if (Has("JOB_COMPLETION_INDEX")) {
+      Begin("Kubernetes", "JOB_COMPLETION_INDEX", {});
+    } else if (Has("AWS_BATCH_JOB_NODE_INDEX")) {
+      AwsBatch();
+    }
+    return std::move(launch_);
+  }
+
+ private:
+  [[nodiscard]] std::string Text(const char* name) const {
+    const auto found = environment_.find(name);
+    return found == environment_.end() ? "" : std::string(Trim(found->second));
+  }
+
+  [[nodiscard]] bool Has(const char* name) const { return !Text(name).empty(); }
+
+  [[nodiscard]] Value First(std::initializer_list<const char*> names) const {
+    for (const char* name : names) {
+      if (Has(name)) return {Text(name), name};
+    }
+    return {};
+  }
+
+  [[nodiscard]] Value SlurmSize() const {
+    return First({"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", "SLURM_NPROCS"});
+  }
+
+  [[nodiscard]] bool IsWorldSize(const char* name) const {
+    const auto size = launch_.values.find("MUSTER_WORLD_SIZE");
+    return size != launch_.values.end() && size->second.text == Text(name);
+  }
+
+  void Set(const char* name, Value value) {
+    if (!value.text.empty()) launch_.values[name] = std::move(value);
+  }
+
+  void Begin(const char* launcher, const char* rank, Value size) {
+    launch_.launcher = launcher;
+    Set("MUSTER_RANK", First({rank}));
+    Set("MUSTER_WORLD_SIZE", std::move(size));
+  }
+
+  void SetAttemptFromRestarts(const char* name) {
+    Value value = First({name});
+    if (uint32_t restarts = 0; absl::SimpleAtoi(value.text, &restarts)) {
+      value.text = absl::StrCat(uint64_t{restarts} + 1);
+    }
+    Set("MUSTER_ATTEMPT", std::move(value));
+  }
+
+  // Slurm's step is left out: each node's torchrun may be a step of its own.
+  void Torchrun() {
+    Begin("torchrun", "RANK", First({"WORLD_SIZE"}));
+    const bool unnamed = Text("TORCHELASTIC_RUN_ID") == "none";
+    Set("MUSTER_JOB",
+        unnamed ? First({"SLURM_JOB_ID"}) : First({"TORCHELASTIC_RUN_ID", "SLURM_JOB_ID"}));
+    SetAttemptFromRestarts("TORCHELASTIC_RESTART_COUNT");
+    launch_.root_host = First({"MASTER_ADDR"});
+    launch_.master_port = Text("MASTER_PORT");
+    launch_.single_host = IsWorldSize("LOCAL_WORLD_SIZE");
+  }
+
+  void Srun() {
+    Begin("srun", "SLURM_PROCID", SlurmSize());
+    Set("MUSTER_JOB", First({"SLURM_JOB_ID", "SLURM_JOBID"}));
+    Set("MUSTER_HOST_ID", First({"SLURMD_NODENAME"}));
+    Set("MUSTER_ATTEMPT", {"1", "srun"});
+    SetAttemptFromRestarts("SLURM_RESTART_COUNT");
+    launch_.step = First({"SLURM_STEP_ID", "SLURM_STEPID"}).text;
+
+    const Value list = First({"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"});
+    if (list.text.empty()) return;
+    const absl::StatusOr<std::vector<std::string>> nodes = ExpandHostList(list.text);
+    if (!nodes.ok()) {
+      launch_.root_host = list;  // An error, unless the root is given.
+      WarnOfHosts(list, nodes.status());
+      return;
+    }
+    launch_.root_host = {nodes->front(), list.source};
+    PlaceTasks(*nodes);
+  }
+
+  void PlaceTasks(const std::vector<std::string>& nodes) {
+    const Value tasks = First({"SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE"});
+    absl::StatusOr<std::vector<HostRun>> runs = std::vector<HostRun>();
+    if (tasks.text.empty()) {
+      for (const std::string& node : nodes) runs->push_back({node, 0});
+    } else {
+      runs = AssignTasks(nodes, tasks.text);
+    }
+    if (!runs.ok()) {
+      WarnOfHosts(tasks, runs.status());
+      return;
+    }
+    // Under any other distribution the hosts stay unknown, which is better than wrong.
+    const std::string order = Text("SLURM_DISTRIBUTION");
+    if (order.empty() || absl::StartsWith(order, "block") || absl::StartsWith(order, "*")) {
+      launch_.hosts = FormatHosts(*runs);
+    } else if (absl::StartsWith(order, "cyclic") && !tasks.text.empty()) {
+      launch_.hosts = FormatHosts(DealCyclically(*std::move(runs)));
+    }
+  }
+
+  void WarnOfHosts(const Value& value, const absl::Status& error) {
+    launch_.warnings.push_back(absl::StrCat(value.source, ": ", error.message(),
+                                            "; reports will not say where absent ranks belong"));
+  }
+
+  void AwsBatch() {
+    Begin("AWS Batch", "AWS_BATCH_JOB_NODE_INDEX", First({"AWS_BATCH_JOB_NUM_NODES"}));
+    // Each node's id is the job's, then '#' and its index.
+    const std::string id = Text("AWS_BATCH_JOB_ID");
+    Set("MUSTER_JOB", {id.substr(0, id.find('#')), "AWS_BATCH_JOB_ID"});
+    Set("MUSTER_ATTEMPT", First({"AWS_BATCH_JOB_ATTEMPT"}));
+
+    // Only the main node's address is known, so it trades places with node 0.
+    const std::string main = First({"AWS_BATCH_JOB_MAIN_NODE_INDEX"}).text;
+    std::string& rank = launch_.values["MUSTER_RANK"].text;
+    if (rank == main) {
+      rank = "0";
+    } else if (rank == "0" && !main.empty()) {
+      rank = main;
+    }
+    launch_.root_host = First({"AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS"});
+    launch_.root_is_here = launch_.root_host.text.empty() && rank == "0";
+  }
+
+  const std::map<std::string, std::string>& environment_;
+  Launch launch_;
+};
+
+}  // namespace
+
+Launch DetectLaunch(const std::map<std::string, std::string>& environment) {
+  return Detector(environment).Detect();
+}
+
+}  // namespace muster::config

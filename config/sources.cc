@@ -1,0 +1,113 @@
+#include "config/sources.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "config/text.h"
+#include "config/toml_file.h"
+
+namespace muster::config {
+namespace {
+
+constexpr const char* kDefaultConfigFile = "/etc/muster/muster.toml";
+
+constexpr auto kNames =
+    std::to_array<absl::string_view>({"MUSTER_ALGO",          "MUSTER_ATTEMPT",
+                                      "MUSTER_CONFIG",        "MUSTER_CONNECT_TIMEOUT",
+                                      "MUSTER_DAEMON",        "MUSTER_DEBUG",
+                                      "MUSTER_EXEC_TIMEOUT",  "MUSTER_HOSTS",
+                                      "MUSTER_HOST_ID",       "MUSTER_JOB",
+                                      "MUSTER_PORT_RANGE",    "MUSTER_PROVIDER",
+                                      "MUSTER_RAILS",         "MUSTER_RANK",
+                                      "MUSTER_RING_ORDER",    "MUSTER_ROOT",
+                                      "MUSTER_SOCKET_FAMILY", "MUSTER_SOCKET_IFNAME",
+                                      "MUSTER_SYSFS_ROOT",    "MUSTER_TOKEN",
+                                      "MUSTER_TOKEN_FILE",    "MUSTER_TRANSPORT",
+                                      "MUSTER_TUNER_PLUGIN",  "MUSTER_WORLD_SIZE",
+                                      "MUSTER_WRAPPER"});
+
+constexpr auto kEnvironmentOnly = std::to_array<absl::string_view>(
+    {"MUSTER_CONFIG", "MUSTER_RAILS", "MUSTER_SYSFS_ROOT", "MUSTER_WRAPPER"});
+
+bool IsKnown(absl::string_view name) { return std::ranges::find(kNames, name) != kNames.end(); }
+
+std::string KeyOf(absl::string_view name) {
+  return absl::AsciiStrToLower(absl::StripPrefix(name, "MUSTER_"));
+}
+
+}  // namespace
+
+Sources::Sources(const Variables& options, const Variables& environment, const Launch& launch) {
+  Layer given;
+  for (const auto& [name, text] : options) {
+    given[name] = {text, absl::StrCat("the option ", KeyOf(name), " (", name, ")")};
+  }
+  Layer inherited;
+  for (const auto& [name, text] : environment) inherited[name] = {text, name};
+  layers_ = {std::move(given), std::move(inherited), launch.values};
+  layers_.push_back(ReadConfigFile());
+  WarnOfUnknownNames(environment);
+}
+
+void Sources::Read(std::initializer_list<const char*> names, const Parser& parse) {
+  for (const Layer& layer : layers_) {
+    for (const char* name : names) {
+      const auto found = layer.find(name);
+      if (found == layer.end()) continue;
+      const Value value{std::string(Trim(found->second.text)), found->second.source};
+      if (value.text.empty()) continue;
+      const absl::Status status = parse(name, value);
+      if (status.ok()) return;
+      if (!absl::StartsWith(name, "NCCL_")) {
+        status_.Update(Annotate(value.source, status));
+        return;
+      }
+      warnings_.push_back(absl::StrCat(name, ": ", status.message(), "; ignoring it"));
+    }
+  }
+}
+
+void Sources::WarnOfUnknownNames(const Variables& environment) {
+  for (const auto& [name, text] : environment) {
+    if (!absl::StartsWith(name, "MUSTER_") || IsKnown(name)) continue;
+    warnings_.push_back(absl::StrCat(Quote(name), " is not a setting; did you mean ",
+                                     Nearest(absl::AsciiStrToUpper(name), kNames), "?"));
+  }
+}
+
+Sources::Layer Sources::ReadConfigFile() {
+  Value named;
+  Read({"MUSTER_CONFIG"}, [&](const std::string&, const Value& value) {
+    named = value;
+    return absl::OkStatus();
+  });
+  const auto entries = ReadTomlFile(named.text.empty() ? kDefaultConfigFile : named.text);
+  Layer layer;
+  if (!entries.ok()) {
+    if (!named.text.empty()) {
+      status_.Update(Annotate(named.source, entries.status()));
+    } else if (!absl::IsNotFound(entries.status())) {
+      status_.Update(entries.status());
+    }
+    return layer;
+  }
+  for (const TomlEntry& entry : *entries) {
+    const std::string name = "MUSTER_" + absl::AsciiStrToUpper(entry.key);
+    if (std::ranges::find(kEnvironmentOnly, name) != kEnvironmentOnly.end()) {
+      warnings_.push_back(absl::StrCat(entry.where, " is read only from the variable ", name));
+    } else if (IsKnown(name)) {
+      layer[name] = {entry.value, entry.where};
+    } else {
+      // Only a warning: one file serves every version of the library on the machine.
+      warnings_.push_back(absl::StrCat(entry.where, " is not a setting; did you mean ",
+                                       KeyOf(Nearest(name, kNames)), "?"));
+    }
+  }
+  return layer;
+}
+
+}  // namespace muster::config

@@ -1,0 +1,12 @@
+cc_test(
+    name = "config_test",
+    size = "small",
+    srcs = ["config_test.cc"],
+    deps = [
+        "//config:address",
+        "//config:hosts",
+        "//config:settings",
+        "//config:text",
+        "//third_party:gtest",
+    ],
+)
