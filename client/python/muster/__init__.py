@@ -1,0 +1,34 @@
+"""Collectives on NumPy arrays and CPU tensors, with errors that name the rank at fault."""
+
+from muster._communicator import Communicator
+from muster._engine import Op, RankInfo, Store
+from muster._errors import (
+    AbortedError,
+    ArgumentError,
+    DeadlineError,
+    Error,
+    LocalError,
+    MismatchError,
+    PeerFailedError,
+    UsageError,
+)
+from muster._init import get_root_info, init, release_root, version
+
+__all__ = [
+    "AbortedError",
+    "ArgumentError",
+    "Communicator",
+    "DeadlineError",
+    "Error",
+    "LocalError",
+    "MismatchError",
+    "Op",
+    "PeerFailedError",
+    "RankInfo",
+    "Store",
+    "UsageError",
+    "get_root_info",
+    "init",
+    "release_root",
+    "version",
+]

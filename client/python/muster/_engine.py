@@ -1,0 +1,96 @@
+"""What a communicator needs of libmuster, or of the reference that stands in for it in tests."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+Op = Literal["sum", "prod", "max", "min", "avg"]
+
+# The values of muster_op and muster_dtype.
+OPS = {"sum": 0, "prod": 1, "max": 2, "min": 3, "avg": 4}
+DTYPES = {
+    "int8": 0,
+    "uint8": 1,
+    "int32": 2,
+    "uint32": 3,
+    "int64": 4,
+    "uint64": 5,
+    "float16": 6,
+    "float32": 7,
+    "float64": 8,
+    "bfloat16": 9,
+}
+
+
+class Call(NamedTuple):
+    """The arguments of the C function `muster_<kind>`; those that it lacks are None."""
+
+    kind: str
+    send: int | None = None
+    recv: int | None = None
+    elements: int | None = None
+    dtype: str | None = None
+    op: str | None = None
+    peer: int | None = None  # Or the root.
+
+
+@dataclass(frozen=True)
+class RankInfo:
+    """One row of the cluster table."""
+
+    host: str
+    address: str
+    transport: str  # Between the caller and that rank.
+    port: int
+    host_index: int
+    local_rank: int
+    local_size: int
+
+
+class Store(Protocol):
+    """A bounded key-value store, private to the ranks of one init. Any thread may use it."""
+
+    def set(self, key: str, value: bytes) -> None: ...
+
+    def append(self, key: str, value: bytes) -> None: ...
+
+    def get(self, key: str, timeout: float) -> bytes:
+        """Waits for the key. A DeadlineError leaves the communicator usable."""
+
+    def add(self, key: str, amount: int) -> int:
+        """Adds to a number kept as decimal text, 0 if unset, and returns the sum."""
+
+    def compare_set(self, key: str, expected: bytes, desired: bytes) -> bytes | None:
+        """Sets the key if it holds `expected`, unset counting as empty; returns what it holds."""
+
+    def delete(self, key: str) -> bool:
+        """Returns whether the key was set."""
+
+    def count(self) -> int: ...
+
+
+class Engine(Protocol):
+    """One rank's end of a communicator. Its arguments have been checked."""
+
+    rank: int
+    size: int
+
+    @property
+    def store(self) -> Store: ...
+
+    def run(self, calls: Sequence[Call]) -> None:
+        """Runs the calls as one group."""
+
+    def split(self, color: int | None, key: int) -> "Engine | None": ...
+
+    def shrink(self, excluded: Sequence[int]) -> "Engine": ...
+
+    def rank_info(self, rank: int) -> RankInfo: ...
+
+    def rings(self) -> list[list[int]]: ...
+
+    def check(self) -> None: ...
+
+    def abort(self) -> None: ...
+
+    def close(self) -> None: ...

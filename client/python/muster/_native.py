@@ -1,0 +1,188 @@
+"""The engine and the store of libmuster."""
+
+import ctypes
+import os
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from ctypes import byref, c_int, c_int64, c_size_t, c_void_p
+from typing import Any
+
+from muster import _arguments
+from muster._engine import DTYPES, OPS, Call, RankInfo
+from muster._errors import UsageError
+from muster._interrupt import interruptible
+from muster._library import RankRow, check, library
+
+_NO_COLOR = -1
+
+
+def _destroy(address: int, owner: int) -> int:
+    """A forked child leaves it to its parent."""
+    return int(library().muster_comm_destroy(address)) if os.getpid() == owner else 0
+
+
+class _Handle:
+    """Owns a muster_comm, and never frees it under a call."""
+
+    def __init__(self, address: int) -> None:
+        self._address = address
+        self._lock = threading.RLock()
+        self._idle = threading.Condition(self._lock)
+        self._users = 0
+        self._open = True
+        self._finalizer = weakref.finalize(self, _destroy, address, os.getpid())
+        # At exit a daemon thread may still be in a call. The library says goodbye by itself.
+        self._finalizer.atexit = False
+
+    def call(self, function: Callable[..., int], *args: Any) -> None:
+        """Calls `function(comm, *args)` and checks its status. Ctrl-C aborts the communicator."""
+        with self._lock:
+            if not self._open:
+                raise UsageError("the communicator is closed")
+            self._users += 1
+        try:
+            check(interruptible(self.abort, function, self._address, *args))
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._open:
+                    self._idle.notify_all()
+
+    def abort(self) -> None:
+        with self._lock:
+            if self._open:
+                library().muster_comm_abort(self._address)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._users > 0:
+                self.abort()
+            self._open = False
+            self._idle.wait_for(lambda: self._users == 0)
+        check(self._finalizer() or 0)
+
+
+def _submit(comm: int, call: Call) -> int:
+    kind, send, recv, elements, dtype, op, peer = call
+    arguments = (send, recv, elements, dtype and DTYPES[dtype], op and OPS[op], peer)
+    function: Callable[..., int] = getattr(library(), "muster_" + kind)
+    return function(comm, *[argument for argument in arguments if argument is not None])
+
+
+def _submit_group(comm: int, calls: Sequence[Call]) -> int:
+    check(library().muster_group_start())
+    try:
+        for call in calls:
+            check(_submit(comm, call))
+    except KeyboardInterrupt:
+        library().muster_comm_abort(comm)  # Half a group must not run.
+        raise
+    finally:
+        status: int = library().muster_group_end()
+    return status
+
+
+class NativeStore:
+    def __init__(self, handle: _Handle) -> None:
+        self._handle = handle
+
+    def set(self, key: str, value: bytes) -> None:
+        self._call(library().muster_store_set, key, *_sized("value", value))
+
+    def append(self, key: str, value: bytes) -> None:
+        self._call(library().muster_store_append, key, *_sized("value", value))
+
+    def get(self, key: str, timeout: float) -> bytes:
+        wait = _arguments.milliseconds("timeout", timeout)
+        return self._fetch(library().muster_store_get, key, wait) or b""
+
+    def add(self, key: str, amount: int) -> int:
+        total = c_int64()
+        amount = _arguments.integer("amount", amount, -(2**63), 2**63 - 1)
+        self._call(library().muster_store_add, key, amount, byref(total))
+        return total.value
+
+    def compare_set(self, key: str, expected: bytes, desired: bytes) -> bytes | None:
+        values = (*_sized("expected", expected), *_sized("desired", desired))
+        return self._fetch(library().muster_store_compare_set, key, *values)
+
+    def delete(self, key: str) -> bool:
+        existed = c_int()
+        self._call(library().muster_store_delete, key, byref(existed))
+        return bool(existed.value)
+
+    def count(self) -> int:
+        keys = c_int64()
+        self._handle.call(library().muster_store_count, byref(keys))
+        return keys.value
+
+    def _call(self, function: Callable[..., int], key: str, *args: Any) -> None:
+        self._handle.call(function, _arguments.text("key", key), *args)
+
+    def _fetch(self, function: Callable[..., int], key: str, *args: Any) -> bytes | None:
+        value, size = c_void_p(), c_size_t()
+        self._call(function, key, *args, byref(value), byref(size))
+        return None if value.value is None else ctypes.string_at(value.value, size.value)
+
+
+def _sized(name: str, value: bytes) -> tuple[bytes, int]:
+    value = _arguments.data(name, value)
+    return value, len(value)
+
+
+class NativeEngine:
+    def __init__(self, address: int) -> None:
+        self._handle = _Handle(address)
+        self.rank: int = library().muster_comm_rank(address)
+        self.size: int = library().muster_comm_size(address)
+        self.store = NativeStore(self._handle)
+
+    def run(self, calls: Sequence[Call]) -> None:
+        if len(calls) == 1:
+            self._handle.call(_submit, calls[0])
+        else:
+            self._handle.call(_submit_group, calls)
+
+    def split(self, color: int | None, key: int) -> "NativeEngine | None":
+        out = c_void_p()
+        color = _NO_COLOR if color is None else color
+        self._handle.call(library().muster_comm_split, color, key, byref(out))
+        return None if out.value is None else NativeEngine(out.value)
+
+    def shrink(self, excluded: Sequence[int]) -> "NativeEngine":
+        out = c_void_p()
+        ranks = (c_int * len(excluded))(*excluded)
+        self._handle.call(library().muster_comm_shrink, ranks, len(ranks), byref(out))
+        assert out.value is not None
+        return NativeEngine(out.value)
+
+    def rank_info(self, rank: int) -> RankInfo:
+        row = RankRow(size=ctypes.sizeof(RankRow))
+        self._handle.call(library().muster_comm_rank_info, rank, byref(row))
+        return RankInfo(
+            host=row.host.decode(errors="replace"),
+            address=row.address.decode(),
+            transport=row.transport.decode(),
+            port=row.port,
+            host_index=row.host_index,
+            local_rank=row.local_rank,
+            local_size=row.local_size,
+        )
+
+    def rings(self) -> list[list[int]]:
+        channels = c_int()
+        self._handle.call(library().muster_comm_channels, byref(channels))
+        rings = [(c_int * self.size)() for _ in range(channels.value)]
+        for channel, ring in enumerate(rings):
+            self._handle.call(library().muster_comm_ring, channel, ring, self.size)
+        return [list(ring) for ring in rings]
+
+    def check(self) -> None:
+        self._handle.call(library().muster_comm_async_error)
+
+    def abort(self) -> None:
+        self._handle.abort()
+
+    def close(self) -> None:
+        self._handle.close()

@@ -1,0 +1,12 @@
+"""Muster for torch.distributed: the `muster://` init method and the `muster` CPU backend.
+
+With the package installed, `import torch` registers both. Importing this module does too.
+"""
+
+from muster._autoload import register
+from muster.torch._group import ProcessGroup
+from muster.torch._store import Store
+
+__all__ = ["ProcessGroup", "Store"]
+
+register()
