@@ -7,6 +7,8 @@ cc_library(
     name = "transport",
     hdrs = [
         "fd.h",
+        "mapping.h",
+        "system_error.h",
         "transport.h",
     ],
     visibility = [
@@ -15,6 +17,23 @@ cc_library(
         "//tests:__subpackages__",
     ],
     deps = [
+        "//collectives:call",
+        "//third_party:absl",
+    ],
+)
+
+cc_library(
+    name = "factory",
+    srcs = [
+        "factory.cc",
+        "shm.cc",
+        "shm.h",
+        "tcp.cc",
+        "tcp.h",
+    ],
+    hdrs = ["factory.h"],
+    deps = [
+        ":transport",
         "//collectives:call",
         "//third_party:absl",
     ],

@@ -1,0 +1,87 @@
+// The calls that one engine has been given to run together. Its collectives run one after another;
+// its sends and receives run beside them, in order for each peer.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "collectives/call.h"
+#include "collectives/executor.h"
+#include "collectives/flight_recorder.h"
+#include "collectives/options.h"
+#include "collectives/planner.h"
+#include "collectives/ports.h"
+#include "collectives/transport/mapping.h"
+
+namespace muster::collectives {
+
+class Batch {
+ public:
+  // The references outlive the batch.
+  Batch(const EngineOptions& options, Ports& ports, Planner& planner, FlightRecorder& recorder)
+      : options_(options),
+        ports_(ports),
+        planner_(planner),
+        recorder_(recorder),
+        executor_(ports) {}
+
+  void Add(const Call& call);
+  // Passes a few bytes each way on the collectives' link.
+  void AddGreeting(Rank peer);
+  // FailedPrecondition unless this rank's sends to itself pair up with its receives from itself.
+  absl::Status CheckOwnTransfers() const {
+    return own_sends_.empty() && own_receives_.empty() ? absl::OkStatus() : PairOwnTransfers();
+  }
+  // Done once all is sent, received and flushed. On kFailed, see error.
+  Progress Advance();
+  void Clear();
+
+  const PortError& error() const { return error_.error.what.empty() ? ports_.error() : error_; }
+  // The first unfinished call, or else the last.
+  const Signature& current() const { return current_; }
+
+ private:
+  struct Transfer {
+    Call call;
+    Port* port;
+    size_t done = 0;  // Bytes.
+    bool finished = false;
+  };
+
+  absl::Status PairOwnTransfers() const;
+  void CopyOwnTransfers();
+  Progress AdvanceCollectives();
+  Progress StartCollective();
+  size_t CountFusable() const;
+  bool Pack(Call& fused);
+  void Unpack() const;
+  bool IsInPlace(const Call& call) const;
+  bool Reserve(Mapping& memory, size_t bytes);
+  Progress AdvanceTransfers();
+  Progress AdvanceTransfer(Transfer& transfer);
+  void SetCurrent(const Signature& signature);
+
+  const EngineOptions& options_;
+  Ports& ports_;
+  Planner& planner_;
+  FlightRecorder& recorder_;
+  Executor executor_;
+
+  std::vector<Call> collectives_;
+  size_t finished_ = 0;
+  std::span<const Call> running_;  // Several, if they are fused.
+  std::vector<Transfer> transfers_;
+  std::vector<Call> own_sends_;
+  std::vector<Call> own_receives_;
+  Signature current_;
+
+  Mapping scratch_;
+  Mapping fused_;
+  uint64_t greeting_ = 0;
+  PortError error_;
+};
+
+}  // namespace muster::collectives

@@ -1,0 +1,131 @@
+#include "collectives/cost_model.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <limits>
+
+#include "collectives/schedule.h"
+
+namespace muster::collectives {
+namespace {
+
+// More than this many spread the load no better, and each has its own schedule to keep.
+constexpr int kUsualChannels = 4;
+
+// What an algorithm asks of its busiest rank. Bytes are in multiples of the buffer.
+struct Load {
+  double rounds = 0;
+  double messages = 0;
+  double bytes = 0;
+};
+
+// Microseconds for each.
+struct Path {
+  double round;
+  double message;
+  double byte;
+
+  double Cost(const Load& load, double bytes) const {
+    return (load.rounds * round) + (load.messages * message) + (load.bytes * bytes * byte);
+  }
+};
+
+constexpr Path kSharedMemory{.round = 0.6, .message = 0.1, .byte = 1.0 / 8000};
+constexpr Path kLoopback{.round = 4, .message = 5, .byte = 1.0 / 3000};
+constexpr Path kNetwork{.round = 15, .message = 5, .byte = 1.0 / 1250};
+
+double Log2(int size) { return std::bit_width(size - 1U); }
+
+Load AllReduceLoad(Algorithm algorithm, bool eager, int size) {
+  const double peers = size - 1;
+  const double twice = 2 * peers / size;
+  if (algorithm == Algorithm::kRing) return {2 * peers, 2 * peers, twice};
+  if (algorithm == Algorithm::kMesh) {
+    return eager ? Load{1, peers, peers} : Load{2, 2 * peers, twice};
+  }
+  const double extra = std::has_single_bit(static_cast<unsigned>(size)) ? 0 : 2;
+  const double log = Log2(size) - (extra / 2);
+  if (eager) return {log + extra, log + extra, log + extra};
+  return {(2 * log) + extra, (2 * log) + extra, twice + extra};
+}
+
+Load FlatLoad(Kind kind, Algorithm algorithm, bool eager, int size) {
+  if (kind == Kind::kAllReduce || kind == Kind::kBarrier) {
+    return AllReduceLoad(algorithm, eager, size);
+  }
+  const double peers = size - 1;
+  const double log = Log2(size);
+  if (CountsWholeBuffer(kind)) {
+    if (algorithm == Algorithm::kRing) return {peers, peers, eager ? peers : 1};
+    return algorithm == Algorithm::kRdh ? Load{log, log, log} : Load{1, peers, peers};
+  }
+  if (algorithm == Algorithm::kRing) return {peers, peers, peers / size};
+  // Rdh also copies everything through scratch memory.
+  return algorithm == Algorithm::kRdh ? Load{log, log, 2} : Load{1, peers, peers / size};
+}
+
+double HierarchicalCost(const RingGraph& graph, const Path& local, bool eager, double bytes) {
+  const int leaders = eager ? 1 : graph.smallest_host();
+  const double peers = graph.largest_host() - 1;
+  const double within = local.Cost({2, 2 * peers, 2 * peers / leaders}, bytes);
+  if (graph.hosts() == 1) return within;
+  Load across = AllReduceLoad(Algorithm::kRdh, eager, graph.hosts());
+  if (!eager && graph.hosts() <= kMostHostsInRing) {
+    across = AllReduceLoad(Algorithm::kRing, eager, graph.hosts());
+  }
+  return within + kNetwork.Cost(across, bytes);
+}
+
+}  // namespace
+
+const char* NameOf(Algorithm algorithm) {
+  constexpr std::array kNames = {"ring", "rdh", "mesh", "hier"};
+  return static_cast<size_t>(algorithm) < kNames.size() ? kNames[static_cast<size_t>(algorithm)]
+                                                        : "unknown";
+}
+
+const char* NameOf(Protocol protocol) {
+  return protocol == Protocol::kEager ? "eager" : "pipelined";
+}
+
+double CostModel::Bytes(const Signature& signature) const {
+  return static_cast<double>(signature.count * SizeOf(signature.type)) *
+         (CountsWholeBuffer(signature.kind) ? 1 : graph_.size());
+}
+
+double CostModel::Cost(Kind kind, double bytes, Algorithm algorithm, Protocol protocol) const {
+  if (!Offers(graph_, kind, algorithm)) return std::numeric_limits<double>::infinity();
+  const bool eager = protocol == Protocol::kEager;
+  const Path& local = within_host_ == TransportKind::kShm ? kSharedMemory : kLoopback;
+  if (algorithm == Algorithm::kHier) return HierarchicalCost(graph_, local, eager, bytes);
+  Load load = FlatLoad(kind, algorithm, eager, graph_.size());
+  if (graph_.hosts() == 1) return local.Cost(load, bytes);
+  // A host's ranks share its link. Only a ring crosses it once; the others do from every rank.
+  const double within = local.Cost({.bytes = load.bytes}, bytes);
+  const bool from_root = kind == Kind::kBroadcast || kind == Kind::kReduce;
+  if (algorithm != Algorithm::kRing && !from_root) load.bytes *= graph_.largest_host();
+  return within + kNetwork.Cost(load, bytes);
+}
+
+Choice CostModel::Cheapest(const Signature& signature, std::optional<Algorithm> fixed) const {
+  if (fixed && !Offers(graph_, signature.kind, *fixed)) fixed.reset();
+  Choice best;
+  double lowest = std::numeric_limits<double>::infinity();
+  for (const Algorithm algorithm :
+       {Algorithm::kMesh, Algorithm::kRing, Algorithm::kRdh, Algorithm::kHier}) {
+    if (fixed && algorithm != *fixed) continue;
+    for (const Protocol protocol : {Protocol::kPipelined, Protocol::kEager}) {
+      const double cost = Cost(signature.kind, Bytes(signature), algorithm, protocol);
+      if (cost >= lowest) continue;
+      lowest = cost;
+      best = {algorithm, protocol, 1};
+    }
+  }
+  if (best.algorithm == Algorithm::kRing) {
+    best.channels = std::min(graph_.channels(), kUsualChannels);
+  }
+  return best;
+}
+
+}  // namespace muster::collectives

@@ -1,0 +1,138 @@
+#include "collectives/planner.h"
+
+#include <algorithm>
+#include <numeric>
+#include <tuple>
+
+#include "absl/strings/str_cat.h"
+
+namespace muster::collectives {
+namespace {
+
+// Past either of these, everything is planned afresh.
+constexpr size_t kMostPlans = 1024;
+constexpr size_t kMostSteps = size_t{1} << 16;
+
+constexpr size_t kScratchBytes = size_t{4} << 20;
+constexpr int kMostDepth = 6;
+// The size of a pipelined message.
+constexpr size_t kSharedMemoryMessage = size_t{128} << 10;
+constexpr size_t kNetworkMessage = size_t{512} << 10;
+constexpr double kStreamedBytes = 8 << 20;
+constexpr size_t kCacheLine = 64;
+
+template <typename T>
+T DivideUp(T a, T b) {
+  return (a + b - 1) / b;
+}
+
+}  // namespace
+
+bool Planner::Key::operator<(const Key& other) const {
+  const auto tie = [](const Key& key) {
+    const Signature& s = key.signature;
+    return std::tie(s.count, s.kind, s.type, s.op, s.root, key.in_place);
+  };
+  return tie(*this) < tie(other);
+}
+
+Planner::Planner(const EngineOptions& options, const RingGraph& graph,
+                 std::optional<Algorithm> fixed, Ports& ports)
+    : options_(options),
+      graph_(graph),
+      model_(graph, options.within_host),
+      fixed_(fixed),
+      ports_(ports) {}
+
+void Planner::Find(const Key& key) {
+  auto found = plans_.find(key);
+  if (found == plans_.end()) {
+    if (plans_.size() >= kMostPlans || steps_ >= kMostSteps) {
+      last_ = nullptr;
+      plans_.clear();
+      routes_.clear();
+      steps_ = 0;
+    }
+    found = plans_.emplace(key, MakePlan(key)).first;
+  }
+  last_ = &*found;
+}
+
+Choice Planner::Choose(const Signature& signature) { return model_.Cheapest(signature, fixed_); }
+
+Plan Planner::MakePlan(const Key& key) {
+  const Signature& signature = key.signature;
+  Plan plan{.choice = Choose(signature), .reducer = Reducer(signature, graph_.size())};
+  Request request{.kind = signature.kind,
+                  .algorithm = plan.choice.algorithm,
+                  .protocol = plan.choice.protocol,
+                  .root = signature.root,
+                  .in_place = key.in_place};
+  plan.routes.push_back(RouteFor(request));
+  Cut(signature, plan);
+  while (++request.channel < std::min<int64_t>(plan.choice.channels, plan.segments)) {
+    plan.routes.push_back(RouteFor(request));
+  }
+  if (options_.log && options_.log_level >= LogLevel::kInfo) {
+    options_.log(LogLevel::kInfo,
+                 absl::StrCat(Describe(signature), " runs as ", NameOf(plan.choice.algorithm), ", ",
+                              NameOf(plan.choice.protocol), ", channels=", plan.choice.channels,
+                              ", segments=", plan.segments));
+  }
+  return plan;
+}
+
+// All but `streamed` comes out the same on every rank.
+void Planner::Cut(const Signature& signature, Plan& plan) const {
+  const Shape& shape = plan.routes.front()->shape;
+  const int shift = plan.reducer.Shift(Buffer::kScratch);
+  const bool eager = plan.choice.protocol == Protocol::kEager;
+  plan.stride = eager ? shape.span : DivideUp(shape.span, kMostDepth);
+  plan.depth = DivideUp(shape.span, plan.stride);
+
+  const bool shared = graph_.hosts() == 1 && options_.within_host == TransportKind::kShm;
+  size_t message = shared ? kSharedMemoryMessage : kNetworkMessage;
+  if (eager) message = kMaxMessageBytes;
+  const size_t room = kScratchBytes / plan.depth / std::max(shape.scratch, 1);
+  const size_t most = std::max<size_t>(std::min(message / shape.widest, room) >> shift, 1);
+
+  // Segments come out nearly equal, and large chunks start at cache lines.
+  const size_t chunks = shape.chunks;
+  const size_t count = std::max<size_t>(signature.count, 1);
+  plan.chunk = DivideUp(count, DivideUp(count, most * chunks) * chunks);
+  if (plan.chunk >= 4 * kCacheLine) {
+    plan.chunk = std::min(most, DivideUp(plan.chunk, kCacheLine) * kCacheLine);
+  }
+  plan.segment = plan.chunk * chunks;
+  plan.segments = static_cast<int64_t>(DivideUp(count, plan.segment));
+  plan.depth = static_cast<int>(std::min<int64_t>(plan.depth, plan.segments));
+  plan.scratch_bytes = (plan.chunk * shape.scratch) << shift;
+  plan.streamed = model_.Bytes(signature) >= kStreamedBytes;
+}
+
+std::shared_ptr<const Route> Planner::RouteFor(const Request& request) {
+  if (const auto found = routes_.find(request); found != routes_.end()) return found->second;
+  const Schedule schedule = MakeSchedule(graph_, options_.self, request);
+  auto route = std::make_shared<Route>();
+  route->shape = schedule.shape;
+  if (!schedule.steps.empty()) {
+    route->first_round = schedule.steps.front().round;
+    route->rounds = schedule.steps.back().round - route->first_round + 1;
+  }
+  route->sends.starts.resize(route->rounds + 1);
+  route->others.starts.resize(route->rounds + 1);
+  for (const Step& step : schedule.steps) {
+    Route::Queue& queue = step.action == Action::kSend ? route->sends : route->others;
+    queue.steps.push_back(
+        {step, step.peer < 0 ? nullptr : &ports_.Get(step.peer, kCollectiveLane)});
+    ++queue.starts[step.round - route->first_round + 1];
+  }
+  for (Route::Queue* queue : {&route->sends, &route->others}) {
+    std::partial_sum(queue->starts.begin(), queue->starts.end(), queue->starts.begin());
+  }
+  steps_ += schedule.steps.size();
+  routes_[request] = route;
+  return route;
+}
+
+}  // namespace muster::collectives

@@ -1,0 +1,119 @@
+// An engine's links, made on first use from the sockets that its owner hands it.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "collectives/flight.h"
+#include "collectives/options.h"
+#include "collectives/transport/transport.h"
+
+namespace muster::collectives {
+
+inline constexpr Lane kCollectiveLane = 1;
+
+// Written by the engine's thread alone, so it needs no locked instruction; read by any.
+class Counter {
+ public:
+  uint64_t get() const { return value_.load(std::memory_order_acquire); }
+  void Increment() { value_.store(get() + 1, std::memory_order_release); }
+
+ private:
+  std::atomic<uint64_t> value_ = 0;
+};
+
+// The place of a link, from the time it is asked for.
+struct Port {
+  // What is kept for each direction.
+  struct Side {
+    Counter messages;
+    std::atomic<bool> awaited = false;
+    uint64_t busy_in_pass = 0;  // Keeps a group's transfers in order.
+  };
+  Side& side(Direction direction) { return sides[static_cast<size_t>(direction)]; }
+
+  Rank peer = 0;
+  Lane lane = 0;
+  std::unique_ptr<Link> link;  // Null until the socket has come.
+  bool unflushed = false;
+  std::array<Side, 2> sides;
+};
+
+struct Wait {
+  Port* port;
+  Direction direction;
+};
+
+// What made Ports return kFailed.
+struct PortError {
+  Rank peer = -1;
+  LinkError error;
+  Header expected;  // For a mismatch.
+};
+
+class Ports {
+ public:
+  // The options outlive this.
+  explicit Ports(const EngineOptions& options);
+
+  // Asks for the link, the first time. A port lasts as long as this does.
+  Port& Get(Rank peer, Lane lane);
+
+  // As those of Link, but blocked while there is none.
+  Progress Send(Port& port, const Header& header, const std::byte* payload);
+  Progress Receive(Port& port, const Header& expected, Sink& sink);
+  // Of every link that has sent since it was last flushed.
+  Progress Flush();
+  void Abandon();
+  const PortError& error() const { return error_; }
+
+  // Starts a pass over the engine's work; `waits` lists where that was blocked.
+  void BeginPass();
+  uint64_t pass() const { return pass_; }
+  const std::vector<Wait>& waits() const { return waits_; }
+  // Shows the waits in the flight record, until they change.
+  void PublishWaits();
+  void WithdrawWaits();
+
+  absl::Status Register(void* buffer, size_t bytes);
+  absl::Status Deregister(void* buffer);
+
+  // Readable after Ring, until Silence; invalid if the process had no descriptor to spare.
+  const Fd& bell() const { return bell_; }
+  void Silence() const;
+
+  // The rest may be called from any thread.
+  void Ring() const;
+  void Adopt(Rank peer, Lane lane, Fd socket);
+  std::vector<LinkProgress> ReadProgress() const;
+  TransportKind TransportTo(Rank peer) const;
+
+ private:
+  using Key = std::pair<Rank, Lane>;
+
+  absl::StatusOr<Transport*> TransportOf(TransportKind kind);
+  Progress Open(Port& port);
+  Progress Note(Progress progress, Port& port, Direction direction);
+
+  const EngineOptions& options_;
+  const Fd bell_;
+  std::map<TransportKind, std::unique_ptr<Transport>> transports_;
+
+  mutable std::mutex mutex_;
+  std::map<Key, Port> ports_;  // The engine's thread alone adds to it, and reads it unlocked.
+  std::map<Key, Fd> adopted_;
+
+  std::vector<Port*> unflushed_;
+  uint64_t pass_ = 0;
+  std::vector<Wait> waits_;
+  std::vector<Wait> published_;
+  PortError error_;
+};
+
+}  // namespace muster::collectives

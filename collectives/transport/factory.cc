@@ -1,0 +1,22 @@
+#include "collectives/transport/factory.h"
+
+#include "collectives/transport/shm.h"
+#include "collectives/transport/tcp.h"
+
+namespace muster::collectives {
+
+const char* NameOf(TransportKind kind) {
+  if (kind == TransportKind::kShm) return "shm";
+  return kind == TransportKind::kTcp ? "tcp" : "ofi";
+}
+
+void PreloadTransport(TransportKind /*kind*/, const std::string& /*provider*/) {}
+
+absl::StatusOr<std::unique_ptr<Transport>> MakeTransport(TransportKind kind,
+                                                         const EngineOptions& options) {
+  if (kind == TransportKind::kShm) return MakeShmTransport(options);
+  if (kind == TransportKind::kTcp) return MakeTcpTransport();
+  return absl::UnavailableError("this build has no ofi transport");
+}
+
+}  // namespace muster::collectives
