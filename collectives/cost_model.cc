@@ -109,12 +109,13 @@ double CostModel::Cost(Kind kind, double bytes, Algorithm algorithm, Protocol pr
 }
 
 Choice CostModel::Cheapest(const Signature& signature, std::optional<Algorithm> fixed) const {
-  if (fixed && !Offers(graph_, signature.kind, *fixed)) fixed.reset();
+  const Algorithm only = fixed.value_or(Algorithm::kMesh);
+  const bool free = !fixed || !Offers(graph_, signature.kind, only);
   Choice best;
   double lowest = std::numeric_limits<double>::infinity();
   for (const Algorithm algorithm :
        {Algorithm::kMesh, Algorithm::kRing, Algorithm::kRdh, Algorithm::kHier}) {
-    if (fixed && algorithm != *fixed) continue;
+    if (!free && algorithm != only) continue;
     for (const Protocol protocol : {Protocol::kPipelined, Protocol::kEager}) {
       const double cost = Cost(signature.kind, Bytes(signature), algorithm, protocol);
       if (cost >= lowest) continue;

@@ -170,7 +170,7 @@ Progress Executor::ReceiveOrCompute() {
     StepSink sink(reducer, step, dst, src);
     const Progress progress = ports_.Receive(*step.port, HeaderFor(step, elements), sink);
     if (progress != Progress::kDone) return progress;
-  } else if (step.action == Action::kReduce) {
+  } else if (elements != 0 && step.action == Action::kReduce) {
     reducer.Combine(dst, {dst.data, dst.form}, src, elements);
   } else if (elements != 0) {
     reducer.Copy(dst, src, elements);

@@ -89,6 +89,8 @@ void Planner::Cut(const Signature& signature, Plan& plan) const {
   const bool eager = plan.choice.protocol == Protocol::kEager;
   plan.stride = eager ? shape.span : DivideUp(shape.span, kMostDepth);
   plan.depth = DivideUp(shape.span, plan.stride);
+  // A chain reaches a rank at another time on each channel, so these cannot share scratch memory.
+  if (signature.kind == Kind::kReduce) plan.depth *= plan.choice.channels;
 
   const bool shared = graph_.hosts() == 1 && options_.within_host == TransportKind::kShm;
   size_t message = shared ? kSharedMemoryMessage : kNetworkMessage;

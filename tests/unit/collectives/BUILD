@@ -1,0 +1,56 @@
+package(
+    default_testonly = True,
+    default_visibility = ["//tests:__subpackages__"],
+)
+
+cc_library(
+    name = "cluster",
+    srcs = ["cluster.cc"],
+    hdrs = ["cluster.h"],
+    deps = [
+        "//collectives:engine",
+        "//collectives/transport",
+        "//collectives/transport:factory",
+        "//third_party:gtest",
+    ],
+)
+
+cc_library(
+    name = "reference",
+    srcs = ["reference.cc"],
+    hdrs = ["reference.h"],
+    deps = ["//collectives:call"],
+)
+
+cc_library(
+    name = "suites",
+    srcs = ["suites.cc"],
+    hdrs = ["suites.h"],
+    deps = [
+        ":cluster",
+        ":reference",
+        "//collectives/transport:factory",
+        "//third_party:gtest",
+    ],
+    alwayslink = True,
+)
+
+cc_test(
+    name = "collectives_test",
+    srcs = [
+        "engine_test.cc",
+        "pure_test.cc",
+        "verifier.cc",
+        "verifier.h",
+    ],
+    deps = [
+        ":reference",
+        ":suites",
+        "//collectives:cost_model",
+        "//collectives:reducer",
+        "//collectives:ring_graph",
+        "//collectives:schedule",
+        "//third_party:absl",
+        "//third_party:gtest",
+    ],
+)
