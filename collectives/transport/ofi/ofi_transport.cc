@@ -207,7 +207,7 @@ class OfiTransport::OfiLink final : public Link {
 
 absl::StatusOr<std::unique_ptr<Link>> OfiTransport::Open(Rank peer, Lane lane, Fd socket) {
   const std::lock_guard lock(mutex_);
-  // Channels have lanes of their own, so they land on different rails.
+  // The sum is the same at both ends, and gives different links different home rails.
   Conduit& conduit =
       conduits_.emplace_back(*fabric_, std::move(socket), next_mailbox_++, self_ + peer + lane);
   epoll_event event{.events = EPOLLRDHUP | EPOLLONESHOT, .data = {.ptr = &conduit}};

@@ -26,13 +26,15 @@ void Payload::Start(size_t bytes, uint64_t tag) {
   const size_t stripes = std::clamp<size_t>(bytes / kMinStripeBytes, 1, rails);
   const size_t wanted = CeilDiv(bytes, kPieceBytes * stripes) * stripes;
   const size_t size = CeilDiv(bytes, wanted * kCutAlignment) * kCutAlignment;
+  const uint32_t number = static_cast<uint32_t>(tag) >> kPartBits;
   unfinished_ = count_ = CeilDiv(bytes, size);
   for (size_t i = 0; i < count_; ++i) {
     Piece& piece = pieces_[i];
     piece.state = Piece::State::kNew;
     piece.offset = i * size;
     piece.size = std::min(size, bytes - piece.offset);
-    piece.rail = static_cast<int>((route_.home + i) % rails);
+    // Successive messages start on successive rails, so those too small to stripe spread too.
+    piece.rail = static_cast<int>((route_.home + number + i) % rails);
     piece.tag = tag + 1 + i;
   }
 }

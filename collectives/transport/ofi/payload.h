@@ -15,7 +15,7 @@ namespace muster::collectives::ofi {
 // The rails that both ends of a link have.
 struct Route {
   std::vector<fi_addr_t> peer;  // For each of them.
-  int home = 0;                 // The one that carries headers, and first pieces.
+  int home = 0;                 // The one that carries headers.
 };
 
 // A message's header has part 0 of its tag, and its pieces those from 1.

@@ -63,6 +63,12 @@ std::optional<int> IndexOf(Names names, std::string_view cell) {
   return std::nullopt;
 }
 
+std::string Quoted(const std::string& cell) {
+  std::string shown = cell.substr(0, 40);
+  std::replace_if(shown.begin(), shown.end(), [](uint8_t c) { return c < ' '; }, '?');
+  return '"' + shown + '"';
+}
+
 // Where each column is in a row.
 struct Layout {
   static constexpr size_t kAbsent = SIZE_MAX;
@@ -124,7 +130,7 @@ class RowReader {
   }
 
   std::string Quote(Column column) const {
-    return std::string(kHeadings[column][0]) + " \"" + Cell(column).substr(0, 40) + "\" ";
+    return std::string(kHeadings[column][0]) + " " + Quoted(Cell(column)) + " ";
   }
 
   void Reject(Column column, const std::string& why) {
@@ -202,7 +208,7 @@ TuningRules ParseTuningRules(std::string_view file) {
       above_header = false;
       for (size_t i = 0; i < row.cells.size(); ++i) {
         if (!row.cells[i].empty() && std::count(layout.at.begin(), layout.at.end(), i) == 0) {
-          parsed.problems.push_back(where + "column \"" + row.cells[i] + "\" is not read");
+          parsed.problems.push_back(where + "column " + Quoted(row.cells[i]) + " is not read");
         }
       }
       continue;

@@ -52,9 +52,12 @@ std::string Normalize(std::string_view bytes) {
                                  {"\u2013", "-"},
                                  {"\u2019", "'"},
                                  {"\u201C", "\""},
-                                 {"\u201D", "\""},
-                                 {"\xA0", " "}}) {
+                                 {"\u201D", "\""}}) {
     ReplaceAll(text, from, to);
+  }
+  // The no-break space of Windows-1252. In UTF-8 this byte never follows an ASCII one.
+  for (size_t i = 1; i < text.size(); ++i) {
+    if (text[i] == '\xA0' && static_cast<uint8_t>(text[i - 1]) < 0x80) text[i] = ' ';
   }
   std::transform(text.begin(), text.end(), text.begin(), [](char c) {
     return c >= 'A' && c <= 'Z' ? static_cast<char>(c + 'a' - 'A') : c;
@@ -72,7 +75,11 @@ std::string Trim(std::string_view cell) {
 std::vector<std::string> SplitLine(std::string_view line, char delimiter) {
   std::vector<std::string> cells(1);
   bool quoted = false;
-  for (const char c : line.substr(0, line.find('#'))) {
+  for (const char c : line) {
+    // A spreadsheet's error value, such as #N/A, fills a later cell and is no comment.
+    const std::string& cell = cells.back();
+    if (c == '#' && (cell.empty() ? cells.size() == 1 : cell.back() == ' ' || cell.back() == '\t'))
+      break;
     if (c == '"') {
       quoted = !quoted;
     } else if (c == delimiter && !quoted) {

@@ -190,7 +190,7 @@ TEST(RulesTest, ReportsEachBadRowByLine) {
       "allreduce,0,9,ring\n"
       "allreduce,9,0,ring,simple,1,-1,-1\n"
       "allreduce,0,1.000,ring,simple,1,-1,-1\n"
-      "allreduce,0,9,ring,simple,1,-1,-1,-1,2\n"
+      "allreduce,0,9,ring,simple,1,-1,-1,-1,#N/A\n"
       "allreduce,0,1.07374E+09,ring,simple,1,-1,-1\n");
   const auto problem = [](const char* line, const char* text) {
     return AllOf(testing::StartsWith(line), HasSubstr(text));
