@@ -202,12 +202,6 @@ std::vector<std::string> DefaultDaemonSockets(const Variables& environment) {
   return sockets;
 }
 
-std::string Hostname() {
-  std::array<char, kMaxNameBytes + 1> name{};
-  return gethostname(name.data(), kMaxNameBytes) == 0 && name[0] != '\0' ? name.data()
-                                                                         : "localhost";
-}
-
 // Part of the wire, in effect: ranks of different versions must derive the same ports. The attempt
 // is left out, so that a stale rank finds the new root and is told.
 std::vector<uint16_t> DerivePorts(const Settings& settings, absl::string_view master_port) {
@@ -354,6 +348,12 @@ Variables ReadEnvironment() {
     variables.insert(pair);
   }
   return variables;
+}
+
+std::string Hostname() {
+  std::array<char, kMaxNameBytes + 1> name{};
+  return gethostname(name.data(), kMaxNameBytes) == 0 && name[0] != '\0' ? name.data()
+                                                                         : "localhost";
 }
 
 std::string ToString(const RootAddress& root) {

@@ -20,6 +20,7 @@ inline constexpr size_t kMaxNameBytes = 255;  // Of a job, a step, a communicato
 using Variables = std::map<std::string, std::string>;
 
 Variables ReadEnvironment();
+std::string Hostname();
 
 struct RootAddress {
   std::string host;

@@ -100,7 +100,7 @@ Sources::Layer Sources::ReadConfigFile() {
     if (std::ranges::find(kEnvironmentOnly, name) != kEnvironmentOnly.end()) {
       warnings_.push_back(absl::StrCat(entry.where, " is read only from the variable ", name));
     } else if (IsKnown(name)) {
-      layer[name] = {entry.value, entry.where};
+      layer[name] = {entry.value(), entry.where};
     } else {
       // Only a warning: one file serves every version of the library on the machine.
       warnings_.push_back(absl::StrCat(entry.where, " is not a setting; did you mean ",

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "config/text.h"
 
 namespace muster::config {
@@ -20,16 +19,15 @@ std::optional<std::string> ScalarText(const toml::node& node) {
   return std::nullopt;
 }
 
-std::optional<std::string> Text(const toml::node& node) {
-  const toml::array* array = node.as_array();
-  if (array == nullptr) return ScalarText(node);
+std::optional<std::vector<std::string>> Items(const toml::node& node) {
   std::vector<std::string> items;
-  for (const toml::node& item : *array) {
-    std::optional<std::string> text = ScalarText(item);
+  const toml::array* array = node.as_array();
+  for (size_t i = 0; i < (array != nullptr ? array->size() : 1); ++i) {
+    std::optional<std::string> text = ScalarText(array != nullptr ? (*array)[i] : node);
     if (!text) return std::nullopt;
     items.push_back(*std::move(text));
   }
-  return absl::StrJoin(items, ",");
+  return items;
 }
 
 absl::StatusOr<std::vector<TomlEntry>> Flatten(const toml::table& top, const std::string& path) {
@@ -45,11 +43,11 @@ absl::StatusOr<std::vector<TomlEntry>> Flatten(const toml::table& top, const std
         continue;
       }
       const std::string where = absl::StrCat(path, ":", node.source().begin.line, ": ", key);
-      const std::optional<std::string> value = Text(node);
-      if (!value) {
+      const std::optional<std::vector<std::string>> items = Items(node);
+      if (!items) {
         return absl::InvalidArgumentError(where + ": must be a string, a number or a list of them");
       }
-      entries.push_back({key, *value, where});
+      entries.push_back({key, *items, where});
     }
   }
   return entries;

@@ -5,13 +5,17 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/str_join.h"
 
 namespace muster::config {
 
 struct TomlEntry {
-  std::string key;    // Dotted, within tables.
-  std::string value;  // As it would stand in a variable; an array's items are joined by commas.
-  std::string where;  // "FILE:LINE: KEY", to begin an error with.
+  std::string key;                 // Dotted, within tables.
+  std::vector<std::string> items;  // An array's, or the one value, as text.
+  std::string where;               // "FILE:LINE: KEY", to begin an error with.
+
+  // As it would stand in a variable.
+  [[nodiscard]] std::string value() const { return absl::StrJoin(items, ","); }
 };
 
 // NotFound if the file is absent. Any other error gives the file and the line.

@@ -51,3 +51,25 @@ cc_library(
         "//third_party:protobuf",
     ],
 )
+
+cc_proto(
+    name = "store_proto",
+    src = "store.proto",
+    imports = ["report.proto"],
+    deps = [":report_proto"],
+)
+
+cc_proto(
+    name = "admin_proto",
+    src = "admin.proto",
+    grpc = True,
+    imports = [
+        "report.proto",
+        "wire.proto",
+    ],
+    visibility = ["//daemon/admin:__pkg__"],
+    deps = [
+        ":report_proto",
+        ":wire_proto",
+    ],
+)

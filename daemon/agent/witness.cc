@@ -1,0 +1,456 @@
+#include "daemon/agent/witness.h"
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "config/settings.h"
+#include "daemon/agent/identity.h"
+#include "proto/rank_set.h"
+#include "proto/report.h"
+
+namespace muster::agent {
+namespace {
+
+using v1::Sighting;
+
+constexpr size_t kMaxCheckInBytes = size_t{16} << 10;
+constexpr uint64_t kMaxAgeMs = uint64_t{1} << 35;
+
+absl::Status Validate(const v1::CheckIn& check_in) {
+  const v1::Identity& identity = check_in.identity();
+  const size_t longest =
+      std::max({identity.job().size(), identity.step().size(), identity.init().size()});
+  if (longest > config::kMaxNameBytes || check_in.ByteSizeLong() > kMaxCheckInBytes) {
+    return absl::InvalidArgumentError("the check-in or one of its names is too long");
+  }
+  if (check_in.rank() >= check_in.world_size() || check_in.world_size() > config::kMaxWorldSize) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("there is no rank ", check_in.rank(), " of ", check_in.world_size()));
+  }
+  return absl::OkStatus();
+}
+
+absl::string_view PortOf(absl::string_view root) { return root.substr(root.rfind(':') + 1); }
+
+// One root has many spellings, so a rank that got through is believed unless the ports differ.
+bool AtAnotherRoot(const v1::CheckIn& check_in, const v1::Query& query) {
+  if (check_in.root().empty() || query.root().empty() || check_in.root() == query.root()) {
+    return false;
+  }
+  return check_in.state() != Sighting::JOINED || PortOf(check_in.root()) != PortOf(query.root());
+}
+
+// Of several sightings of one rank, the one that says most about this rendezvous counts.
+int Weight(const Sighting& sighting, bool wrapper) {
+  if (!sighting.other_job().empty()) return sighting.state() == Sighting::WRAPPED ? 0 : 1;
+  if (sighting.state() == Sighting::EXITED) return wrapper ? 3 : 2;
+  if (sighting.state() == Sighting::WRAPPED) return wrapper ? 4 : 5;
+  return 6;
+}
+
+const char* AdviceFor(absl::string_view cause) {
+  if (cause == proto::cause::kExited) return "read the rank's own output";
+  if (cause == proto::cause::kStopped) return "continue the process, or detach its debugger";
+  if (cause == proto::cause::kNotJoining) return "see what the process is doing before init";
+  return "check that the root is running, and that this host can reach its address";
+}
+
+// The ranks of one node that share a cause.
+struct Suspects {
+  std::vector<uint32_t> ranks;
+  std::string detail;  // The first one's.
+
+  void Add(uint32_t rank, absl::string_view text) {
+    if (ranks.empty()) detail = std::string(text);
+    ranks.push_back(rank);
+  }
+
+  void AddTo(v1::Report& report, const char* cause, const std::string& host) const {
+    if (ranks.empty()) return;
+    v1::Finding& finding = *report.add_findings();
+    finding = proto::MakeFinding(cause, proto::RankSet::Of(ranks), proto::confidence::kObserved,
+                                 detail, AdviceFor(cause));
+    finding.add_hosts(host);
+  }
+};
+
+}  // namespace
+
+Witness::Witness(std::string host, IsStopped is_stopped)
+    : host_(std::move(host)), is_stopped_(std::move(is_stopped)) {}
+
+absl::Status Witness::CheckIn(Id id, const Subject& subject, v1::CheckIn check_in, Instant now) {
+  if (absl::Status status = Validate(check_in); !status.ok()) return status;
+  auto found = processes_.find(id);
+  if (found == processes_.end()) {
+    if (absl::Status status = Admit(subject, check_in); !status.ok()) return status;
+    const bool wrapper = check_in.child_pid() != 0 || check_in.state() == Sighting::WRAPPED;
+    found =
+        processes_.emplace(id, Process{.subject = subject, .wrapper = wrapper, .since = now}).first;
+  } else if (found->second.check_in.identity().job() != check_in.identity().job()) {
+    return absl::InvalidArgumentError("one connection checks in for one job");
+  }
+  Process& process = found->second;
+  process.check_in = std::move(check_in);
+  if (process.check_in.state() == Sighting::EXITED) {
+    process.ended = true;
+    process.left = process.left.value_or(now);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Witness::Admit(const Subject& subject, const v1::CheckIn& check_in) {
+  // What a process did before is of no interest once it checks in again.
+  std::erase_if(processes_, [&](const auto& entry) {
+    const Process& old = entry.second;
+    return old.subject.pid == subject.pid && subject.pid != 0 && !old.connected && !old.ended;
+  });
+  size_t count = 0;
+  std::optional<Id> oldest_ended;
+  for (const auto& [id, other] : processes_) {
+    if (other.subject.uid == subject.uid) {
+      ++count;
+      if (other.ended && !oldest_ended) oldest_ended = id;
+    } else if (subject.key.empty() && other.subject.key.empty() && other.active() &&
+               SameAttempt(other.check_in.identity(), check_in.identity()) &&
+               other.check_in.root() == check_in.root()) {
+      return absl::PermissionDeniedError(
+          absl::StrCat("user ", other.subject.uid, " runs a job of that name on this host"));
+    }
+  }
+  if (count < kMaxProcessesPerUser) return absl::OkStatus();
+  if (!oldest_ended) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("a user may have ", kMaxProcessesPerUser, " processes checked in"));
+  }
+  processes_.erase(*oldest_ended);
+  return absl::OkStatus();
+}
+
+void Witness::OnReport(Id id, const v1::Report& report, Instant now) {
+  const auto found = processes_.find(id);
+  if (found == processes_.end()) return;
+  Process& author = found->second;
+  author.left = author.left.value_or(now);
+  if (!report.findings().empty() && author.check_in.state() == Sighting::DIALING &&
+      report.findings(0).cause() == proto::cause::kRootUnreachable) {
+    author.failure = report.findings(0).detail().substr(0, kMaxCheckInBytes);
+    author.failure = proto::Printable(author.failure);
+  }
+  const bool whole_job = report.state() == proto::state::kFailed && !IsRefusal(report);
+  for (auto& [other_id, other] : processes_) {
+    if (other.subject.key != author.subject.key || other.subject.uid != author.subject.uid ||
+        other.check_in.root() != author.check_in.root() ||
+        !SameRendezvous(other.check_in.identity(), author.check_in.identity())) {
+      continue;
+    }
+    const bool its_wrapper = other.wrapper && other.check_in.rank() == author.check_in.rank();
+    if (whole_job || its_wrapper || other_id == id) other.concluded = true;
+  }
+}
+
+void Witness::OnRootReport(const std::string& key, const v1::Report& report) {
+  const v1::Identity identity = IdentityOf(report);
+  for (auto& [id, process] : processes_) {
+    if (process.subject.key == key && SameRendezvous(process.check_in.identity(), identity)) {
+      process.concluded = true;
+    }
+  }
+}
+
+void Witness::OnDisconnect(Id id, Instant now) {
+  const auto found = processes_.find(id);
+  if (found == processes_.end()) return;
+  Process& process = found->second;
+  process.connected = false;
+  // A wrapper's child may carry on without it.
+  if (!process.wrapper) process.left = process.left.value_or(now);
+  // Nothing more will be learnt of a process that cannot be watched.
+  if (process.subject.pid == 0 && !process.ended) processes_.erase(found);
+}
+
+void Witness::OnProcessEnd(Id id, Instant now) {
+  const auto found = processes_.find(id);
+  if (found == processes_.end()) return;
+  found->second.ended = true;
+  found->second.left = found->second.left.value_or(now);
+}
+
+Witness::Effects Witness::Settle(Id id) {
+  const auto found = processes_.find(id);
+  if (found == processes_.end()) return {};
+  Process& process = found->second;
+  // An open connection may still hold a report, or the wrapper's word on the status.
+  const bool complete = !process.connected || process.check_in.state() == Sighting::EXITED;
+  if (!process.ended || !complete || std::exchange(process.settled, true)) return {};
+  if (process.concluded) return {};
+
+  const Group job = JobOf(process);
+  Effects effects;
+  const v1::CheckIn& check_in = process.check_in;
+  const bool root_will_know = std::ranges::any_of(job, [&](const Process* other) {
+    return other->check_in.rank() == check_in.rank() && other->connected && !other->settled;
+  });
+  if (!root_will_know && check_in.state() != Sighting::JOINED &&
+      check_in.state() != Sighting::EXITED) {
+    v1::Exit& exit = effects.exit.emplace();
+    *exit.mutable_identity() = check_in.identity();
+    exit.set_rank(check_in.rank());
+    exit.set_world_size(check_in.world_size());
+    exit.set_host(host_);
+    exit.set_pid(process.subject.pid);
+    exit.set_how(Sight(process).detail());
+  }
+  if (std::ranges::all_of(
+          job, [](const Process* other) { return other->settled || other->concluded; })) {
+    v1::Record record = Describe(job, process.since, process.left.value_or(process.since));
+    if (HasEnded(record.report())) effects.record = std::move(record);
+  }
+  return effects;
+}
+
+void Witness::Expire(Instant now) {
+  std::erase_if(processes_, [&](const auto& entry) {
+    const Process& process = entry.second;
+    return process.ended && now - process.left.value_or(now) > kMemory;
+  });
+}
+
+Witness::Group Witness::JobOf(const Process& member) const {
+  Group job;
+  for (const auto& [id, other] : processes_) {
+    if (other.subject.key == member.subject.key && other.subject.uid == member.subject.uid &&
+        other.check_in.root() == member.check_in.root() &&
+        SameRendezvous(other.check_in.identity(), member.check_in.identity())) {
+      job.push_back(&other);
+    }
+  }
+  return job;
+}
+
+Sighting Witness::Sight(const Process& process) const {
+  const v1::CheckIn& check_in = process.check_in;
+  Sighting sighting;
+  sighting.set_rank(check_in.rank());
+  sighting.set_pid(process.subject.pid != 0 ? process.subject.pid : check_in.child_pid());
+  sighting.set_state(process.ended ? Sighting::EXITED : check_in.state());
+  sighting.set_detail(process.failure.empty() ? check_in.detail() : process.failure);
+  *sighting.mutable_noted() = check_in.noted();
+  if (!process.ended) {
+    sighting.set_stopped(process.subject.pid != 0 && is_stopped_(process.subject.pid));
+  } else if (check_in.state() == Sighting::DIALING && !sighting.detail().empty()) {
+    sighting.set_detail(absl::StrCat("has ended without reaching the root: ", sighting.detail()));
+  } else if (check_in.state() != Sighting::EXITED) {
+    sighting.set_detail("has ended");
+  }
+  return sighting;
+}
+
+std::optional<Sighting> Witness::SightOwn(const Process& process, const v1::Query& query,
+                                          Instant horizon) const {
+  const bool this_init = SameRendezvous(process.check_in.identity(), query.identity());
+  const bool recent = process.left.value_or(horizon) >= horizon;
+  // A process that has had its verdict may be the last run's, slow to end.
+  const bool spent = process.concluded && process.failure.empty();
+  if (process.ended) {
+    const bool awaits_status =
+        process.wrapper && process.connected && process.check_in.state() != Sighting::EXITED;
+    if (!recent || spent) return std::nullopt;
+    if (!awaits_status) return Sight(process);
+  }
+  Sighting sighting = Sight(process);
+  if (process.wrapper) {
+    sighting.set_state(Sighting::WRAPPED);
+    sighting.clear_detail();
+  } else if (!this_init || (process.left && (process.failure.empty() || !recent))) {
+    if (this_init && !recent) return std::nullopt;
+    sighting.set_state(Sighting::WRAPPED);
+    sighting.set_detail(this_init ? "has left this init"
+                                  : "has called another init, and not this one");
+  }
+  return sighting;
+}
+
+std::optional<Sighting> Witness::SightOther(const Process& process, const v1::Query& query,
+                                            const std::string& key) const {
+  const v1::CheckIn& check_in = process.check_in;
+  // A job that has formed is whole, and has none of this one's ranks.
+  if (!process.active() || check_in.running() || check_in.world_size() != query.world_size()) {
+    return std::nullopt;
+  }
+  const Group job = JobOf(process);
+  if (std::ranges::any_of(job,
+                          [](const Process* p) { return p->active() && p->check_in.running(); })) {
+    return std::nullopt;
+  }
+  const v1::Identity& identity = check_in.identity();
+  const bool related = identity.job() == query.identity().job() || check_in.root() == query.root();
+  if (process.subject.key != key) {
+    if (!related) return std::nullopt;
+    // The asker has not proved this job's secret, and learns only that it is a different one.
+    Sighting sighting;
+    sighting.set_rank(check_in.rank());
+    sighting.set_state(check_in.state());
+    sighting.set_other_job(process.subject.key.empty() ? "a job without a token"
+                                                       : "a job with another token");
+    return sighting;
+  }
+  Sighting sighting = Sight(process);
+  std::string name = absl::StrCat("job \"", identity.job(), "\"");
+  if (!identity.step().empty()) absl::StrAppend(&name, " step ", identity.step());
+  if (identity.attempt() != 0) absl::StrAppend(&name, " attempt ", identity.attempt());
+  if (!check_in.root().empty()) absl::StrAppend(&name, " at ", check_in.root());
+  sighting.set_other_job(name);
+  return sighting;
+}
+
+v1::Testimony Witness::Testify(const v1::Query& query, const std::string& key, Instant now) const {
+  v1::Testimony testimony;
+  testimony.set_host(host_);
+  const absl::StatusOr<proto::RankSet> ranks = proto::RankSet::Parse(query.ranks());
+  if (!ranks.ok()) {
+    testimony.set_error(proto::Printable(ranks.status().message()));
+    return testimony;
+  }
+  const auto is_own = [&](const Process& process) {
+    return process.subject.key == key &&
+           SameAttempt(process.check_in.identity(), query.identity()) &&
+           !AtAnotherRoot(process.check_in, query);
+  };
+  // This run began no later than its oldest process here that is still at work. A launcher's step
+  // is never run twice.
+  Instant horizon = now - std::chrono::milliseconds(std::min(query.age_ms(), kMaxAgeMs));
+  for (const auto& [id, process] : processes_) {
+    if (process.active() && !process.wrapper && is_own(process) &&
+        SameRendezvous(process.check_in.identity(), query.identity())) {
+      horizon = std::min(horizon, process.since);
+    }
+  }
+  if (!query.identity().step().empty()) horizon = Instant::min();
+
+  std::map<uint32_t, std::pair<int, Sighting>> best;
+  for (const auto& [id, process] : processes_) {
+    if (!ranks->contains(process.check_in.rank())) continue;
+    std::optional<Sighting> sighting =
+        is_own(process) ? SightOwn(process, query, horizon) : SightOther(process, query, key);
+    if (!sighting) continue;
+    const int weight = Weight(*sighting, process.wrapper);
+    auto& [best_weight, best_sighting] = best[process.check_in.rank()];
+    if (weight < best_weight) continue;
+    best_weight = weight;
+    best_sighting = *std::move(sighting);
+  }
+  for (auto& [rank, entry] : best) *testimony.add_sightings() = std::move(entry.second);
+  return testimony;
+}
+
+v1::Record Witness::Describe(const Group& job, Instant horizon, Instant now) const {
+  // One process speaks for each rank: itself while it lives, then its wrapper, which has the
+  // status.
+  std::map<uint32_t, const Process*> speakers;
+  const auto weight = [](const Process* p) {
+    return p->ended ? int{p->wrapper} : 3 - int{p->wrapper};
+  };
+  const Process* lead = job.front();
+  for (const Process* process : job) {
+    if (process->concluded || process->left.value_or(horizon) < horizon) continue;
+    const Process*& speaker = speakers[process->check_in.rank()];
+    if (speaker == nullptr || weight(process) >= weight(speaker)) speaker = process;
+    if (!process->wrapper || lead->wrapper) lead = process;
+  }
+  Suspects exited;
+  Suspects stopped;
+  Suspects dialing;
+  Suspects absent;
+  uint32_t joined = 0;
+  bool running = false;
+  for (const auto& [rank, process] : speakers) {
+    const Sighting sighting = Sight(*process);
+    const std::string who = absl::StrCat("rank ", rank, " (pid ", sighting.pid(), ") ");
+    joined += process->check_in.state() == Sighting::JOINED ? 1 : 0;
+    running = running || process->check_in.running();
+    if (process->ended) {
+      if (!process->check_in.success()) exited.Add(rank, who + sighting.detail());
+    } else if (sighting.stopped()) {
+      stopped.Add(rank, who + "is stopped by a signal or a debugger");
+    } else if (process->wrapper) {
+      absent.Add(rank, who + "is running, and has not called init");
+    } else if (sighting.state() == Sighting::DIALING && !sighting.detail().empty()) {
+      dialing.Add(rank, sighting.detail());
+    }
+  }
+
+  v1::Record record;
+  record.set_key(lead->subject.key);
+  record.set_uid(lead->subject.uid);
+  v1::Report& report = *record.mutable_report();
+  const v1::CheckIn& check_in = lead->check_in;
+  report.set_job(check_in.identity().job());
+  report.set_step(check_in.identity().step());
+  report.set_attempt(check_in.identity().attempt());
+  report.set_init(check_in.identity().init());
+  report.set_root(check_in.reached().empty() ? check_in.root() : check_in.reached());
+  report.set_world_size(check_in.world_size());
+  report.set_joined(running ? check_in.world_size() : joined);
+  report.set_elapsed_seconds(std::chrono::duration<double>(now - horizon).count());
+  report.add_not_checked("the root, and ranks on other hosts");
+  report.set_state(running ? proto::state::kRunning : proto::state::kJoining);
+  if (running && !stopped.ranks.empty()) report.set_state(proto::state::kStuck);
+  if (!exited.ranks.empty()) report.set_state(proto::state::kFailed);
+
+  exited.AddTo(report, proto::cause::kExited, host_);
+  stopped.AddTo(report, proto::cause::kStopped, host_);
+  if (!running && !dialing.ranks.empty()) {
+    // These ranks only wait: the suspect is the root.
+    *report.add_findings() =
+        proto::MakeFinding(proto::cause::kRootUnreachable, {}, proto::confidence::kObserved,
+                           dialing.detail, AdviceFor(proto::cause::kRootUnreachable));
+    report.set_waiting(proto::RankSet::Of(dialing.ranks).ToString());
+    report.add_waiting_hosts(host_);
+  }
+  if (!running) absent.AddTo(report, proto::cause::kNotJoining, host_);
+  return record;
+}
+
+std::vector<v1::Record> Witness::Jobs(Instant now) const {
+  std::vector<v1::Record> records;
+  std::set<const Process*> covered;
+  // Wrappers come second: they make a job of their own only until some rank calls init.
+  for (const bool wrappers : {false, true}) {
+    for (const auto& [id, process] : processes_ | std::views::reverse) {
+      if (process.wrapper != wrappers || !process.active() || covered.contains(&process)) continue;
+      const Group job = JobOf(process);
+      Instant horizon = process.since;
+      for (const Process* member : job) {
+        covered.insert(member);
+        if (member->active()) horizon = std::min(horizon, member->since);
+      }
+      records.push_back(Describe(job, horizon, now));
+    }
+  }
+  return records;
+}
+
+std::optional<std::string> Witness::KeyOfOwner(const v1::Identity& identity, uid_t uid) const {
+  bool open_job_is_anothers = false;
+  for (const auto& [id, process] : processes_) {
+    if (!process.active() || !SameRendezvous(process.check_in.identity(), identity)) continue;
+    const bool open = process.subject.key.empty();
+    if (process.subject.uid != uid) {
+      open_job_is_anothers = open_job_is_anothers || open;
+    } else if (!open || !open_job_is_anothers) {
+      return process.subject.key;
+    }
+  }
+  return std::nullopt;
+}
+
+size_t Witness::connected() const {
+  return std::ranges::count_if(processes_,
+                               [](const auto& entry) { return entry.second.connected; });
+}
+
+}  // namespace muster::agent
