@@ -1,0 +1,51 @@
+// What the rendezvous core asks its shell to do.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "config/settings.h"
+#include "daemon/diagnosis/roster.h"
+#include "proto/framing.h"
+
+namespace muster::rendezvous {
+
+using diagnosis::Duration;
+using diagnosis::Instant;
+using ConnectionId = uint64_t;
+using QueryId = uint64_t;
+
+inline constexpr Instant kNever = Instant::max();
+
+// One rank's frames on one connection.
+struct Stream {
+  ConnectionId connection = 0;
+  uint32_t id = 0;
+
+  friend auto operator<=>(const Stream&, const Stream&) = default;
+};
+
+struct Effects {
+  struct Send {
+    Stream to;
+    proto::Payload payload;
+  };
+  struct Log {
+    config::LogLevel level;
+    std::string line;
+  };
+  struct Outcome {
+    std::string key;
+    v1::Report report;
+  };
+
+  std::vector<Send> sends;
+  std::vector<ConnectionId> closes;  // After the sends.
+  std::vector<std::pair<QueryId, v1::Answer>> answers;
+  std::vector<Log> logs;
+  std::vector<Outcome> outcomes;  // Of jobs that have failed or finished.
+};
+
+}  // namespace muster::rendezvous

@@ -1,0 +1,45 @@
+// The key-value store of one rendezvous.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "daemon/rendezvous/effects.h"
+
+namespace muster::rendezvous {
+
+class Store {
+ public:
+  static constexpr size_t kMaxKeyBytes = 4096;
+  static constexpr size_t kMaxValueBytes = size_t{4} << 20;
+  // Keys, values and waiting requests together, each with a fixed overhead.
+  static constexpr size_t kMaxBytes = size_t{128} << 20;
+
+  using Replies = std::vector<std::pair<uint32_t, v1::StoreReply>>;  // With the rank to get each.
+
+  Replies Handle(uint32_t rank, const v1::StoreRequest& request, Instant now);
+  // Answers the waits whose time is up.
+  Replies Expire(Instant now);
+  Instant next_wake() const { return deadlines_.empty() ? kNever : deadlines_.begin()->first; }
+
+ private:
+  struct Wait {
+    uint32_t rank;
+    uint64_t id;
+    std::multimap<Instant, std::pair<std::string, uint64_t>>::iterator deadline;
+  };
+  using Waits = std::map<std::pair<std::string, uint64_t>, Wait>;  // By key, then by arrival.
+
+  void Apply(const v1::StoreRequest& request, v1::StoreReply& reply, Replies& replies);
+  void Put(const std::string& key, std::string value, v1::StoreReply& reply, Replies& replies);
+  Waits::iterator Finish(Waits::iterator wait, const std::string* value, Replies& replies);
+
+  std::map<std::string, std::string> values_;
+  Waits waits_;
+  std::multimap<Instant, Waits::key_type> deadlines_;
+  uint64_t arrivals_ = 0;
+  size_t bytes_ = 0;
+};
+
+}  // namespace muster::rendezvous

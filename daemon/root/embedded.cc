@@ -1,0 +1,165 @@
+#include "daemon/root/embedded.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <list>
+#include <mutex>
+
+namespace muster::root {
+
+struct EmbeddedRoot::State {
+  // One lock for all roots: a hold is taken either before a root decides to stop, or not at all.
+  struct Registry {
+    std::mutex mutex;
+    std::condition_variable stopped;
+    std::list<std::shared_ptr<State>> roots;
+  };
+
+  static Registry*& registry() {
+    static Registry* instance = [] {
+      // A forked child has none of its parent's roots.
+      pthread_atfork(nullptr, nullptr, [] { registry() = new Registry; });
+      return new Registry;
+    }();
+    return instance;
+  }
+
+  // With the lock held. The loop outlives its place in the registry.
+  void Post(net::Callback callback) const {
+    if (!stopping) loop->Post(std::move(callback));
+  }
+
+  // On the root's thread.
+  void StopIfUnused(bool served) {
+    const std::lock_guard lock(home->mutex);
+    if (served) awaits_rendezvous = false;
+    if (holds == 0 && !awaits_rendezvous && server->idle()) Stop();
+  }
+
+  // With the lock held.
+  void Stop() {
+    stopping = true;
+    loop->Stop();
+  }
+
+  static void Serve(const std::shared_ptr<State>& state) {
+    state->loop->Run();
+    state->server.reset();
+    state->loop.reset();
+    const std::lock_guard lock(state->home->mutex);
+    state->home->roots.remove(state);
+    state->home->stopped.notify_all();
+  }
+
+  Registry* home = registry();
+  Options options;
+  uint16_t port = 0;
+  std::unique_ptr<net::Loop> loop;
+  std::unique_ptr<Server> server;
+  int holds = 1;
+  bool awaits_rendezvous = false;
+  bool stopping = false;
+};
+
+absl::StatusOr<EmbeddedRoot> EmbeddedRoot::Start(Options options) {
+  State::Registry& registry = *State::registry();
+  std::unique_lock lock(registry.mutex);
+  // A root that is stopping still has its port.
+  registry.stopped.wait_for(lock, std::chrono::seconds(1), [&] {
+    return std::ranges::none_of(registry.roots, [](const auto& root) { return root->stopping; });
+  });
+  for (const auto& root : registry.roots) {
+    if (options.reuse && !root->stopping && root->options.job == options.job &&
+        root->options.credentials == options.credentials &&
+        std::ranges::count(options.ports, root->port) != 0) {
+      ++root->holds;
+      return EmbeddedRoot(root);
+    }
+  }
+
+  auto listener = net::ListenTcp(options.ip, options.ports);
+  if (!listener.ok()) return listener.status();
+  auto loop = net::Loop::Create();
+  if (!loop.ok()) return loop.status();
+  auto state = std::make_shared<State>();
+  state->port = net::Endpoint::LocalOf(listener->get()).port();
+  state->loop = *std::move(loop);
+  state->server = std::make_unique<Server>(
+      *state->loop,
+      Server::Options{.address = ToString(config::HostPort{options.host, state->port}),
+                      .credentials = options.credentials,
+                      .job = options.job,
+                      .log = options.log,
+                      .on_idle = [raw = state.get()] { raw->StopIfUnused(/*served=*/true); }});
+  state->server->AddListener(*std::move(listener));
+  state->options = std::move(options);
+  net::StartThread("muster-root", [state] { State::Serve(state); }).detach();
+  registry.roots.push_back(state);
+  return EmbeddedRoot(std::move(state));
+}
+
+EmbeddedRoot::~EmbeddedRoot() {
+  if (!state_ || state_->home != State::registry()) return;
+  const std::lock_guard lock(state_->home->mutex);
+  --state_->holds;
+  state_->Post([raw = state_.get()] { raw->StopIfUnused(/*served=*/false); });
+}
+
+uint16_t EmbeddedRoot::port() const { return state_->port; }
+
+void EmbeddedRoot::TellExit(const v1::Exit& exit) const {
+  const std::lock_guard lock(state_->home->mutex);
+  state_->Post([raw = state_.get(), exit] {
+    raw->server->TellExit(raw->options.credentials.empty() ? "" : net::kSharedKey, exit);
+  });
+}
+
+void EmbeddedRoot::Detach() && {
+  const std::lock_guard lock(state_->home->mutex);
+  state_->awaits_rendezvous = true;
+}
+
+bool EmbeddedRoot::Holds(const net::Credentials& credentials) {
+  State::Registry& registry = *State::registry();
+  const std::lock_guard lock(registry.mutex);
+  return std::ranges::any_of(registry.roots,
+                             [&](const auto& r) { return r->options.credentials == credentials; });
+}
+
+bool EmbeddedRoot::Release(const net::Credentials& credentials) {
+  State::Registry& registry = *State::registry();
+  std::unique_lock lock(registry.mutex);
+  const auto found = std::ranges::find(registry.roots, credentials,
+                                       [](const auto& root) { return root->options.credentials; });
+  if (found == registry.roots.end()) return false;
+  const std::shared_ptr<State> root = *found;
+  auto in_use = std::make_shared<bool>(false);
+  root->awaits_rendezvous = false;
+  root->Post([raw = root.get(), in_use] {
+    const Server::Stats stats = raw->server->stats();
+    const std::lock_guard inner(raw->home->mutex);
+    *in_use = stats.joining + stats.running != 0;
+    *in_use ? raw->home->stopped.notify_all() : raw->Stop();
+  });
+  registry.stopped.wait_for(lock, std::chrono::seconds(1), [&] {
+    return *in_use || std::ranges::count(registry.roots, root) == 0;
+  });
+  return true;
+}
+
+void EmbeddedRoot::StopAll() {
+  State::Registry& registry = *State::registry();
+  std::unique_lock lock(registry.mutex);
+  for (const auto& root : registry.roots) {
+    // Behind whatever was posted before.
+    root->Post([raw = root.get()] {
+      const std::lock_guard inner(raw->home->mutex);
+      raw->Stop();
+    });
+  }
+  registry.stopped.wait_for(lock, std::chrono::seconds(1), [&] { return registry.roots.empty(); });
+}
+
+}  // namespace muster::root
