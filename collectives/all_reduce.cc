@@ -8,8 +8,6 @@
 namespace muster::collectives {
 namespace {
 
-constexpr int kMostLeaders = 8;
-
 // Ranks that all-reduce a range of chunks among themselves, into the output.
 struct Team {
   Team(std::span<const Rank> ranks, Rank self)

@@ -13,27 +13,35 @@ namespace {
 // More than this many spread the load no better, and each has its own schedule to keep.
 constexpr int kUsualChannels = 4;
 
-// What an algorithm asks of its busiest rank. Bytes are in multiples of the buffer.
+// What an algorithm asks of its busiest rank.
 struct Load {
   double rounds = 0;
   double messages = 0;
-  double bytes = 0;
+  double bytes = 0;  // In multiples of the buffer.
+  double peers = 1;
 };
 
-// Microseconds for each.
+// In microseconds. Those within a host are fitted to measurements.
 struct Path {
   double round;
   double message;
   double byte;
+  double shared;     // For every message on the host, whose ranks share memory and often cores.
+  double footprint;  // How much each further peer's buffers, in the caches, slow every byte.
 
-  double Cost(const Load& load, double bytes) const {
-    return (load.rounds * round) + (load.messages * message) + (load.bytes * bytes * byte);
+  double Cost(const Load& load, double bytes, double host_messages = 0) const {
+    return (load.rounds * round) + (load.messages * message) + (host_messages * shared) +
+           (load.bytes * bytes * byte * (1 + ((load.peers - 1) * footprint)));
   }
 };
 
-constexpr Path kSharedMemory{.round = 0.6, .message = 0.1, .byte = 1.0 / 8000};
-constexpr Path kLoopback{.round = 4, .message = 5, .byte = 1.0 / 3000};
+constexpr Path kSharedMemory{
+    .round = 0.6, .message = 0.1, .byte = 1.0 / 8000, .shared = 0.1, .footprint = 0.1};
+constexpr Path kLoopback{.round = 2, .message = 1, .byte = 1.0 / 2000, .shared = 2};
 constexpr Path kNetwork{.round = 15, .message = 5, .byte = 1.0 / 1250};
+
+// An eager all-reduce does its additions on every rank.
+constexpr double kRedundantSums = 1.25;
 
 double Log2(int size) { return std::bit_width(size - 1U); }
 
@@ -42,12 +50,12 @@ Load AllReduceLoad(Algorithm algorithm, bool eager, int size) {
   const double twice = 2 * peers / size;
   if (algorithm == Algorithm::kRing) return {2 * peers, 2 * peers, twice};
   if (algorithm == Algorithm::kMesh) {
-    return eager ? Load{1, peers, peers} : Load{2, 2 * peers, twice};
+    return eager ? Load{1, peers, peers * kRedundantSums, peers} : Load{2, 2 * peers, twice, peers};
   }
   const double extra = std::has_single_bit(static_cast<unsigned>(size)) ? 0 : 2;
   const double log = Log2(size) - (extra / 2);
-  if (eager) return {log + extra, log + extra, log + extra};
-  return {(2 * log) + extra, (2 * log) + extra, twice + extra};
+  if (eager) return {log + extra, log + extra, (log + extra) * kRedundantSums, Log2(size)};
+  return {(2 * log) + extra, (2 * log) + extra, twice + extra, Log2(size)};
 }
 
 Load FlatLoad(Kind kind, Algorithm algorithm, bool eager, int size) {
@@ -58,22 +66,22 @@ Load FlatLoad(Kind kind, Algorithm algorithm, bool eager, int size) {
   const double log = Log2(size);
   if (CountsWholeBuffer(kind)) {
     if (algorithm == Algorithm::kRing) return {peers, peers, eager ? peers : 1};
-    return algorithm == Algorithm::kRdh ? Load{log, log, log} : Load{1, peers, peers};
+    return algorithm == Algorithm::kRdh ? Load{log, log, log, log} : Load{1, peers, peers, peers};
   }
   if (algorithm == Algorithm::kRing) return {peers, peers, peers / size};
   // Rdh also copies everything through scratch memory.
-  return algorithm == Algorithm::kRdh ? Load{log, log, 2} : Load{1, peers, peers / size};
+  return algorithm == Algorithm::kRdh ? Load{log, log, 2, log}
+                                      : Load{1, peers, peers / size, peers};
 }
 
 double HierarchicalCost(const RingGraph& graph, const Path& local, bool eager, double bytes) {
-  const int leaders = eager ? 1 : graph.smallest_host();
+  const double leaders = eager ? 1 : std::min(graph.smallest_host(), kMostLeaders);
   const double peers = graph.largest_host() - 1;
-  const double within = local.Cost({2, 2 * peers, 2 * peers / leaders}, bytes);
+  const double within = local.Cost({2, 2 * peers, 2 * peers / leaders, std::max(peers, 1.0)}, bytes,
+                                   2 * peers * leaders);
   if (graph.hosts() == 1) return within;
-  Load across = AllReduceLoad(Algorithm::kRdh, eager, graph.hosts());
-  if (!eager && graph.hosts() <= kMostHostsInRing) {
-    across = AllReduceLoad(Algorithm::kRing, eager, graph.hosts());
-  }
+  const bool ring = !eager && graph.hosts() <= kMostHostsInRing;
+  const Load across = AllReduceLoad(ring ? Algorithm::kRing : Algorithm::kRdh, eager, graph.hosts());
   return within + kNetwork.Cost(across, bytes);
 }
 
@@ -96,15 +104,17 @@ double CostModel::Bytes(const Signature& signature) const {
 
 double CostModel::Cost(Kind kind, double bytes, Algorithm algorithm, Protocol protocol) const {
   if (!Offers(graph_, kind, algorithm)) return std::numeric_limits<double>::infinity();
+  if (graph_.size() == 1) return 0;
   const bool eager = protocol == Protocol::kEager;
   const Path& local = within_host_ == TransportKind::kShm ? kSharedMemory : kLoopback;
   if (algorithm == Algorithm::kHier) return HierarchicalCost(graph_, local, eager, bytes);
   Load load = FlatLoad(kind, algorithm, eager, graph_.size());
-  if (graph_.hosts() == 1) return local.Cost(load, bytes);
+  const bool rooted = kind == Kind::kBroadcast || kind == Kind::kReduce;
+  const double host_messages = rooted ? 0 : load.messages * graph_.largest_host();
+  if (graph_.hosts() == 1) return local.Cost(load, bytes, host_messages);
   // A host's ranks share its link. Only a ring crosses it once; the others do from every rank.
-  const double within = local.Cost({.bytes = load.bytes}, bytes);
-  const bool from_root = kind == Kind::kBroadcast || kind == Kind::kReduce;
-  if (algorithm != Algorithm::kRing && !from_root) load.bytes *= graph_.largest_host();
+  const double within = local.Cost({.bytes = load.bytes}, bytes, host_messages);
+  if (algorithm != Algorithm::kRing && !rooted) load.bytes *= graph_.largest_host();
   return within + kNetwork.Cost(load, bytes);
 }
 

@@ -16,7 +16,7 @@ constexpr size_t kMostSteps = size_t{1} << 16;
 constexpr size_t kScratchBytes = size_t{4} << 20;
 constexpr int kMostDepth = 6;
 // The size of a pipelined message.
-constexpr size_t kSharedMemoryMessage = size_t{128} << 10;
+constexpr size_t kSharedMemoryMessage = size_t{256} << 10;
 constexpr size_t kNetworkMessage = size_t{512} << 10;
 constexpr double kStreamedBytes = 8 << 20;
 constexpr size_t kCacheLine = 64;

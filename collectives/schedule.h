@@ -83,6 +83,8 @@ struct Request {
 
 // Between more hosts than this, hier halves and doubles instead of running a ring.
 inline constexpr int kMostHostsInRing = 8;
+// The ranks of one host that carry its share of a pipelined hier between hosts.
+inline constexpr int kMostLeaders = 8;
 
 // Whether the algorithm has a schedule for that collective on these ranks. Mesh always has.
 bool Offers(const RingGraph& graph, Kind kind, Algorithm algorithm);
