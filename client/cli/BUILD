@@ -30,6 +30,8 @@ cc_library(
     deps = [
         ":command",
         ":completion",
+        ":doctor",
+        "//client/cli/query",
     ],
 )
 
@@ -42,6 +44,7 @@ cc_binary(
         ":command",
         ":commands",
         "//client:headers",
+        "//config:text",
         "//third_party:absl",
         "//third_party:cli11",
     ],
@@ -50,4 +53,20 @@ cc_binary(
 cc_library(
     name = "check",
     hdrs = ["check.h"],
+)
+
+cc_library(
+    name = "doctor",
+    srcs = ["doctor.cc"],
+    hdrs = ["doctor.h"],
+    deps = [
+        ":check",
+        ":command",
+        "//client/cli/query:finder",
+        "//config:address",
+        "//config:settings",
+        "//daemon/net",
+        "//proto:report",
+        "//third_party:absl",
+    ],
 )

@@ -1,11 +1,14 @@
 #include "client/cli/commands.h"
 
 #include "client/cli/completion.h"
+#include "client/cli/doctor.h"
+#include "client/cli/query/query.h"
 
 namespace muster::cli {
 
 std::vector<Command> AllCommands() {
-  std::vector<Command> commands;
+  std::vector<Command> commands = QueryCommands();
+  commands.push_back(DoctorCommand());
   commands.push_back(CompletionCommand(AllCommands));
   return commands;
 }

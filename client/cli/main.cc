@@ -10,9 +10,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/time/time.h"
 #include "client/cli/command.h"
 #include "client/cli/commands.h"
+#include "config/text.h"
 #include "muster/muster.h"
 
 namespace muster::cli {
@@ -58,12 +58,8 @@ class ValueReader {
 
   bool operator()(std::chrono::milliseconds* target) {
     expected_ = "a duration such as 90, 1.5s, 500ms or 10m, from 1ms to a year";
-    absl::Duration duration;
-    if (!absl::ParseDuration(text_, &duration) && !absl::ParseDuration(text_ + "s", &duration)) {
-      return false;
-    }
-    *target = absl::ToChronoMilliseconds(duration);
-    return duration >= absl::Milliseconds(1) && duration <= absl::Hours(24 * 366);
+    *target = config::ParseDuration(text_).value_or(std::chrono::milliseconds(0));
+    return target->count() > 0;
   }
 
  private:

@@ -1,0 +1,260 @@
+#include "client/cli/query/finder.h"
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <fstream>
+
+#include "absl/strings/str_cat.h"
+#include "daemon/agent/record.h"
+#include "daemon/net/ask.h"
+#include "daemon/root/root_info.h"
+#include "proto/report.h"
+
+namespace muster::cli {
+namespace {
+
+absl::StatusOr<root::RootInfo> ReadRootInfo(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  // One byte more, so that a longer file is noticed.
+  std::string bytes(root::RootInfo::kBytes + 1, '\0');
+  file.read(bytes.data(), static_cast<std::streamsize>(bytes.size()));
+  if (!file.is_open() || file.bad()) return absl::InvalidArgumentError(net::ErrorText(errno));
+  bytes.resize(static_cast<size_t>(file.gcount()));
+  return root::DecodeRootInfo(bytes);
+}
+
+bool SameRoot(const config::RootAddress& root, const std::string& text) {
+  const absl::StatusOr<config::RootAddress> other = config::ParseRoot(text);
+  return other.ok() && other->host == root.host &&
+         std::ranges::find_first_of(root.ports, other->ports) != root.ports.end();
+}
+
+v1::Identity IdentityOf(const v1::Report& report) {
+  v1::Identity identity;
+  identity.set_job(report.job());
+  identity.set_step(report.step());
+  identity.set_attempt(report.attempt());
+  identity.set_init(report.init());
+  return identity;
+}
+
+bool Matches(const v1::Identity& wanted, const v1::Report& report) {
+  return (wanted.job().empty() || wanted.job() == report.job()) &&
+         (wanted.step().empty() || wanted.step() == report.step()) &&
+         (wanted.attempt() == 0 || wanted.attempt() == report.attempt()) &&
+         (wanted.init().empty() || wanted.init() == report.init());
+}
+
+// Unavailable means that nobody answered.
+absl::StatusOr<v1::Answer> Exchange(const net::Target& target, const net::Credentials& credentials,
+                                    const v1::Query& query, std::chrono::milliseconds timeout) {
+  v1::Frame frame;
+  *frame.mutable_query() = query;
+  absl::StatusOr<v1::Answer> answer = net::Ask(target, credentials, frame, timeout);
+  constexpr char kHint[] =
+      " (the job's secret comes from MUSTER_TOKEN, MUSTER_TOKEN_FILE or --root-info)";
+  if (absl::IsUnauthenticated(answer.status())) {
+    return absl::PermissionDeniedError(absl::StrCat(answer.status().message(), kHint));
+  }
+  if (!answer.ok()) return absl::UnavailableError(answer.status().message());
+  switch (answer->error()) {
+    case v1::Answer::NONE:
+      break;
+    case v1::Answer::NOT_FOUND:
+      return absl::NotFoundError(answer->message());
+    case v1::Answer::DENIED:
+      return absl::PermissionDeniedError(answer->message() + kHint);
+    default:
+      return absl::FailedPreconditionError(answer->message());
+  }
+  if (query.kind() == v1::Query::REPORT && answer->reports().empty()) {
+    return absl::DataLossError(target.host + " answered without a report");
+  }
+  return answer;
+}
+
+absl::Status Prefixed(absl::string_view prefix, const absl::Status& status) {
+  return {status.code(), absl::StrCat(prefix, ": ", status.message())};
+}
+
+}  // namespace
+
+std::vector<Option> JobFlags::RootOptions() {
+  return {
+      {"--root", "HOST:PORT", "Ask this root, or this daemon (musterd://HOST)", &root},
+      {"--root-info", "FILE", "Ask the root whose muster_root_info is in this file", &root_info},
+      {"--timeout", "TIME", "How long to wait for each answer (3s)", &timeout},
+      {"--json", "", "Print JSON", &json},
+  };
+}
+
+std::vector<Option> JobFlags::JobOptions() {
+  std::vector<Option> options = RootOptions();
+  options.insert(options.end(),
+                 {{"JOB", "", "The job's name (the environment's, else the newest)", &job},
+                  {"--step", "STEP", "The launcher's step (the newest)", &step},
+                  {"--attempt", "N", "The attempt (the newest)", &attempt, {}, 1},
+                  {"--init", "NAME", "The init's name or number (the newest)", &init}});
+  return options;
+}
+
+absl::StatusOr<Finder> Finder::Create(const JobFlags& flags) {
+  if (std::ranges::count(std::array{flags.root, flags.root_info, flags.state_dir}, "") < 2) {
+    return absl::InvalidArgumentError("give only one of --root, --root-info and --state-dir");
+  }
+  absl::StatusOr<config::Settings> settings = config::LoadSettings({}, config::ReadEnvironment());
+  if (!settings.ok()) return settings.status();
+  Finder finder;
+  finder.settings_ = *std::move(settings);
+  finder.credentials_ = net::Credentials(finder.settings_.token);
+  finder.state_dir_ = flags.state_dir;
+  finder.timeout_ = flags.timeout;
+  finder.root_was_named_ = !flags.root.empty() || !flags.root_info.empty();
+  if (!flags.root.empty()) {
+    absl::StatusOr<config::RootAddress> root = config::ParseRoot(flags.root);
+    if (!root.ok()) return Prefixed("--root", root.status());
+    finder.settings_.root = *std::move(root);
+  } else if (!flags.root_info.empty()) {
+    const absl::StatusOr<root::RootInfo> info = ReadRootInfo(flags.root_info);
+    if (!info.ok()) return Prefixed("--root-info " + flags.root_info, info.status());
+    finder.settings_.root = {.host = info->address.host, .ports = {info->address.port}};
+    finder.credentials_ = net::Credentials(info->secret);
+  }
+  for (const std::string* name : {&flags.job, &flags.step, &flags.init}) {
+    if (proto::Printable(*name) != *name) {
+      return absl::InvalidArgumentError(absl::StrCat("\"", *name, "\" is not a printable name"));
+    }
+  }
+  const bool from_environment = flags.job.empty() && !finder.root_was_named_;
+  finder.identity_.set_job(from_environment ? finder.settings_.job : flags.job);
+  finder.identity_.set_step(flags.step);
+  finder.identity_.set_attempt(static_cast<uint32_t>(flags.attempt));
+  finder.identity_.set_init(flags.init);
+  return finder;
+}
+
+void Finder::Pin(const v1::Report& report) { identity_ = IdentityOf(report); }
+
+absl::StatusOr<v1::Answer> Finder::Ask(v1::Query query) {
+  caveat_.clear();
+  if (!state_dir_.empty()) return FromRecords(query.kind());
+  *query.mutable_identity() = identity_;
+  return settings_.root ? RootFirst(*settings_.root, std::move(query))
+                        : DaemonFirst(std::move(query));
+}
+
+absl::StatusOr<v1::Answer> Finder::AskRoot(const config::RootAddress& root,
+                                           const v1::Query& query) const {
+  const auto deadline = net::Clock::now() + timeout_;
+  absl::Status error;
+  // Other jobs' roots may hold some of the ports, so an answer says more than a closed port.
+  for (const uint16_t port : root.ports) {
+    absl::StatusOr<v1::Answer> answer =
+        Exchange({.host = root.host, .port = port}, credentials_, query, timeout_);
+    if (answer.ok()) return answer;
+    if (error.ok() || !absl::IsUnavailable(answer.status())) error = answer.status();
+    if (net::Clock::now() + timeout_ / 2 > deadline) break;
+  }
+  return Prefixed("root " + config::ToString(root), error);
+}
+
+absl::StatusOr<v1::Answer> Finder::AskDaemon(const v1::Query& query) const {
+  std::string errors;
+  for (const std::string& path : settings_.daemon_sockets) {
+    absl::StatusOr<v1::Answer> answer = Exchange({.host = path}, credentials_, query, timeout_);
+    if (answer.ok()) return answer;
+    if (!absl::IsUnavailable(answer.status())) return Prefixed("local musterd", answer.status());
+    absl::StrAppend(&errors, errors.empty() ? "" : "; ", answer.status().message());
+  }
+  return absl::UnavailableError(
+      absl::StrCat("no local musterd (", errors.empty() ? "MUSTER_DAEMON=none" : errors, ")"));
+}
+
+absl::StatusOr<v1::Answer> Finder::FromRecords(v1::Query::Kind kind) {
+  const absl::StatusOr<agent::RecordScan> scan = agent::ReadRecords(state_dir_);
+  if (!scan.ok()) return Prefixed("--state-dir", scan.status());
+  if (!scan->unreadable.empty()) {
+    caveat_ = absl::StrCat("passed over ", scan->unreadable.size(), " of the records, such as ",
+                           scan->unreadable[0].file_name, ": ", scan->unreadable[0].why.message());
+  }
+  v1::Answer answer;
+  for (const v1::Record& record : scan->records) {
+    if (Matches(identity_, record.report())) *answer.add_reports() = record.report();
+  }
+  if (kind == v1::Query::JOBS || !answer.reports().empty()) return answer;
+  return absl::NotFoundError(
+      absl::StrCat(state_dir_, " has no such report", caveat_.empty() ? "" : "; ", caveat_));
+}
+
+absl::StatusOr<v1::Answer> Finder::RootFirst(const config::RootAddress& root, v1::Query query) {
+  absl::StatusOr<v1::Answer> answer = AskRoot(root, query);
+  if (answer.ok() || absl::IsFailedPrecondition(answer.status())) return answer;
+  const absl::Status root_error = answer.status();
+
+  // The daemon knows of other roots' jobs too, and none of those may pass for the one asked about.
+  const bool jobs = query.kind() == v1::Query::JOBS;
+  const bool any_root = !root_was_named_ && names_job();
+  absl::StatusOr<v1::Answer> known = AskDaemon(MakeQuery(v1::Query::JOBS));
+  if (!known.ok()) return root_error;
+  auto& reports = *known->mutable_reports();
+  reports.erase(std::remove_if(reports.begin(), reports.end(),
+                               [&](const v1::Report& report) {
+                                 return !Matches(identity_, report) ||
+                                        !(any_root || SameRoot(root, report.root()));
+                               }),
+                reports.end());
+  if (reports.empty()) return root_error;
+  if (jobs) return StandIn(*std::move(known), root_error);
+  *query.mutable_identity() = IdentityOf(reports[0]);
+  if (!SameRoot(root, reports[0].root())) return DaemonFirst(std::move(query));
+  answer = AskDaemon(query);
+  if (!answer.ok()) return root_error;
+  const bool hosted_here = query.kind() != v1::Query::REPORT || answer->message().empty();
+  return hosted_here ? answer : StandIn(*std::move(answer), root_error);
+}
+
+absl::StatusOr<v1::Answer> Finder::DaemonFirst(v1::Query query) {
+  absl::StatusOr<v1::Answer> answer = AskDaemon(query);
+  if (absl::IsUnavailable(answer.status())) {
+    return absl::UnavailableError(absl::StrCat(
+        answer.status().message(), "; name the root with --root, --root-info or MUSTER_ROOT"));
+  }
+  absl::StatusOr<v1::Answer> record = answer;
+  if (query.kind() == v1::Query::REPORT) {
+    // A daemon adds a message to a report that it did not make as the job's root.
+    if (!answer.ok() || answer->message().empty()) return answer;
+    if (answer->reports(0).state() == proto::state::kFinished) return answer;
+  } else {
+    if (!absl::IsNotFound(answer.status())) return answer;
+    v1::Query about = MakeQuery(v1::Query::REPORT);
+    *about.mutable_identity() = query.identity();
+    record = AskDaemon(about);
+    if (!record.ok()) return record;
+  }
+
+  const v1::Report& report = record->reports(0);
+  const absl::StatusOr<config::RootAddress> root = config::ParseRoot(report.root());
+  *query.mutable_identity() = IdentityOf(report);
+  const absl::StatusOr<v1::Answer> fresh =
+      root.ok() ? AskRoot(*root, query) : absl::UnavailableError("the job's root is not known");
+  if (fresh.ok() || !answer.ok()) return fresh;
+  return StandIn(*std::move(answer), fresh.status());
+}
+
+absl::StatusOr<v1::Answer> Finder::StandIn(v1::Answer answer, const absl::Status& root_error) {
+  caveat_ = absl::StrCat(root_error.message(), "; this is what the local musterd has");
+  return answer;
+}
+
+v1::Query MakeQuery(v1::Query::Kind kind) {
+  v1::Query query;
+  query.set_kind(kind);
+  return query;
+}
+
+bool HasEnded(const v1::Report& report) {
+  return report.state() == proto::state::kFailed || report.state() == proto::state::kFinished;
+}
+
+}  // namespace muster::cli

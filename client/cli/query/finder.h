@@ -1,0 +1,75 @@
+// Finds whoever can answer for a job: its root, or failing that this node's daemon.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/cli/command.h"
+#include "config/settings.h"
+#include "daemon/net/credentials.h"
+#include "proto/wire.pb.h"
+
+namespace muster::cli {
+
+// The flags that all commands about a job share.
+struct JobFlags {
+  std::string job;
+  std::string step;
+  int attempt = 0;
+  std::string init;
+  std::string root;
+  std::string root_info;
+  std::string state_dir;
+  std::chrono::milliseconds timeout = std::chrono::seconds(3);
+  bool json = false;
+
+  // Those that say where to ask, and --json.
+  std::vector<Option> RootOptions();
+  // The same, and those that choose a job.
+  std::vector<Option> JobOptions();
+};
+
+class Finder {
+ public:
+  // Reads the environment. InvalidArgument for a bad flag, file or setting.
+  static absl::StatusOr<Finder> Create(const JobFlags& flags);
+
+  // Fills in the query's identity. An answer's own error becomes the status. Where the answer
+  // is second-hand or partial, `caveat` says why.
+  absl::StatusOr<v1::Answer> Ask(v1::Query query);
+  const std::string& caveat() const { return caveat_; }
+
+  // From now on, asks about this very rendezvous and not the newest.
+  void Pin(const v1::Report& report);
+  void NameJob(const std::string& job) { identity_.set_job(job); }
+  bool names_job() const { return !identity_.job().empty(); }
+
+  // These two ask one party, and send the query as it is.
+  absl::StatusOr<v1::Answer> AskRoot(const config::RootAddress& root, const v1::Query& query) const;
+  absl::StatusOr<v1::Answer> AskDaemon(const v1::Query& query) const;
+
+  const config::Settings& settings() const { return settings_; }
+
+ private:
+  absl::StatusOr<v1::Answer> FromRecords(v1::Query::Kind kind);
+  absl::StatusOr<v1::Answer> RootFirst(const config::RootAddress& root, v1::Query query);
+  absl::StatusOr<v1::Answer> DaemonFirst(v1::Query query);
+  absl::StatusOr<v1::Answer> StandIn(v1::Answer answer, const absl::Status& root_error);
+
+  config::Settings settings_;
+  std::string state_dir_;
+  bool root_was_named_ = false;  // By a flag.
+  net::Credentials credentials_;
+  v1::Identity identity_;
+  std::chrono::milliseconds timeout_{};
+  std::string caveat_;
+};
+
+v1::Query MakeQuery(v1::Query::Kind kind);
+// Failed or finished.
+bool HasEnded(const v1::Report& report);
+
+}  // namespace muster::cli

@@ -1,0 +1,265 @@
+#include "client/cli/query/query.h"
+
+#include <algorithm>
+#include <memory>
+#include <thread>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "client/cli/query/finder.h"
+#include "client/cli/query/topology.h"
+#include "client/cli/query/views.h"
+#include "proto/report.h"
+
+namespace muster::cli {
+namespace {
+
+constexpr char kWhereAsked[] =
+    "Without --root or --root-info, this asks the root in MUSTER_ROOT or the launcher's,\n"
+    "else this node's musterd, and through that finds the job's root.\n\n";
+
+struct Flags : JobFlags {
+  bool suspect_hosts = false;
+  bool dot = false;
+  bool until_running = false;
+  std::chrono::milliseconds interval = std::chrono::seconds(1);
+  std::chrono::milliseconds wait = std::chrono::seconds(10);
+  std::chrono::milliseconds by{};
+  std::string reason;
+};
+
+// An exit code, or why there is no answer.
+using Outcome = absl::StatusOr<int>;
+
+void Warn(absl::string_view text) {
+  if (!text.empty()) absl::FPrintF(stderr, "muster: %s\n", proto::Printable(text));
+}
+
+int ExitCodeOf(const v1::Report& report) {
+  const bool well =
+      report.state() == proto::state::kRunning || report.state() == proto::state::kFinished;
+  return well ? kExitOk : kExitFailed;
+}
+
+absl::StatusOr<v1::Report> FetchReport(Finder& finder) {
+  const absl::StatusOr<v1::Answer> answer = finder.Ask(MakeQuery(v1::Query::REPORT));
+  if (!answer.ok()) return answer.status();
+  v1::Report report = answer->reports(0);
+  if (!finder.caveat().empty() && !HasEnded(report)) report.add_not_checked(finder.caveat());
+  return report;
+}
+
+void PrintSuspectHosts(const v1::Report& report, bool json) {
+  std::vector<std::string> hosts;
+  std::vector<std::string> quoted;
+  // A peer chose these names, and the list is bound for a command line.
+  const auto plain = [](unsigned char c) {
+    return absl::ascii_isalnum(c) || c == '.' || c == '_' || c == '-' || c == ':';
+  };
+  for (const std::string& host : SuspectHosts(report)) {
+    quoted.push_back(JsonString(host));
+    if (std::ranges::all_of(host, plain) && !host.starts_with('-')) {
+      hosts.push_back(host);
+    } else {
+      Warn(absl::StrCat("left \"", host, "\" out of the host list: it is not a host name"));
+    }
+  }
+  const std::string list = proto::CompressHosts(hosts);
+  if (json) {
+    Print(JsonObject().Array("hosts", quoted).Text("host_list", list).str() + "\n");
+  } else if (!list.empty()) {
+    Print(list + "\n");
+  }
+}
+
+Outcome Why(Finder& finder, const Flags& flags) {
+  const absl::StatusOr<v1::Report> report = FetchReport(finder);
+  if (!report.ok()) return report.status();
+  Warn(finder.caveat());
+  if (flags.suspect_hosts) {
+    PrintSuspectHosts(*report, flags.json);
+  } else {
+    Print(flags.json ? proto::RenderJson(*report) + "\n" : proto::RenderText(*report, UseColour()));
+  }
+  return ExitCodeOf(*report);
+}
+
+Outcome Jobs(Finder& finder, const Flags& flags) {
+  finder.Pin({});
+  const absl::StatusOr<v1::Answer> answer = finder.Ask(MakeQuery(v1::Query::JOBS));
+  if (!answer.ok()) return answer.status();
+  Warn(finder.caveat());
+  Print(flags.json ? JobsJson(*answer) : JobsText(*answer));
+  return kExitOk;
+}
+
+Outcome Ranks(Finder& finder, const Flags& flags) {
+  v1::Answer all;
+  v1::Query query = MakeQuery(v1::Query::RANKS);
+  for (uint32_t size = config::kMaxWorldSize; query.first_rank() < size;) {
+    const absl::StatusOr<v1::Answer> page = finder.Ask(query);
+    if (!page.ok()) return page.status();
+    if (page->rows().empty()) break;
+    const uint32_t last = page->rows().rbegin()->rank();
+    if (last < query.first_rank() || last >= size) {
+      return absl::DataLossError("the root answered with other ranks than were asked for");
+    }
+    if (!page->reports().empty()) {
+      finder.Pin(page->reports(0));
+      size = std::min(size, page->reports(0).world_size());
+    }
+    all.mutable_rows()->MergeFrom(page->rows());
+    query.set_first_rank(last + 1);
+  }
+  Print(flags.json ? RanksJson(all) : RanksText(all));
+  return kExitOk;
+}
+
+Outcome Topo(Finder& finder, const Flags& flags) {
+  if (flags.json && flags.dot) return absl::InvalidArgumentError("give --json or --dot, not both");
+  const absl::StatusOr<v1::Answer> answer = finder.Ask(MakeQuery(v1::Query::TABLE));
+  if (!answer.ok()) return answer.status();
+  const absl::StatusOr<Topology> topology = ReadTopology(*answer);
+  if (!topology.ok()) return absl::DataLossError(topology.status().message());
+  if (flags.dot) {
+    Print(TopologyDot(*topology));
+  } else {
+    Print(flags.json ? TopologyJson(*topology) : TopologyText(*topology));
+  }
+  return kExitOk;
+}
+
+std::string Frame(const v1::Report& report, bool json) {
+  if (json) return proto::RenderJson(report) + "\n";
+  constexpr char kHomeAndClear[] = "\x1b[H\x1b[J";
+  return absl::StrCat(IsTerminal() ? kHomeAndClear : "", ProgressBar(report), "\n",
+                      proto::RenderText(report, UseColour()), IsTerminal() ? "" : "\n");
+}
+
+Outcome Watch(Finder& finder, const Flags& flags) {
+  constexpr int kMissesBorne = 2;
+  const auto appear_by = std::chrono::steady_clock::now() + flags.wait;
+  std::string shown;
+  for (int misses = 0;; std::this_thread::sleep_for(flags.interval)) {
+    const absl::StatusOr<v1::Report> report = FetchReport(finder);
+    if (!report.ok()) {
+      const bool give_up =
+          shown.empty() ? std::chrono::steady_clock::now() >= appear_by : ++misses > kMissesBorne;
+      if (give_up || absl::IsPermissionDenied(report.status())) return report.status();
+      continue;
+    }
+    misses = 0;
+    finder.Pin(*report);
+    const std::string situation = Situation(*report) + (finder.caveat().empty() ? "" : " hearsay");
+    if (situation != shown || (IsTerminal() && !flags.json)) Print(Frame(*report, flags.json));
+    shown = situation;
+    const bool formed = report->state() != proto::state::kJoining;
+    if (HasEnded(*report) || (flags.until_running && formed)) return ExitCodeOf(*report);
+  }
+}
+
+// A write must not land on whichever job happens to be the newest.
+absl::Status NameOnlyJob(Finder& finder) {
+  const absl::StatusOr<v1::Answer> answer = finder.Ask(MakeQuery(v1::Query::JOBS));
+  if (!answer.ok()) return answer.status();
+  const v1::Report* only = nullptr;
+  for (const v1::Report& report : answer->reports()) {
+    if (HasEnded(report)) continue;
+    if (only != nullptr && only->job() != report.job()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "there are several jobs, such as ", only->job(), " and ", report.job(), "; name one"));
+    }
+    only = &report;
+  }
+  if (only == nullptr) return absl::NotFoundError("no job that you may see is joining or running");
+  finder.NameJob(only->job());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::Report> Write(Finder& finder, const v1::Query& query) {
+  if (!finder.names_job()) {
+    if (absl::Status status = NameOnlyJob(finder); !status.ok()) return status;
+  }
+  const absl::StatusOr<v1::Answer> answer = finder.Ask(query);
+  if (!answer.ok()) return answer.status();
+  return answer->reports().empty() ? FetchReport(finder) : answer->reports(0);
+}
+
+Outcome Extend(Finder& finder, const Flags& flags) {
+  v1::Query query = MakeQuery(v1::Query::EXTEND);
+  query.set_extend_ms(static_cast<uint64_t>(flags.by.count()));
+  const absl::StatusOr<v1::Report> report = Write(finder, query);
+  if (!report.ok()) return report.status();
+  Print(flags.json ? proto::RenderJson(*report) + "\n"
+                   : absl::StrCat("extended ", proto::Printable(report->job()), " by ",
+                                  proto::FormatDuration(flags.by), "\n"));
+  return kExitOk;
+}
+
+Outcome Abort(Finder& finder, const Flags& flags) {
+  v1::Query query = MakeQuery(v1::Query::ABORT);
+  query.set_reason(proto::Printable(flags.reason));
+  const absl::StatusOr<v1::Report> report = Write(finder, query);
+  if (!report.ok()) return report.status();
+  Print(flags.json ? proto::RenderJson(*report) + "\n"
+                   : absl::StrCat("aborted ", proto::Printable(report->job()), "\n"));
+  return kExitOk;
+}
+
+int Run(Outcome (*body)(Finder&, const Flags&), const Flags& flags) {
+  absl::StatusOr<Finder> finder = Finder::Create(flags);
+  const Outcome outcome = finder.ok() ? body(*finder, flags) : finder.status();
+  if (outcome.ok()) return *outcome;
+  if (flags.json) Print(JsonObject().Text("error", outcome.status().message()).str() + "\n");
+  return Fail(outcome.status(), kExitCannotTell);
+}
+
+}  // namespace
+
+std::vector<Command> QueryCommands() {
+  const auto flags = std::make_shared<Flags>();
+  std::vector<Command> commands;
+  const auto add = [&](const char* name, const char* summary,
+                       Outcome (*body)(Finder&, const Flags&), std::vector<Option> options,
+                       const char* footer) {
+    const std::vector<Option> shared = body == Jobs ? flags->RootOptions() : flags->JobOptions();
+    options.insert(options.end(), shared.begin(), shared.end());
+    commands.push_back({.name = name,
+                        .summary = summary,
+                        .footer = absl::StrCat(kWhereAsked, footer),
+                        .options = std::move(options),
+                        .run = [body, flags] { return Run(body, *flags); }});
+  };
+  const Option state_dir = {"--state-dir", "DIR",
+                            "Read the reports that a musterd left here, and ask nobody",
+                            &flags->state_dir};
+  add("why", "Say which ranks a job waits for or lost, on which hosts, and why", Why,
+      {{"--suspect-hosts", "", "Print only the hosts to blame, as a Slurm host list",
+        &flags->suspect_hosts},
+       state_dir},
+      "Exit codes: 0 running or finished; 1 joining, stuck or failed; 2 usage; 3 cannot tell.\n\n"
+      "Examples:\n  muster why --root node1:29500\n"
+      "  sbatch --exclude=\"$(muster why train --suspect-hosts)\" train.sh");
+  add("jobs", "List the jobs that a root or a daemon knows, newest first", Jobs, {state_dir},
+      "Example:\n  muster jobs --root musterd://node1");
+  add("ranks", "List a job's ranks: state, host, address, pid and current call", Ranks, {},
+      "Example:\n  muster ranks train");
+  add("topo", "Show a formed job's hosts and rings", Topo,
+      {{"--dot", "", "Print a graph for Graphviz", &flags->dot}},
+      "Example:\n  muster topo train --dot | dot -Tsvg > rings.svg");
+  add("watch", "Follow a job, with a progress bar and who is awaited", Watch,
+      {{"--interval", "TIME", "Time between looks (1s)", &flags->interval},
+       {"--wait", "TIME", "How long to wait for the job to appear (10s)", &flags->wait},
+       {"--until-running", "", "Stop once the job has formed", &flags->until_running}},
+      "A terminal is redrawn; a pipe gets a report for each change. Exit codes are those of why.");
+  add("extend", "Give a joining job more time", Extend,
+      {{"--by", "TIME", "How much, such as 90, 1.5s or 10m", &flags->by, {}, 0, true}},
+      "Example:\n  muster extend train --by 10m");
+  add("abort", "Fail a job on all its ranks", Abort,
+      {{"--reason", "TEXT", "Shown in every rank's error", &flags->reason}},
+      "Example:\n  muster abort train --reason 'draining node3'");
+  return commands;
+}
+
+}  // namespace muster::cli

@@ -1,0 +1,25 @@
+// A job's hosts and rings, derived from the cluster table just as its ranks derive them.
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "collectives/ring_graph.h"
+#include "daemon/rendezvous/table.h"
+#include "proto/wire.pb.h"
+
+namespace muster::cli {
+
+struct Topology {
+  rendezvous::Table table;
+  collectives::RingGraph graph;
+};
+
+// From the answer to a TABLE query.
+absl::StatusOr<Topology> ReadTopology(const v1::Answer& answer);
+
+std::string TopologyText(const Topology& topology);
+std::string TopologyJson(const Topology& topology);
+std::string TopologyDot(const Topology& topology);
+
+}  // namespace muster::cli

@@ -1,0 +1,109 @@
+#include "client/cli/query/views.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "client/cli/command.h"
+#include "config/address.h"
+#include "proto/report.h"
+
+namespace muster::cli {
+namespace {
+
+namespace cause = proto::cause;
+
+constexpr auto kNotTheHostsFault = std::to_array<absl::string_view>(
+    {cause::kRootUnreachable, cause::kUnauthorized, cause::kStaleAttempt, cause::kDuplicateRank,
+     cause::kSizeMismatch, cause::kSettingMismatch, cause::kWrongJob, cause::kCollectiveMismatch,
+     cause::kAborted});
+
+std::string Seconds(double seconds) {
+  return proto::FormatDuration(std::chrono::milliseconds(
+      seconds > 0 ? static_cast<int64_t>(std::min(seconds, 1e10) * 1e3) : 0));
+}
+
+std::string Blame(const v1::Report& report) {
+  if (report.findings().empty()) return "";
+  const v1::Finding& finding = report.findings(0);
+  const absl::StatusOr<proto::RankSet> ranks = proto::RankSet::Parse(finding.ranks());
+  if (!ranks.ok() || ranks->empty()) return finding.cause();
+  return absl::StrCat(finding.cause(), ": ", ranks->Phrase());
+}
+
+}  // namespace
+
+std::vector<std::string> SuspectHosts(const v1::Report& report) {
+  std::set<std::string> hosts;
+  for (const v1::Finding& finding : report.findings()) {
+    if (finding.consequence() || std::ranges::count(kNotTheHostsFault, finding.cause()) > 0)
+      continue;
+    hosts.insert(finding.hosts().begin(), finding.hosts().end());
+  }
+  return {hosts.begin(), hosts.end()};
+}
+
+std::string ProgressBar(const v1::Report& report) {
+  constexpr size_t kWidth = 40;
+  const size_t all = std::max<size_t>(report.world_size(), 1);
+  const size_t joined = std::min<size_t>(report.joined(), all);
+  std::string bar(kWidth * joined / all, '#');
+  bar.resize(kWidth, '.');
+  return absl::StrCat("[", bar, "] ", 100 * joined / all, "%");
+}
+
+std::string Situation(const v1::Report& report) {
+  std::string text = absl::StrCat(report.state(), " ", report.joined(), " ",
+                                  static_cast<int64_t>(report.timeout_seconds()));
+  for (const v1::Finding& finding : report.findings()) {
+    absl::StrAppend(&text, " ", finding.cause(), " ", finding.ranks());
+  }
+  return text;
+}
+
+std::string JobsText(const v1::Answer& answer) {
+  std::vector<std::vector<std::string>> rows = {
+      {"JOB", "STEP", "ATTEMPT", "INIT", "STATE", "RANKS", "ELAPSED", "ROOT", "CAUSE"}};
+  for (const v1::Report& report : answer.reports()) {
+    rows.push_back({report.job(), report.step(),
+                    report.attempt() == 0 ? "" : absl::StrCat(report.attempt()), report.init(),
+                    report.state(), absl::StrCat(report.joined(), "/", report.world_size()),
+                    Seconds(report.elapsed_seconds()), report.root(), Blame(report)});
+  }
+  return FormatTable(rows);
+}
+
+std::string JobsJson(const v1::Answer& answer) {
+  std::vector<std::string> jobs;
+  for (const v1::Report& report : answer.reports()) jobs.push_back(proto::RenderJson(report));
+  return JsonObject().Array("jobs", jobs).str() + "\n";
+}
+
+std::string RanksText(const v1::Answer& answer) {
+  std::vector<std::vector<std::string>> rows = {
+      {"RANK", "STATE", "HOST", "ADDRESS", "PID", "ARRIVED", "CALL"}};
+  for (const v1::RankRow& row : answer.rows()) {
+    rows.push_back({absl::StrCat(row.rank()), row.state(), row.host(), "", "", "", row.call()});
+    if (row.address().empty()) continue;
+    rows.back()[3] =
+        config::ToString(config::HostPort{row.address(), static_cast<uint16_t>(row.port())});
+    rows.back()[4] = absl::StrCat(row.pid());
+    rows.back()[5] = "+" + Seconds(row.arrival_seconds());
+  }
+  return FormatTable(rows);
+}
+
+std::string RanksJson(const v1::Answer& answer) {
+  std::vector<std::string> ranks;
+  for (const v1::RankRow& row : answer.rows()) {
+    JsonObject json;
+    json.Integer("rank", row.rank()).Text("state", row.state()).Text("host", row.host());
+    json.Text("address", row.address()).Integer("port", row.port()).Integer("pid", row.pid());
+    json.Number("arrival_seconds", row.arrival_seconds()).Text("call", row.call());
+    ranks.push_back(json.str());
+  }
+  return JsonObject().Array("ranks", ranks).str() + "\n";
+}
+
+}  // namespace muster::cli
