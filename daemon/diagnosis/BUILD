@@ -4,6 +4,7 @@ cc_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     visibility = [
+        "//client:__pkg__",
         "//daemon:__subpackages__",
         "//tests:__subpackages__",
     ],

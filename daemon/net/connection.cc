@@ -51,6 +51,11 @@ void Connection::Handle(FrameHandler on_frame, CloseHandler on_close) {
   handlers_ = std::make_shared<Handlers>(Handlers{std::move(on_frame), std::move(on_close)});
 }
 
+void Connection::SkipPreambles() {
+  preamble_written_ = proto::Preamble().size();
+  decoder_.Feed(proto::Preamble());
+}
+
 Fd Connection::Release() {
   watch_.reset();
   alive_.reset();

@@ -46,6 +46,8 @@ class Connection {
   void Trust() { decoder_.set_limit(proto::kMaxFrameBytes); }
   // Reads no byte past the frame in hand, so that Release loses none.
   void set_exact_reads(bool exact) { exact_reads_ = exact; }
+  // For a socket that another connection has released: the preambles have passed.
+  void SkipPreambles();
   // Gives up the socket; destroy the connection next.
   Fd Release();
 

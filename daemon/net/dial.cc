@@ -144,6 +144,7 @@ void Dial::OnFrame(const v1::Frame& frame) {
       FailAddress(Kind::kUnauthorized, "this side has a secret, and that side has none");
       return;
     }
+    daemon_ = challenge.daemon();
     v1::Frame reply;
     *reply.mutable_proof() = credentials_.Prove(challenge);
     expected_mac_ = credentials_.AcceptanceMac(challenge, reply.proof());
@@ -154,7 +155,7 @@ void Dial::OnFrame(const v1::Frame& frame) {
       return;
     }
     connection_->Trust();
-    Finish({std::move(connection_), {}});
+    Finish({std::move(connection_), {}, daemon_});
   } else if (frame.has_refusal()) {
     FailAddress(Kind::kUnauthorized, frame.refusal().finding().detail());
   } else {

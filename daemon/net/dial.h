@@ -37,6 +37,7 @@ class Dial {
   struct Result {
     std::unique_ptr<Connection> connection;  // Null on error. Call Handle on it.
     DialError error;
+    bool daemon = false;  // The listener is one.
   };
   using Done = std::function<void(Result)>;
 
@@ -73,6 +74,7 @@ class Dial {
   std::optional<Watch> watch_;
   std::unique_ptr<Connection> connection_;
   std::optional<std::string> expected_mac_;
+  bool daemon_ = false;
 };
 
 }  // namespace muster::net

@@ -63,7 +63,7 @@ bool Attendance::Silent(uint32_t rank, Instant now) const {
   const auto stream = streams_.find(rank);
   if (stream == streams_.end()) return true;
   const Connection& connection = connections_.at(stream->second.connection);
-  return now - connection.heard >= kSilentAfter ||
+  return now - connection.heard >= proto::kSilentAfter ||
          connection.silent_streams.contains(stream->second.id);
 }
 

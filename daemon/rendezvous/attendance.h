@@ -11,9 +11,6 @@ namespace muster::rendezvous {
 
 class Attendance {
  public:
-  // Ranks and relays beat once a second.
-  static constexpr Duration kSilentAfter{2000};
-
   // Replaces the rank's earlier stream. A rival has no rank: it only hears broadcasts.
   void Attach(Stream stream, std::optional<uint32_t> rank, bool relayed, Instant now);
   // These two return the ranks that now have no stream.

@@ -373,7 +373,7 @@ void Job::BuildTable(Instant now) {
   if (formed_) return;
 
   phase_ = Phase::kLinking;
-  deadline_ = std::max(deadline_, now + kLinkingAllowance);
+  deadline_ = std::max(deadline_, now + proto::kLinkingAllowance);
   monitor_.Open(table.session);
   for (size_t offset = 0; offset < table_.size(); offset += kChunkBytes) {
     v1::Frame frame;

@@ -15,9 +15,6 @@
 
 namespace muster::rendezvous {
 
-// After the table, ranks have at least this long to connect their rings.
-inline constexpr Duration kLinkingAllowance{15000};
-
 // What the shell knows of a connection.
 struct Origin {
   std::string key;           // The one that it proved.

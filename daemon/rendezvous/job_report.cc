@@ -118,6 +118,7 @@ bool Job::Inquire(Instant now) {
   *frame.mutable_inquiry() = diagnosis::PlanInquiry(roster_, suspects, config_.daemon_port);
   if (frame.inquiry().targets().empty()) return false;
   frame.mutable_inquiry()->set_id(++investigation_.inquiry);
+  frame.mutable_inquiry()->set_age_ms(diagnosis::Between(started_, now).count());
   attendance_.Send(asker->first, proto::Encode(frame), effects_);
   return true;
 }

@@ -90,8 +90,9 @@ void Store::Put(const std::string& key, std::string value, v1::StoreReply& reply
   const auto old = values_.find(key);
   const size_t freed = old == values_.end() ? 0 : key.size() + old->second.size() + kOverhead;
   const size_t bytes = bytes_ - freed + key.size() + value.size() + kOverhead;
-  if (value.size() > kMaxValueBytes) {
-    reply.set_error(absl::StrCat("a value is limited to ", kMaxValueBytes >> 20, " MiB"));
+  if (value.size() > proto::kMaxStoreValueBytes) {
+    reply.set_error(
+        absl::StrCat("a value is limited to ", proto::kMaxStoreValueBytes >> 20, " MiB"));
     return;
   }
   if (bytes > kMaxBytes) {

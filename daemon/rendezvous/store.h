@@ -12,7 +12,6 @@ namespace muster::rendezvous {
 class Store {
  public:
   static constexpr size_t kMaxKeyBytes = 4096;
-  static constexpr size_t kMaxValueBytes = size_t{4} << 20;
   // Keys, values and waiting requests together, each with a fixed overhead.
   static constexpr size_t kMaxBytes = size_t{128} << 20;
 

@@ -55,6 +55,7 @@ struct EmbeddedRoot::State {
 
   Registry* home = registry();
   Options options;
+  std::mutex log_mutex;
   uint16_t port = 0;
   std::unique_ptr<net::Loop> loop;
   std::unique_ptr<Server> server;
@@ -91,7 +92,11 @@ absl::StatusOr<EmbeddedRoot> EmbeddedRoot::Start(Options options) {
       Server::Options{.address = ToString(config::HostPort{options.host, state->port}),
                       .credentials = options.credentials,
                       .job = options.job,
-                      .log = options.log,
+                      .log =
+                          [raw = state.get()](config::LogLevel level, const std::string& line) {
+                            const std::lock_guard inner(raw->log_mutex);
+                            if (raw->options.log) raw->options.log(level, line);
+                          },
                       .on_idle = [raw = state.get()] { raw->StopIfUnused(/*served=*/true); }});
   state->server->AddListener(*std::move(listener));
   state->options = std::move(options);
@@ -121,20 +126,25 @@ void EmbeddedRoot::Detach() && {
   state_->awaits_rendezvous = true;
 }
 
-bool EmbeddedRoot::Holds(const net::Credentials& credentials) {
+bool EmbeddedRoot::Holds(const net::Credentials& credentials, uint16_t port) {
   State::Registry& registry = *State::registry();
   const std::lock_guard lock(registry.mutex);
-  return std::ranges::any_of(registry.roots,
-                             [&](const auto& r) { return r->options.credentials == credentials; });
+  return std::ranges::any_of(registry.roots, [&](const auto& r) {
+    return r->options.credentials == credentials && r->port == port;
+  });
 }
 
-bool EmbeddedRoot::Release(const net::Credentials& credentials) {
+void EmbeddedRoot::Release(const net::Credentials& credentials) {
   State::Registry& registry = *State::registry();
   std::unique_lock lock(registry.mutex);
   const auto found = std::ranges::find(registry.roots, credentials,
                                        [](const auto& root) { return root->options.credentials; });
-  if (found == registry.roots.end()) return false;
+  if (found == registry.roots.end()) return;
   const std::shared_ptr<State> root = *found;
+  {
+    const std::lock_guard inner(root->log_mutex);
+    root->options.log = nullptr;
+  }
   auto in_use = std::make_shared<bool>(false);
   root->awaits_rendezvous = false;
   root->Post([raw = root.get(), in_use] {
@@ -146,7 +156,6 @@ bool EmbeddedRoot::Release(const net::Credentials& credentials) {
   registry.stopped.wait_for(lock, std::chrono::seconds(1), [&] {
     return *in_use || std::ranges::count(registry.roots, root) == 0;
   });
-  return true;
 }
 
 void EmbeddedRoot::StopAll() {

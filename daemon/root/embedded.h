@@ -37,10 +37,10 @@ class EmbeddedRoot {
 
   // Leaves the root to itself: it stays until it has served one rendezvous, or until Release.
   void Detach() &&;
-  // This process has the root with these credentials.
-  static bool Holds(const net::Credentials& credentials);
-  // Ends the wait of a detached root. False if this process has no such root.
-  static bool Release(const net::Credentials& credentials);
+  // This process has that root.
+  static bool Holds(const net::Credentials& credentials, uint16_t port);
+  // Ends the wait, and the logging, of a detached root, if this process still has it.
+  static void Release(const net::Credentials& credentials);
   // For the end of the process: sends what is queued, and stops every root. Bounded in time.
   static void StopAll();
 

@@ -69,8 +69,8 @@ typedef struct {
   char bytes[128];
 } muster_root_info;
 
-/* Called from any thread, for as long as the communicator or the root lives. It must not call
- * Muster. */
+/* Called from any thread, until the init has failed or its last communicator is destroyed; for
+ * muster_get_root_info, until muster_root_release. It must not call Muster. */
 typedef void (*muster_log_fn)(void* context, muster_log_level level, const char* line);
 
 /* Start from MUSTER_OPTIONS_INIT. A field left NULL or 0 is unset; one that is set beats the
@@ -99,14 +99,14 @@ typedef struct {
   muster_cancel* cancel; /* Ends an init that is waiting. */
 } muster_options;
 
-#define MUSTER_OPTIONS_INIT \
-  { .size = sizeof(muster_options) }
+#define MUSTER_OPTIONS_INIT {.size = sizeof(muster_options)}
 
 /* Forming a communicator. Options may be NULL. Init succeeds on all ranks or on none. */
 
 /* Starts a root in this process and returns at once. */
 MUSTER_API muster_status muster_get_root_info(const muster_options* options, muster_root_info* out);
-/* Stops a root of this process that will not be used. One in use ends with its last rank. */
+/* Stops a root of this process that will not be used. One in use ends with its last rank, and one
+ * that has ended needs nothing. */
 MUSTER_API muster_status muster_root_release(const muster_root_info* info);
 MUSTER_API muster_status muster_comm_init_root_info(int size, const muster_root_info* info,
                                                     int rank, const muster_options* options,

@@ -1,0 +1,141 @@
+// What a rank's control thread does for one init and the communicators split from it: joins,
+// watches the engines, and carries troubles to the root and verdicts back. All of it runs on that
+// thread; Session is the door for others.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+
+#include "client/membership.h"
+#include "client/peers.h"
+#include "client/root_link.h"
+#include "client/witness_link.h"
+#include "daemon/root/embedded.h"
+
+namespace muster::client {
+
+class Control {
+ public:
+  template <typename T>
+  using Done = std::function<void(T)>;
+  using TablePtr = std::shared_ptr<const rendezvous::Table>;
+
+  Control(net::Loop& loop, const Plan& plan);
+  Control(const Control&) = delete;
+  Control& operator=(const Control&) = delete;
+  ~Control();
+
+  // The steps of init. Each calls back once, by the deadline.
+  void Join(Done<absl::StatusOr<TablePtr>> done);
+  // The membership must stay until Close.
+  void Open(Membership& membership);
+  void Ready(Done<absl::Status> done);
+
+  void RequestLink(uint64_t communicator, int peer, collectives::Lane lane);
+  // The engine has failed by itself. Calls back once the membership has its failure.
+  void Explain(Membership& membership, const absl::Status& error, net::Callback done);
+  // These three fail a communicator, or all of them, on every rank, for a reason of this one's.
+  void Abort(const Membership& membership);
+  absl::Status FailToOpen(uint64_t communicator, const absl::Status& error);
+  void FailAll(const std::string& why);
+
+  // Says goodbye, and calls back once the others have confirmed, or after a second.
+  void Leave(Membership& membership, bool exiting, net::Callback done);
+  void Close(Membership& membership);
+  // The process is ending with communicators still open.
+  void Exit(int status, net::Callback done);
+  // After the last Close, or a failed init.
+  void Stop(net::Callback done);
+
+  void Store(const Membership& membership, v1::StoreRequest request,
+             Done<absl::StatusOr<v1::StoreReply>> done);
+
+  // For a shrink: offers the root that was started here, or asks `peer` for the port of the one
+  // that it started.
+  void PublishRoot(uint64_t id, uint16_t port) { peers_->PublishRoot(id, port); }
+  void LocateRoot(uint64_t id, uint32_t peer, Done<absl::StatusOr<uint16_t>> done);
+
+  // May be called from any thread.
+  uint32_t attempt() const { return attempt_; }
+
+ private:
+  struct Seat;
+  struct Waiter;
+
+  // control.cc: forming and leaving.
+  absl::Status Listen();
+  void FailInit(const absl::Status& error);
+  RootLink::Handlers RootHandlers();
+  Peers::Handlers PeerHandlers();
+  void OnRootFrame(v1::Frame& frame);
+  void OnJoined(const std::string& reached);
+  void OnTable(absl::string_view bytes);
+  void SendReadyIfLinked();
+  void PollCancel();
+  void Wait(net::Clock::duration limit, std::function<bool()> over, net::Callback done);
+  void WakeWaiters();
+  v1::Report NewReport(absl::string_view state) const;
+
+  // control_watch.cc: failures.
+  v1::Finding Blame(absl::string_view cause, const std::vector<uint32_t>& ranks,
+                    absl::string_view confidence, const std::string& detail,
+                    std::string next) const;
+  v1::Verdict VerdictOf(v1::Finding finding, uint64_t communicator) const;
+  void Watch();
+  void Watch(Seat& seat, const v1::CommunicatorState& state);
+  v1::Frame Progress();
+  void OnNeighbourFrame(uint32_t peer, const v1::Frame& frame);
+  void OnNeighbourExit(uint32_t peer);
+  void OnUnreachable(const v1::Link& link, const std::string& error);
+  void OnExhausted();
+  bool CompareWithNeighbours(Seat& seat, const v1::CommunicatorState& state);
+  v1::Finding TimeoutFinding(const v1::CommunicatorState& state) const;
+  bool Report(v1::Trouble::Kind kind, uint64_t communicator, const v1::Finding& finding);
+  // Decides here, without the root, and tells it and the neighbours.
+  void Decide(v1::Finding finding, uint64_t communicator, bool timed_out = false);
+  void Apply(const v1::Verdict& verdict);
+  void Apply(const v1::Verdict& verdict, Seat& seat);
+  void Announce(const v1::Verdict& verdict, const absl::Status& failure);
+
+  net::Loop& loop_;
+  const Plan& plan_;
+  const v1::Hello hello_;
+  std::atomic<uint32_t> attempt_;
+  TablePtr table_;
+  std::optional<root::EmbeddedRoot> own_root_;
+  WitnessLink witness_;
+  std::optional<Peers> peers_;
+  std::optional<RootLink> root_;
+  net::Timer watch_timer_;
+  net::Timer cancel_timer_;
+
+  absl::Status init_failure_;
+  std::optional<uint32_t> awaited_neighbour_;
+  bool ring_connected_ = false;
+  bool running_ = false;
+  bool stall_reported_ = false;
+  std::map<uint64_t, Seat> seats_;
+  std::deque<v1::Verdict> verdicts_;  // The latest, for a communicator that opens after one.
+  std::string last_logged_;
+  std::list<Waiter> waiters_;
+  uint64_t last_request_ = 0;
+  uint64_t joins_ = 0;
+  std::map<uint64_t, std::optional<v1::StoreReply>> store_replies_;
+};
+
+struct Control::Seat {
+  struct Neighbour {
+    v1::CommunicatorState state;
+    bool left = false;
+    bool exited = false;
+  };
+
+  Membership* membership;
+  bool left = false;
+  bool confirmed = false;
+  std::optional<net::Clock::time_point> timed_out;
+  std::map<uint32_t, Neighbour> neighbours;
+};
+
+}  // namespace muster::client

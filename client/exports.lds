@@ -1,0 +1,4 @@
+MUSTER_0.1 {
+  global: muster_*;
+  local: *;
+};

@@ -1,0 +1,13 @@
+cc_library(
+    name = "relay",
+    srcs = ["relay.cc"],
+    hdrs = ["relay.h"],
+    visibility = [
+        "//daemon:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//daemon/net",
+        "//third_party:absl",
+    ],
+)

@@ -1,0 +1,32 @@
+// Carries the control traffic of a node's ranks to their root on one connection: one heartbeat
+// goes up for all of them, and one table comes down.
+#pragma once
+
+#include <list>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "daemon/net/gate.h"
+
+namespace muster::relay {
+
+class Relay {
+ public:
+  explicit Relay(net::Loop& loop);
+  Relay(const Relay&) = delete;
+  Relay& operator=(const Relay&) = delete;
+  ~Relay();
+
+  // Takes a local connection whose first frame was this request.
+  void Serve(std::unique_ptr<net::Connection> rank, const net::Caller& caller,
+             const v1::RelayRequest& request);
+
+ private:
+  class Trunk;
+
+  net::Loop& loop_;
+  std::list<Trunk> trunks_;
+};
+
+}  // namespace muster::relay
