@@ -12,6 +12,7 @@ cc_library(
         "*.cc",
         "*.h",
     ]),
+    linkstatic = True,
     visibility = [
         "//client:__subpackages__",
         "//tests:__subpackages__",
