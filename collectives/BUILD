@@ -100,6 +100,8 @@ cc_library(
         ":schedule",
         "//collectives/transport",
         "//collectives/transport:factory",
+        "//collectives/transport/ofi",
+        "//collectives/tuner",
         "//third_party:absl",
     ],
 )

@@ -93,11 +93,12 @@ absl::StatusCode CodeOf(Fault::Kind kind) {
 
 class Engine::Impl {
  public:
-  Impl(EngineOptions options, RingGraph graph, std::optional<Algorithm> fixed)
+  Impl(EngineOptions options, RingGraph graph, std::optional<Algorithm> fixed,
+       std::unique_ptr<Tuner> tuner)
       : options_(std::move(options)),
         graph_(std::move(graph)),
         ports_(options_),
-        planner_(options_, graph_, fixed, ports_),
+        planner_(options_, graph_, fixed, std::move(tuner), ports_),
         batch_(options_, ports_, planner_, recorder_),
         waiter_(static_cast<int>(graph_.ranks_on(graph_.host_of(options_.self)).size())) {}
   Impl(const Impl&) = delete;
@@ -233,8 +234,10 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(EngineOptions options) {
     return absl::InvalidArgumentError(absl::StrCat(
         "MUSTER_TRANSPORT=shm needs all ranks on one host, but they are on ", graph->hosts()));
   }
-  return std::unique_ptr<Engine>(
-      new Engine(std::make_unique<Impl>(std::move(options), *std::move(graph), *fixed)));
+  absl::StatusOr<std::unique_ptr<Tuner>> tuner = Tuner::Load(options);
+  if (!tuner.ok()) return tuner.status();
+  return std::unique_ptr<Engine>(new Engine(
+      std::make_unique<Impl>(std::move(options), *std::move(graph), *fixed, *std::move(tuner))));
 }
 
 Engine::Engine(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}

@@ -22,10 +22,11 @@ struct EngineOptions {
   std::vector<Rank> ring_order;  // Empty, or a permutation that every ring follows.
   TransportKind within_host = TransportKind::kShm;
   TransportKind between_hosts = TransportKind::kTcp;
-  std::string algorithm = "auto";  // As in MUSTER_ALGO.
-  std::string provider;            // Of libfabric; empty means efa.
-  std::string address;             // This rank's IP address, for providers that run over IP.
-  std::string tuner_plugin;        // Empty for none.
+  std::string algorithm = "auto";      // As in MUSTER_ALGO.
+  std::string provider;                // Of libfabric; empty means efa.
+  std::string address;                 // This rank's IP address, for providers that run over IP.
+  std::string tuner_plugin;            // Empty for none.
+  bool tuner_plugin_borrowed = false;  // Named for NCCL's sake: failing to load it only warns.
   LogLevel log_level = LogLevel::kWarn;
   std::function<void(LogLevel, const std::string&)> log;
   // Asks, without blocking, for a connection; both ends ask, each when it first needs the link.

@@ -1,6 +1,7 @@
 #include "collectives/planner.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <tuple>
 
@@ -37,11 +38,12 @@ bool Planner::Key::operator<(const Key& other) const {
 }
 
 Planner::Planner(const EngineOptions& options, const RingGraph& graph,
-                 std::optional<Algorithm> fixed, Ports& ports)
+                 std::optional<Algorithm> fixed, std::unique_ptr<Tuner> tuner, Ports& ports)
     : options_(options),
       graph_(graph),
       model_(graph, options.within_host),
       fixed_(fixed),
+      tuner_(std::move(tuner)),
       ports_(ports) {}
 
 void Planner::Find(const Key& key) {
@@ -58,7 +60,16 @@ void Planner::Find(const Key& key) {
   last_ = &*found;
 }
 
-Choice Planner::Choose(const Signature& signature) { return model_.Cheapest(signature, fixed_); }
+Choice Planner::Choose(const Signature& signature) {
+  const Choice own = model_.Cheapest(signature, fixed_);
+  if (tuner_ == nullptr) return own;
+  const auto cost = [&](Algorithm algorithm, Protocol protocol) {
+    const double time = model_.Cost(signature.kind, model_.Bytes(signature), algorithm, protocol);
+    const bool allowed = std::isfinite(time) && fixed_.value_or(algorithm) == algorithm;
+    return allowed ? std::optional(time) : std::nullopt;
+  };
+  return tuner_->Choose(signature, own, graph_.channels(), cost);
+}
 
 Plan Planner::MakePlan(const Key& key) {
   const Signature& signature = key.signature;

@@ -15,6 +15,7 @@
 #include "collectives/reducer.h"
 #include "collectives/ring_graph.h"
 #include "collectives/schedule.h"
+#include "collectives/tuner/tuner.h"
 
 namespace muster::collectives {
 
@@ -54,7 +55,7 @@ class Planner {
  public:
   // The references outlive the planner.
   Planner(const EngineOptions& options, const RingGraph& graph, std::optional<Algorithm> fixed,
-          Ports& ports);
+          std::unique_ptr<Tuner> tuner, Ports& ports);
 
   // For a barrier, or a collective with elements. Asks for its links. Valid until the next call.
   const Plan& PlanFor(const Signature& signature, bool in_place) {
@@ -83,6 +84,7 @@ class Planner {
   const RingGraph& graph_;
   const CostModel model_;
   const std::optional<Algorithm> fixed_;
+  const std::unique_ptr<Tuner> tuner_;  // Null without a plugin.
   Ports& ports_;
   std::map<Key, Plan> plans_;
   std::map<Request, std::shared_ptr<const Route>> routes_;

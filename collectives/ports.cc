@@ -6,12 +6,15 @@
 
 #include "absl/strings/str_cat.h"
 #include "collectives/transport/factory.h"
+#include "collectives/transport/ofi/ofi_transport.h"
 
 namespace muster::collectives {
 namespace {
 
 LinkError FromStatus(const absl::Status& status) {
-  LinkError error{.kind = Fault::Kind::kLocal, .what = std::string(status.message())};
+  LinkError error{.kind = Fault::Kind::kLocal,
+                  .what = std::string(status.message()),
+                  .advice = OfiAdvice(status)};
   if (absl::IsResourceExhausted(status)) error.kind = Fault::Kind::kResource;
   if (absl::IsUnavailable(status)) error.kind = Fault::Kind::kUnavailable;
   return error;

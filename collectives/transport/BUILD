@@ -35,6 +35,7 @@ cc_library(
     deps = [
         ":transport",
         "//collectives:call",
+        "//collectives/transport/ofi",
         "//third_party:absl",
     ],
 )

@@ -1,5 +1,6 @@
 #include "collectives/transport/factory.h"
 
+#include "collectives/transport/ofi/ofi_transport.h"
 #include "collectives/transport/shm.h"
 #include "collectives/transport/tcp.h"
 
@@ -10,13 +11,15 @@ const char* NameOf(TransportKind kind) {
   return kind == TransportKind::kTcp ? "tcp" : "ofi";
 }
 
-void PreloadTransport(TransportKind /*kind*/, const std::string& /*provider*/) {}
+void PreloadTransport(TransportKind kind, const std::string& provider) {
+  if (kind == TransportKind::kOfi) PreloadOfi(provider);
+}
 
 absl::StatusOr<std::unique_ptr<Transport>> MakeTransport(TransportKind kind,
                                                          const EngineOptions& options) {
   if (kind == TransportKind::kShm) return MakeShmTransport(options);
   if (kind == TransportKind::kTcp) return MakeTcpTransport();
-  return absl::UnavailableError("this build has no ofi transport");
+  return MakeOfiTransport(options);
 }
 
 }  // namespace muster::collectives

@@ -30,16 +30,18 @@ constexpr std::array<Offer, 4> kOffers = {{
     {CellOf(TUNER_PAT, TUNER_SIMPLE), Algorithm::kRdh, Protocol::kPipelined, "rdh, pipelined"},
 }};
 
-void Log(const EngineOptions& options, LogLevel level, const std::string& text) {
-  if (options.log && level <= options.log_level) options.log(level, text);
+Tuner::Log LogOf(const EngineOptions& options) {
+  return [log = options.log, most = options.log_level](LogLevel level, const std::string& text) {
+    if (log && level <= most) log(level, text);
+  };
 }
 
 // The logger has no context argument, so it learns whose log to use from the call in progress.
-thread_local const EngineOptions* caller = nullptr;
+thread_local const Tuner::Log* caller = nullptr;
 
 class Calling {
  public:
-  explicit Calling(const EngineOptions& options) { caller = &options; }
+  explicit Calling(const Tuner::Log& log) { caller = &log; }
   Calling(const Calling&) = delete;
   Calling& operator=(const Calling&) = delete;
   ~Calling() { caller = nullptr; }
@@ -57,7 +59,7 @@ void LogForPlugin(int level, unsigned long /*flags*/, const char* /*file*/, int 
   LogLevel ours = level == TUNER_LOG_TRACE ? LogLevel::kTrace : LogLevel::kInfo;
   if (level == TUNER_LOG_WARN || level == TUNER_LOG_ABORT) ours = LogLevel::kWarn;
   if (caller != nullptr) {
-    Log(*caller, ours, line);
+    (*caller)(ours, line);
   } else if (ours == LogLevel::kWarn) {
     std::fprintf(stderr, "muster %s\n", line.c_str());
   }
@@ -120,24 +122,30 @@ Verdict Judge(const CostTable& before, const CostTable& after) {
 }  // namespace
 
 Tuner::Tuner(const EngineOptions& options, Plugin plugin)
-    : options_(options), plugin_(std::move(plugin)), setup_(SetupFor(options)) {}
+    : log_(LogOf(options)), plugin_(std::move(plugin)), setup_(SetupFor(options)) {}
 
-std::unique_ptr<Tuner> Tuner::Load(const EngineOptions& options) {
+absl::StatusOr<std::unique_ptr<Tuner>> Tuner::Load(const EngineOptions& options) {
   const std::string& name = options.tuner_plugin;
   if (name.empty() || absl::EqualsIgnoreCase(name, "none")) return nullptr;
+  const Log log = LogOf(options);
   const auto give_up = [&](absl::string_view why) {
-    Log(options, LogLevel::kWarn,
+    log(LogLevel::kWarn,
         absl::StrCat("tuner plugin ", name, " ", why, "; using the built-in model"));
     return nullptr;
   };
   absl::StatusOr<Plugin> plugin = Plugin::Load(name);
+  if (!plugin.ok() && !options.tuner_plugin_borrowed) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("MUSTER_TUNER_PLUGIN is \"", name,
+                     "\", which cannot be loaded: ", plugin.status().message()));
+  }
   if (!plugin.ok()) {
     return give_up(absl::StrCat("cannot be loaded (", plugin.status().message(), ")"));
   }
-  Log(options, LogLevel::kInfo,
+  log(LogLevel::kInfo,
       absl::StrCat("tuner plugin ", plugin->name, " (v", plugin->version, ") from ", plugin->file));
   std::unique_ptr<Tuner> tuner(new Tuner(options, *std::move(plugin)));
-  const Calling calling(options);
+  const Calling calling(log);
   if (const int result = tuner->plugin_.init(tuner->setup_, &tuner->context_); result != 0) {
     return give_up(absl::StrCat("failed to start with error ", result));
   }
@@ -147,17 +155,17 @@ std::unique_ptr<Tuner> Tuner::Load(const EngineOptions& options) {
 
 Tuner::~Tuner() {
   if (!started_ || plugin_.finalize == nullptr) return;
-  const Calling calling(options_);
+  const Calling calling(log_);
   if (const int result = plugin_.finalize(context_); result != 0) {
-    Log(options_, LogLevel::kWarn,
-        absl::StrCat("tuner plugin ", plugin_.name, " failed to finish with error ", result));
+    log_(LogLevel::kWarn,
+         absl::StrCat("tuner plugin ", plugin_.name, " failed to finish with error ", result));
   }
 }
 
 void Tuner::WarnOnce(const Signature& signature, const std::string& problem) {
-  Log(options_, std::exchange(warned_, true) ? LogLevel::kInfo : LogLevel::kWarn,
-      absl::StrCat("tuner plugin ", plugin_.name, " ", problem, " for ", Describe(signature),
-                   "; using the built-in model"));
+  log_(std::exchange(warned_, true) ? LogLevel::kInfo : LogLevel::kWarn,
+       absl::StrCat("tuner plugin ", plugin_.name, " ", problem, " for ", Describe(signature),
+                    "; using the built-in model"));
 }
 
 Choice Tuner::Choose(const Signature& signature, Choice own, int max_channels, const Cost& cost) {
@@ -173,7 +181,7 @@ Choice Tuner::Choose(const Signature& signature, Choice own, int max_channels, c
   }
   CostTable after = before;
   int channels = 0;
-  const Calling calling(options_);
+  const Calling calling(log_);
   const int result = plugin_.choose(context_, *collective, BytesOf(signature, setup_.ranks),
                                     /*operations=*/1, after, &channels);
   const Verdict verdict = Judge(before, after);
@@ -188,10 +196,10 @@ Choice Tuner::Choose(const Signature& signature, Choice own, int max_channels, c
     choice.protocol = verdict.cheapest->protocol;
   }
   if (channels > 0) choice.channels = std::min(channels, max_channels);
-  Log(options_, LogLevel::kInfo,
-      absl::StrCat("tuner plugin ", plugin_.name, " for ", Describe(signature), ": ",
-                   verdict.changed ? verdict.cheapest->name : "the built-in choice", ", channels ",
-                   choice.channels));
+  log_(LogLevel::kInfo,
+       absl::StrCat("tuner plugin ", plugin_.name, " for ", Describe(signature), ": ",
+                    verdict.changed ? verdict.cheapest->name : "the built-in choice", ", channels ",
+                    choice.channels));
   return choice;
 }
 

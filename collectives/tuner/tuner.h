@@ -5,7 +5,9 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 
+#include "absl/status/statusor.h"
 #include "collectives/call.h"
 #include "collectives/choice.h"
 #include "collectives/options.h"
@@ -18,9 +20,12 @@ class Tuner {
   // Microseconds by our own model; nothing where the algorithm cannot, or may not, run the call.
   using Cost = std::function<std::optional<double>(Algorithm, Protocol)>;
 
-  // Null if no plugin is named, and, after a warning, if it cannot be loaded or does not start.
-  // The options outlive the tuner.
-  static std::unique_ptr<Tuner> Load(const EngineOptions& options);
+  // Ignores lines below the level of the options.
+  using Log = std::function<void(LogLevel, const std::string&)>;
+
+  // Null if no plugin is named, or, after a warning, if it does not start. InvalidArgument if it
+  // cannot be loaded, unless it is borrowed.
+  static absl::StatusOr<std::unique_ptr<Tuner>> Load(const EngineOptions& options);
 
   Tuner(const Tuner&) = delete;
   Tuner& operator=(const Tuner&) = delete;
@@ -33,7 +38,7 @@ class Tuner {
   Tuner(const EngineOptions& options, Plugin plugin);
   void WarnOnce(const Signature& signature, const std::string& problem);
 
-  const EngineOptions& options_;
+  const Log log_;
   Plugin plugin_;
   Plugin::Setup setup_;
   void* context_ = nullptr;

@@ -17,7 +17,6 @@ namespace muster::strict_fabric {
 namespace {
 
 constexpr size_t kPacketBody = size_t{64} << 10;
-constexpr int kReceives = 4;
 constexpr size_t kMaxPosted = 256;
 
 #if defined(__aarch64__)
@@ -70,6 +69,11 @@ Wire::Wire() : info_(FindRealProvider()) {
   Check(fi_getname(&endpoint_->fid, &address_.real, &size));
   std::random_device random;
   address_.key = uint64_t{random()} << 32 | random();
+  for (Packet& packet : inbox_) {
+    packet.incoming = true;
+    packet.bytes.resize(sizeof(Frame::Head) + kPacketBody);
+    Receive(packet);
+  }
 }
 
 Wire::~Wire() {
@@ -97,15 +101,12 @@ void Wire::Send(const Address& to, const Frame& frame) {
   }
 }
 
+void Wire::Receive(Packet& packet) {
+  Check(static_cast<int>(fi_recv(endpoint_, packet.bytes.data(), packet.bytes.size(), nullptr,
+                                 FI_ADDR_UNSPEC, &packet)));
+}
+
 void Wire::Post() {
-  for (; receives_ < kReceives; ++receives_) {
-    Packet& packet = posted_.emplace_back();
-    packet.self = std::prev(posted_.end());
-    packet.incoming = true;
-    packet.bytes.resize(sizeof(Frame::Head) + kPacketBody);
-    Check(static_cast<int>(fi_recv(endpoint_, packet.bytes.data(), packet.bytes.size(), nullptr,
-                                   FI_ADDR_UNSPEC, &packet)));
-  }
   for (auto& [key, peer] : peers_) {
     while (!peer.waiting.empty() && posted_.size() < kMaxPosted) {
       Packet& packet = peer.waiting.front();
@@ -139,11 +140,14 @@ std::vector<Frame> Wire::Poll() {
     } else if (read != 1) {
       return frames;
     }
-    const auto* packet = static_cast<Packet*>(entry.op_context);
+    auto* packet = static_cast<Packet*>(entry.op_context);
     if (packet == nullptr) continue;
-    if (packet->incoming) --receives_;
     if (packet->incoming && read == 1) Absorb(*packet, entry.len, frames);
-    posted_.erase(packet->self);
+    if (packet->incoming) {
+      Receive(*packet);
+    } else {
+      posted_.erase(packet->self);
+    }
   }
 }
 

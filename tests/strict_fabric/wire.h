@@ -5,6 +5,7 @@
 #include <rdma/fabric.h>
 #include <rdma/fi_domain.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <list>
@@ -72,13 +73,14 @@ class Wire {
     std::vector<std::byte> partial;
   };
 
+  void Receive(Packet& packet);
   void Post();
   void Absorb(const Packet& packet, size_t size, std::vector<Frame>& frames);
 
   Address address_;
   std::map<uint64_t, Peer> peers_;
   std::list<Packet> posted_;
-  int receives_ = 0;
+  std::array<Packet, 4> inbox_;
   fi_info* info_ = nullptr;
   fid_fabric* fabric_ = nullptr;
   fid_domain* domain_ = nullptr;

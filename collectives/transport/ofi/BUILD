@@ -30,6 +30,7 @@ cc_library(
     ),
     linkopts = ["-pthread"],
     visibility = [
+        "//client:__subpackages__",
         "//collectives:__subpackages__",
         "//tests:__subpackages__",
     ],

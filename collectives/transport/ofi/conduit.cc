@@ -191,6 +191,12 @@ Progress Conduit::Receive(const Header& expected, Sink& sink) {
   return Drive(Direction::kRecv, [&] { return TryReceive(expected, sink); });
 }
 
+// A send that has not completed may yet need repeating, which ends if the process does.
+Progress Conduit::Flush() {
+  return Drive(Direction::kSend,
+               [&] { return ReclaimEnvelopes() || sideband_.tally().received == sent_; });
+}
+
 void Conduit::FailIfPeerLeft(Direction direction) {
   const Tally& last = sideband_.tally();
   const auto waited = Sideband::Clock::now() - *sideband_.ended();

@@ -25,6 +25,7 @@ class Conduit {
   // As in Link.
   Progress Send(const Header& header, const std::byte* payload);
   Progress Receive(const Header& expected, Sink& sink);
+  Progress Flush();
   void Abandon();
 
   // Starts to part from the peer, which Tend completes.

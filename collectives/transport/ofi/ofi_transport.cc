@@ -161,6 +161,11 @@ class OfiTransport::OfiLink final : public Link {
     return Explain(conduit_.Receive(expected, sink));
   }
 
+  Progress Flush() override {
+    const std::lock_guard lock(transport_.mutex_);
+    return Explain(conduit_.Flush());
+  }
+
   void Abandon() override {
     const std::lock_guard lock(transport_.mutex_);
     transport_.abandoned_ = true;
@@ -221,17 +226,14 @@ std::string ProviderOrDefault(const std::string& provider) {
   return provider.empty() ? kEfaProvider : provider;
 }
 
-void Log(const EngineOptions& options, LogLevel level, const std::string& text) {
-  if (options.log && level <= options.log_level) options.log(level, text);
-}
-
 NicQuery QueryFor(const EngineOptions& options) {
   const char* rails = std::getenv("MUSTER_RAILS");
-  NicQuery query{
-      .provider = ProviderOrDefault(options.provider),
-      .address = options.address,
-      .rails = rails != nullptr ? rails : "",
-      .warn = [&options](const std::string& text) { Log(options, LogLevel::kWarn, text); }};
+  NicQuery query{.provider = ProviderOrDefault(options.provider),
+                 .address = options.address,
+                 .rails = rails != nullptr ? rails : "",
+                 .warn = [log = options.log](const std::string& text) {
+                   if (log) log(LogLevel::kWarn, text);
+                 }};
   if (const std::vector<int32_t>& hosts = options.host_of; !hosts.empty()) {
     const auto self = hosts.begin() + options.self;
     query.local_rank = static_cast<int>(std::count(hosts.begin(), self, *self));
@@ -264,7 +266,9 @@ void PreloadOfi(const std::string& provider) {
 absl::StatusOr<std::unique_ptr<Transport>> MakeOfiTransport(const EngineOptions& options) {
   absl::StatusOr<std::unique_ptr<ofi::Fabric>> fabric = ofi::Fabric::Open(ofi::QueryFor(options));
   if (!fabric.ok()) return fabric.status();
-  ofi::Log(options, LogLevel::kInfo, ofi::Describe(**fabric));
+  if (options.log && options.log_level >= LogLevel::kInfo) {
+    options.log(LogLevel::kInfo, ofi::Describe(**fabric));
+  }
 
   Fd watcher(epoll_create1(EPOLL_CLOEXEC));
   Fd bell(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
@@ -275,6 +279,13 @@ absl::StatusOr<std::unique_ptr<Transport>> MakeOfiTransport(const EngineOptions&
   }
   return std::make_unique<ofi::OfiTransport>(*std::move(fabric), options.self, std::move(watcher),
                                              std::move(bell));
+}
+
+absl::StatusOr<std::string> ProbeOfi(const std::string& provider) {
+  const absl::StatusOr<std::unique_ptr<ofi::Fabric>> fabric =
+      ofi::Fabric::Open(ofi::QueryFor({.provider = provider}));
+  if (!fabric.ok()) return fabric.status();
+  return ofi::Describe(**fabric);
 }
 
 std::string OfiAdvice(const absl::Status& status) { return ofi::AdviceOf(status); }

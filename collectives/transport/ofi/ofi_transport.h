@@ -17,6 +17,9 @@ void PreloadOfi(const std::string& provider);
 // Opens this rank's NICs. Unavailable if the provider has none here.
 absl::StatusOr<std::unique_ptr<Transport>> MakeOfiTransport(const EngineOptions& options);
 
+// Opens the NICs that a lone rank would, sends nothing, and says what was found.
+absl::StatusOr<std::string> ProbeOfi(const std::string& provider);
+
 // What to do about a failure of this transport; empty for any other status.
 std::string OfiAdvice(const absl::Status& status);
 

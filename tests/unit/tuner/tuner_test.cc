@@ -32,7 +32,7 @@ class TunerTest : public testing::Test {
 
   bool Load(const std::string& name) {
     options_.tuner_plugin = name;
-    tuner_ = Tuner::Load(options_);
+    tuner_ = Tuner::Load(options_).value();
     return tuner_ != nullptr;
   }
 
@@ -109,7 +109,7 @@ TEST_P(VersionTest, AnErrorFallsBackAndWarnsOnce) {
 TEST_P(VersionTest, EachCommunicatorHasItsOwnContext) {
   EngineOptions other = options_;
   other.host_of = {0, 0};
-  const std::unique_ptr<Tuner> second = Tuner::Load(other);
+  const std::unique_ptr<Tuner> second = Tuner::Load(other).value();
   Choose("");
   EXPECT_THAT(log_, Contains(HasSubstr("ops 1 ranks 5")));
 }
@@ -126,6 +126,10 @@ TEST_F(TunerTest, ResolvesNamesAsNcclDoes) {
   EXPECT_FALSE(Load(""));
   EXPECT_FALSE(Load("NoNe"));
   EXPECT_THAT(warnings_, IsEmpty());
+  options_.tuner_plugin = "absent";
+  EXPECT_THAT(Tuner::Load(options_).status().ToString(),
+              HasSubstr("INVALID_ARGUMENT: MUSTER_TUNER_PLUGIN"));
+  options_.tuner_plugin_borrowed = true;
   EXPECT_FALSE(Load("absent"));
   EXPECT_FALSE(Load("libm.so.6"));
   EXPECT_FALSE(Load("static"));

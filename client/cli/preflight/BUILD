@@ -1,0 +1,32 @@
+package(default_visibility = [
+    "//client/cli:__subpackages__",
+    "//tests:__subpackages__",
+])
+
+cc_library(
+    name = "edges",
+    srcs = ["edges.cc"],
+    hdrs = ["edges.h"],
+    deps = [
+        "//proto:report",
+        "//third_party:absl",
+    ],
+)
+
+cc_library(
+    name = "preflight",
+    srcs = [
+        "preflight.cc",
+        "prober.cc",
+        "prober.h",
+    ],
+    hdrs = ["preflight.h"],
+    deps = [
+        ":edges",
+        "//client:headers",
+        "//client/cli:command",
+        "//config:address",
+        "//proto:report",
+        "//third_party:absl",
+    ],
+)
