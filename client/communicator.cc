@@ -157,6 +157,7 @@ absl::Status Communicator::Open(uint64_t id, std::vector<uint32_t> ranks, int se
        .provider = settings.provider,
        .address = diagnosis::IpText(table_->host(plan.rank).address),
        .tuner_plugin = settings.tuner_plugin,
+       .tuner_plugin_borrowed = settings.tuner_plugin_borrowed,
        .log_level = static_cast<collectives::LogLevel>(
            std::max(static_cast<int>(settings.log_level) - 1, 0)),
        .log =

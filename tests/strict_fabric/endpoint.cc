@@ -3,6 +3,7 @@
 #include <rdma/fi_errno.h>
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "tests/strict_fabric/rules.h"
@@ -84,7 +85,7 @@ ssize_t Endpoint::Post(const Request& request) {
   operation.due = Soon();
   operation.cookie = next_cookie_++;
   if (request.kind == FI_RECV) {
-    std::ranges::fill(request.buffer, kScribble);
+    std::memset(request.buffer.data(), static_cast<int>(kScribble), request.buffer.size());
   } else {
     operation.bytes.assign(request.buffer.begin(), request.buffer.end());
   }
@@ -180,8 +181,10 @@ std::optional<fi_cq_tagged_entry> Endpoint::Complete(const Operation& operation)
   if (!operation.inject) {
     Require(std::ranges::count(ContextOf(operation), kScribble) == sizeof(fi_context2),
             "a context that was written to before its completion");
-    Require(operation.kind == FI_RECV || std::ranges::equal(operation.buffer, operation.bytes),
-            "a send buffer that was changed before its completion");
+    Require(
+        operation.kind == FI_RECV || std::memcmp(operation.buffer.data(), operation.bytes.data(),
+                                                 operation.bytes.size()) == 0,
+        "a send buffer that was changed before its completion");
     --registrations_.at(KeyOf(operation)).users;
   }
   if (operation.error != 0) {
@@ -192,7 +195,7 @@ std::optional<fi_cq_tagged_entry> Endpoint::Complete(const Operation& operation)
   }
   if (operation.error != 0 || operation.inject) return std::nullopt;
   if (operation.kind != FI_RECV) return fi_cq_tagged_entry{operation.context, operation.kind};
-  std::ranges::copy(operation.bytes, operation.buffer.begin());
+  std::memcpy(operation.buffer.data(), operation.bytes.data(), operation.bytes.size());
   return fi_cq_tagged_entry{operation.context, operation.kind, operation.bytes.size(),
                             nullptr,           operation.data, operation.tag};
 }
