@@ -97,3 +97,34 @@ cc_library(
         "//third_party:systemd",
     ],
 )
+
+cc_library(
+    name = "queries",
+    srcs = ["queries.cc"],
+    hdrs = ["queries.h"],
+    deps = [
+        ":identity",
+        ":store",
+        ":witness",
+        "//daemon/root:server",
+        "//third_party:absl",
+    ],
+)
+
+cc_library(
+    name = "agent",
+    srcs = ["agent.cc"],
+    hdrs = ["agent.h"],
+    deps = [
+        ":config",
+        ":identity",
+        ":log",
+        ":queries",
+        ":store",
+        ":witness",
+        "//daemon/net",
+        "//daemon/root:server",
+        "//proto:report",
+        "//third_party:absl",
+    ],
+)

@@ -1,0 +1,16 @@
+cc_binary(
+    name = "musterd",
+    srcs = ["musterd.cc"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//daemon/admin:grpc_server",
+        "//daemon/admin:metrics",
+        "//daemon/admin:peers",
+        "//daemon/agent",
+        "//daemon/agent:listeners",
+        "//daemon/agent:log",
+        "//third_party:absl",
+        "//third_party:cli11",
+        "//third_party:systemd",
+    ],
+)

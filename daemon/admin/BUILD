@@ -1,0 +1,70 @@
+package(default_visibility = ["//daemon:__pkg__"])
+
+cc_library(
+    name = "bridge",
+    hdrs = ["bridge.h"],
+    deps = [
+        "//daemon/agent",
+    ],
+)
+
+cc_library(
+    name = "tls",
+    srcs = ["tls.cc"],
+    hdrs = ["tls.h"],
+    deps = [
+        "//daemon/net",
+        "//third_party:absl",
+        "//third_party:crypto",
+    ],
+)
+
+cc_library(
+    name = "peers",
+    srcs = ["peers.cc"],
+    hdrs = ["peers.h"],
+    deps = [
+        ":tls",
+        "//config:address",
+        "//daemon/agent:log",
+        "//daemon/agent:queries",
+        "//proto:admin_proto",
+        "//proto:framing",
+        "//third_party:absl",
+        "//third_party:grpc",
+    ],
+)
+
+cc_library(
+    name = "grpc_server",
+    srcs = ["grpc_server.cc"],
+    hdrs = ["grpc_server.h"],
+    deps = [
+        ":bridge",
+        ":tls",
+        "//daemon/agent:config",
+        "//daemon/agent:identity",
+        "//daemon/agent:listeners",
+        "//daemon/agent:log",
+        "//proto:admin_proto",
+        "//third_party:absl",
+        "//third_party:grpc",
+        "//third_party/grpc_health",
+    ],
+)
+
+cc_library(
+    name = "metrics",
+    srcs = ["metrics.cc"],
+    hdrs = ["metrics.h"],
+    deps = [
+        ":bridge",
+        "//config:address",
+        "//daemon/agent:listeners",
+        "//daemon/agent:log",
+        "//proto:rank_set",
+        "//proto:report",
+        "//third_party:absl",
+        "//third_party:prometheus",
+    ],
+)

@@ -1,0 +1,25 @@
+// Mutual TLS from the cluster key alone. The key gives a certificate authority's private key, so
+// whoever holds it can issue certificates that the others accept, and it never crosses the network.
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace muster::admin {
+
+// The name in every certificate, whatever the host.
+inline constexpr const char* kTlsName = "musterd";
+
+// In PEM.
+struct TlsIdentity {
+  std::string authority;
+  std::string certificate;
+  std::string private_key;
+};
+
+// With a fresh private key.
+absl::StatusOr<TlsIdentity> IssueTlsIdentity(absl::string_view cluster_key);
+
+}  // namespace muster::admin

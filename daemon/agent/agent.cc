@@ -1,0 +1,320 @@
+#include "daemon/agent/agent.h"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <sstream>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "daemon/agent/identity.h"
+#include "daemon/agent/log.h"
+#include "proto/report.h"
+
+namespace muster::agent {
+namespace {
+
+constexpr std::chrono::seconds kTidyInterval{5};
+constexpr std::chrono::seconds kQuerySessionLife{30};
+constexpr size_t kMaxConnectionsPerUser = Witness::kMaxProcessesPerUser;
+constexpr size_t kMaxLeftReportBytes = size_t{2} << 20;
+
+struct ProcessStatus {
+  char state = '?';
+  pid_t parent = 0;
+};
+
+ProcessStatus ReadProcessStatus(pid_t pid) {
+  std::string text;
+  std::getline(std::ifstream(absl::StrCat("/proc/", pid, "/stat")), text, '\0');
+  // The program's name comes first, in brackets, and may hold anything.
+  ProcessStatus status;
+  std::istringstream(text.substr(text.rfind(')') + 1)) >> status.state >> status.parent;
+  return status;
+}
+
+bool IsStopped(pid_t pid) {
+  const char state = ReadProcessStatus(pid).state;
+  return state == 'T' || state == 't';
+}
+
+// A wrapper may name only its own child. In another PID namespace its numbers are not ours.
+pid_t RankProcess(const net::Caller& caller, const v1::CheckIn& check_in) {
+  if (check_in.child_pid() == 0) return caller.pid;
+  const auto child = static_cast<pid_t>(check_in.child_pid());
+  return caller.pid != 0 && ReadProcessStatus(child).parent == caller.pid ? child : 0;
+}
+
+}  // namespace
+
+// A local connection, and the process that it checked in, which may outlive it.
+struct Agent::Session {
+  Session(net::Loop& loop, net::Caller who) : caller(std::move(who)), expiry(loop) {}
+
+  net::Caller caller;
+  Store::Time since = std::chrono::system_clock::now();
+  std::unique_ptr<net::Connection> connection;
+  net::Timer expiry;
+  std::optional<v1::Identity> identity;  // Once it has checked in.
+  std::string root;
+  bool hosted = false;  // By some daemon.
+  pid_t pid = 0;
+  net::Fd pidfd;
+  std::optional<net::Watch> watch;
+};
+
+Agent::Agent(net::Loop& loop, const Config& config, uint16_t port, Store& store, Peers& peers)
+    : loop_(loop),
+      port_(port),
+      store_(store),
+      limits_(config.reports),
+      witness_(config.fixed.host_id, IsStopped),
+      server_(loop, ServerOptions(config)),
+      queries_(server_, witness_, store, peers),
+      gate_(loop, {.daemon = true,
+                   .on_caller =
+                       [this](std::unique_ptr<net::Connection> connection,
+                              const net::Caller& caller, uint32_t, v1::Frame& first) {
+                         OnLocalCaller(std::move(connection), caller, first);
+                       }}),
+      tidy_(loop) {
+  Tidy();
+}
+
+Agent::~Agent() = default;
+
+root::Server::Options Agent::ServerOptions(const Config& config) {
+  const std::string& bound = config.fixed.listen.host;
+  const bool everywhere = bound.empty() || bound == "0.0.0.0" || bound == "::";
+  return {
+      .address =
+          ToString(config::RootAddress{everywhere ? config.fixed.host_id : bound, {port_}, true}),
+      .daemon = true,
+      .max_jobs = config.fixed.max_jobs,
+      .log = Log,
+      .on_report =
+          [this](const std::string& key, const v1::Report& report) {
+            witness_.OnRootReport(key, report);
+            ++(report.state() == proto::state::kFailed ? jobs_failed_ : jobs_finished_);
+            v1::Record record;
+            record.set_key(key);
+            record.set_author(v1::Record::ROOT);
+            *record.mutable_report() = report;
+            const auto age = std::chrono::duration<double>(report.elapsed_seconds());
+            Keep(std::move(record), std::chrono::system_clock::now() -
+                                        std::chrono::duration_cast<Store::Time::duration>(age));
+          },
+      .on_query = [this](const v1::Query& query, const root::Server::Asker& asker,
+                         Reply reply) { Ask(query, {.asker = asker}, std::move(reply)); },
+  };
+}
+
+void Agent::AddListener(net::Fd listener) {
+  if (net::Endpoint::LocalOf(listener.get()).family() == AF_UNIX) {
+    gate_.AddListener(std::move(listener));
+  } else {
+    server_.AddListener(std::move(listener));
+  }
+}
+
+void Agent::SetReportLimits(const Store::Limits& limits) {
+  limits_ = limits;
+  Tidy();
+}
+
+void Agent::Ask(const v1::Query& query, const Access& access, Reply reply) {
+  queries_.Ask(query, access, std::move(reply));
+}
+
+Agent::Stats Agent::stats() const {
+  return {.root = server_.stats(),
+          .local_strangers = gate_.strangers(),
+          .processes = witness_.connected(),
+          .stored_reports = store_.records().size(),
+          .stored_bytes = store_.bytes(),
+          .store_errors = store_.write_errors(),
+          .jobs_failed = jobs_failed_,
+          .jobs_finished = jobs_finished_};
+}
+
+void Agent::OnLocalCaller(std::unique_ptr<net::Connection> connection, const net::Caller& caller,
+                          v1::Frame& first) {
+  if (!caller.uid) return;
+  const Id id = next_id_++;
+  Session& session = *(sessions_[id] = std::make_unique<Session>(loop_, caller));
+  session.connection = std::move(connection);
+  if (++connections_by_user_[*caller.uid] > kMaxConnectionsPerUser) {
+    Refuse(id, absl::ResourceExhaustedError(
+                   absl::StrCat("a user may have ", kMaxConnectionsPerUser, " connections")));
+    return;
+  }
+  session.expiry.After(kQuerySessionLife, [this, id] { Disconnect(id); });
+  session.connection->Handle([this, id](uint32_t, v1::Frame& frame) { OnFrame(id, frame); },
+                             [this, id](const absl::Status&) { Disconnect(id); });
+  OnFrame(id, first);
+}
+
+void Agent::OnFrame(Id id, v1::Frame& frame) {
+  switch (frame.body_case()) {
+    case v1::Frame::kQuery:
+      OnQuery(id, frame.query());
+      break;
+    case v1::Frame::kCheckIn:
+      OnCheckIn(id, std::move(*frame.mutable_check_in()));
+      break;
+    case v1::Frame::kVerdict:
+      OnVerdict(id, std::move(*frame.mutable_verdict()->mutable_report()));
+      break;
+    default:  // From a newer version.
+      break;
+  }
+}
+
+void Agent::OnQuery(Id id, const v1::Query& query) {
+  Session& session = *sessions_.at(id);
+  if (!session.identity) session.expiry.After(kQuerySessionLife, [this, id] { Disconnect(id); });
+  const net::Caller& caller = session.caller;
+  const bool administrator = caller.uid == uid_t{0} || caller.uid == geteuid();
+  const Access access{.asker = {.key = caller.key, .local = true, .administrator = administrator},
+                      .uid = caller.uid,
+                      .forward = true};
+  Ask(query, access, [this, id](v1::Answer answer) {
+    const auto asker = sessions_.find(id);
+    if (asker == sessions_.end() || !asker->second->connection) return;
+    v1::Frame frame;
+    *frame.mutable_answer() = std::move(answer);
+    asker->second->connection->Send(frame);
+  });
+}
+
+void Agent::OnCheckIn(Id id, v1::CheckIn check_in) {
+  Session& session = *sessions_.at(id);
+  const bool first = !session.identity;
+  if (first) {
+    session.pid = RankProcess(session.caller, check_in);
+    session.pidfd = net::Fd(static_cast<int>(syscall(SYS_pidfd_open, session.pid, 0)));
+  }
+  session.identity = check_in.identity();
+  session.root = check_in.reached().empty() ? check_in.root() : check_in.reached();
+  session.hosted = absl::StartsWith(check_in.root(), "musterd://");
+  const Witness::Subject subject{session.caller.key, session.caller.uid.value_or(0),
+                                 session.pidfd ? session.pid : 0};
+  const absl::Status status = witness_.CheckIn(id, subject, std::move(check_in), net::Clock::now());
+  if (!status.ok()) {
+    Refuse(id, status);
+    return;
+  }
+  if (first) {
+    session.expiry.Cancel();
+    session.connection->Trust();
+    WatchProcess(id);
+    v1::Frame reply;
+    reply.mutable_checked_in()->set_port(port_);
+    session.connection->Send(reply);
+    DropForgotten();
+  }
+  Settle(id);
+}
+
+void Agent::WatchProcess(Id id) {
+  Session& session = *sessions_.at(id);
+  if (!session.pidfd) return;
+  session.watch.emplace(loop_, session.pidfd.get()).OnReadable([this, id] {
+    sessions_.at(id)->watch.reset();
+    witness_.OnProcessEnd(id, net::Clock::now());
+    Settle(id);
+  });
+}
+
+void Agent::OnVerdict(Id id, v1::Report report) {
+  const Session& session = *sessions_.at(id);
+  if (!session.identity || !HasEnded(report)) return;
+  // A process speaks only for the job that it checked in for.
+  report.set_job(session.identity->job());
+  report.set_step(session.identity->step());
+  if (report.init().empty()) report.set_init(session.identity->init());
+  if (report.root().empty()) report.set_root(session.root);
+  witness_.OnReport(id, report, net::Clock::now());
+  if (report.ByteSizeLong() > kMaxLeftReportBytes) {
+    Log(LogLevel::kWarn,
+        absl::StrCat("the report of job \"", report.job(), "\" is too large to keep"));
+    return;
+  }
+  v1::Record record;
+  record.set_key(session.caller.key);
+  record.set_author(v1::Record::RANK);
+  record.set_uid(session.caller.uid.value_or(0));
+  *record.mutable_report() = std::move(report);
+  Keep(std::move(record), session.since);
+}
+
+void Agent::Refuse(Id id, const absl::Status& why) {
+  const char* cause = proto::cause::kLocalError;
+  if (absl::IsPermissionDenied(why)) cause = proto::cause::kUnauthorized;
+  if (absl::IsResourceExhausted(why)) cause = proto::cause::kResourceLimit;
+  v1::Frame frame;
+  *frame.mutable_refusal()->mutable_finding() =
+      proto::MakeFinding(cause, {}, proto::confidence::kObserved, std::string(why.message()), "");
+  const Session& session = *sessions_.at(id);
+  session.connection->Send(frame);
+  Log(LogLevel::kInfo, absl::StrCat("refused pid ", session.caller.pid, ": ", why.message()));
+  Disconnect(id);
+}
+
+void Agent::Disconnect(Id id) {
+  Session& session = *sessions_.at(id);
+  session.connection.reset();
+  session.expiry.Cancel();
+  const uid_t uid = session.caller.uid.value_or(0);
+  if (--connections_by_user_[uid] == 0) connections_by_user_.erase(uid);
+  witness_.OnDisconnect(id, net::Clock::now());
+  Settle(id);
+}
+
+void Agent::Settle(Id id) {
+  const Session& session = *sessions_.at(id);
+  Witness::Effects effects = witness_.Settle(id);
+  if (effects.record) Keep(*std::move(effects.record), session.since);
+  if (effects.exit && session.hosted) TellRoot(session.caller.key, *effects.exit);
+  if (!session.connection && !session.watch) sessions_.erase(id);
+}
+
+// Only a root that is already waiting here: any other learns of it by asking.
+void Agent::TellRoot(const std::string& key, const v1::Exit& exit) {
+  v1::Query query;
+  *query.mutable_identity() = exit.identity();
+  server_.Ask(query, {.key = key}, [this, key, exit](const v1::Answer& jobs) {
+    if (!jobs.reports().empty() && jobs.reports(0).state() == proto::state::kJoining) {
+      server_.TellExit(key, exit);
+    }
+  });
+}
+
+void Agent::Keep(v1::Record record, Store::Time since) {
+  const Store::Time now = std::chrono::system_clock::now();
+  if (!store_.Put(std::move(record), since, now)) return;
+  // A root here has logged its own.
+  const v1::Record& kept = store_.records().front();
+  if (kept.author() != v1::Record::ROOT && !kept.report().findings().empty()) {
+    Log(LogLevel::kWarn, absl::StrCat("job \"", kept.report().job(),
+                                      "\" failed: ", proto::RenderLine(kept.report().findings(0))));
+  }
+  store_.Trim(limits_, now);
+}
+
+void Agent::DropForgotten() {
+  std::erase_if(sessions_, [this](const auto& entry) {
+    return !entry.second->connection && !witness_.Knows(entry.first);
+  });
+}
+
+void Agent::Tidy() {
+  witness_.Expire(net::Clock::now());
+  DropForgotten();
+  store_.Trim(limits_, std::chrono::system_clock::now());
+  tidy_.After(kTidyInterval, [this] { Tidy(); });
+}
+
+}  // namespace muster::agent

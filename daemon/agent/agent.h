@@ -1,0 +1,80 @@
+// One node's daemon on a loop: hosts roots, takes check-ins on its Unix socket, watches the
+// processes, and keeps the reports.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "daemon/agent/config.h"
+#include "daemon/agent/queries.h"
+#include "daemon/agent/store.h"
+#include "daemon/agent/witness.h"
+#include "daemon/net/gate.h"
+#include "daemon/root/server.h"
+
+namespace muster::agent {
+
+class Agent {
+ public:
+  struct Stats {
+    root::Server::Stats root;
+    uint64_t local_strangers = 0;
+    size_t processes = 0;
+    size_t stored_reports = 0;
+    size_t stored_bytes = 0;
+    uint64_t store_errors = 0;
+    uint64_t jobs_failed = 0;
+    uint64_t jobs_finished = 0;
+  };
+
+  // `port` is the one that ranks are told. `store` and `peers` outlive the agent.
+  Agent(net::Loop& loop, const Config& config, uint16_t port, Store& store, Peers& peers);
+  Agent(const Agent&) = delete;
+  Agent& operator=(const Agent&) = delete;
+  ~Agent();
+
+  // TCP or Unix.
+  void AddListener(net::Fd listener);
+  void SetReportLimits(const Store::Limits& limits);
+
+  void Ask(const v1::Query& query, const Access& access, Reply reply);
+  [[nodiscard]] Stats stats() const;
+
+ private:
+  using Id = Witness::Id;
+  struct Session;
+
+  root::Server::Options ServerOptions(const Config& config);
+  void OnLocalCaller(std::unique_ptr<net::Connection> connection, const net::Caller& caller,
+                     v1::Frame& first);
+  void OnFrame(Id id, v1::Frame& frame);
+  void OnQuery(Id id, const v1::Query& query);
+  void OnCheckIn(Id id, v1::CheckIn check_in);
+  void OnVerdict(Id id, v1::Report report);
+  void WatchProcess(Id id);
+  void Refuse(Id id, const absl::Status& why);
+  void Disconnect(Id id);
+  void Settle(Id id);
+  void TellRoot(const std::string& key, const v1::Exit& exit);
+  void Keep(v1::Record record, Store::Time since);
+  void DropForgotten();
+  void Tidy();
+
+  net::Loop& loop_;
+  const uint16_t port_;
+  Store& store_;
+  Store::Limits limits_;
+  Witness witness_;
+  root::Server server_;
+  Queries queries_;
+  net::Gate gate_;
+  std::map<Id, std::unique_ptr<Session>> sessions_;
+  std::map<uid_t, size_t> connections_by_user_;
+  Id next_id_ = 1;
+  net::Timer tidy_;
+  uint64_t jobs_failed_ = 0;
+  uint64_t jobs_finished_ = 0;
+};
+
+}  // namespace muster::agent

@@ -1,0 +1,230 @@
+// musterd: one for each node. docs/deployment.md describes it.
+
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <iostream>
+
+#include "absl/strings/str_cat.h"
+#include "daemon/admin/grpc_server.h"
+#include "daemon/admin/metrics.h"
+#include "daemon/admin/peers.h"
+#include "daemon/agent/agent.h"
+#include "daemon/agent/listeners.h"
+#include "daemon/agent/log.h"
+
+namespace muster {
+namespace {
+
+using agent::Config;
+using agent::Log;
+using config::LogLevel;
+
+constexpr const char* kVersion = "0.1.0";
+constexpr int kUsageError = 2;
+
+struct Arguments {
+  std::string config_file;
+  config::Variables flags;
+  bool check_config = false;
+  bool print_admin_pem = false;
+
+  [[nodiscard]] absl::StatusOr<Config> Load() const {
+    return agent::LoadConfig(config_file, flags, config::ReadEnvironment());
+  }
+};
+
+// Before any thread starts, so that all inherit the mask.
+net::Fd TakeSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGHUP, SIGINT, SIGTERM, SIGPIPE, SIGXFSZ}) sigaddset(&signals, number);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return net::Fd(signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC));
+}
+
+// Each rank of a hosted job takes a descriptor.
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Signals, and the talk with systemd.
+class Service {
+ public:
+  Service(net::Loop& loop, net::Fd signals, agent::Agent& agent, net::Callback reload)
+      : loop_(loop),
+        signals_(std::move(signals)),
+        agent_(agent),
+        reload_(std::move(reload)),
+        watch_(loop, signals_.get()),
+        timer_(loop) {
+    if (uint64_t usec = 0; sd_watchdog_enabled(/*unset_environment=*/0, &usec) > 0) {
+      interval_ = std::min(interval_, std::chrono::microseconds(usec / 3));
+    }
+    OnSignals();
+    sd_notify(0, "READY=1");
+    Beat();
+  }
+
+ private:
+  // From the loop, so that the watchdog barks when that hangs.
+  void Beat() {
+    const agent::Agent::Stats stats = agent_.stats();
+    const std::string status =
+        absl::StrCat("WATCHDOG=1\nSTATUS=", stats.root.joining, " jobs joining, ",
+                     stats.root.running, " running; ", stats.processes, " local processes");
+    if (sd_notify(0, status.c_str()) != 0) timer_.After(interval_, [this] { Beat(); });
+  }
+
+  void OnSignals() {
+    for (signalfd_siginfo info{}; read(signals_.get(), &info, sizeof(info)) == sizeof(info);) {
+      if (info.ssi_signo == SIGHUP) {
+        sd_notify(0, "RELOADING=1");
+        reload_();
+        sd_notify(0, "READY=1");
+      } else if (info.ssi_signo == SIGINT || info.ssi_signo == SIGTERM) {
+        sd_notify(0, "STOPPING=1");
+        loop_.Post([this] { loop_.Stop(); });
+      }
+    }
+    watch_.OnReadable([this] { OnSignals(); });
+  }
+
+  net::Loop& loop_;
+  net::Fd signals_;
+  agent::Agent& agent_;
+  net::Callback reload_;
+  net::Watch watch_;
+  net::Timer timer_;
+  std::chrono::microseconds interval_ = std::chrono::seconds(5);
+};
+
+void Reload(const Arguments& arguments, const Config::Fixed& running, agent::Agent& agent,
+            admin::GrpcPeers& peers) {
+  const absl::StatusOr<Config> config = arguments.Load();
+  if (!config.ok()) {
+    Log(LogLevel::kError, absl::StrCat(config.status().message(), "; keeping the old config"));
+    return;
+  }
+  Log(LogLevel::kInfo, "reloading the config");
+  agent::SetLogLevel(config->log_level);
+  agent.SetReportLimits(config->reports);
+  if (config->fixed.cluster_key == running.cluster_key) peers.SetPeers(config->peers);
+  if (config->fixed != running) {
+    Log(LogLevel::kWarn, "only log_level, [reports] and admin.peers change without a restart");
+  }
+}
+
+absl::Status Serve(const Arguments& arguments, const Config& config) {
+  net::Fd signals = TakeSignals();
+  if (!signals) return absl::ErrnoToStatus(errno, "signalfd");
+  RaiseDescriptorLimit();
+  agent::SetLogLevel(config.log_level);
+  absl::StatusOr<admin::TlsIdentity> identity = admin::TlsIdentity();
+  if (!config.fixed.cluster_key.empty())
+    identity = admin::IssueTlsIdentity(config.fixed.cluster_key);
+  if (!identity.ok()) return identity.status();
+  agent::Listeners listeners;
+  if (absl::Status status = listeners.Open(config.fixed); !status.ok()) return status;
+  const auto store = agent::Store::Open(config.fixed.state_dir);
+  if (!store.ok()) return store.status();
+  const auto loop = net::Loop::Create();
+  if (!loop.ok()) return loop.status();
+
+  admin::GrpcPeers peers(**loop, *identity);
+  peers.SetPeers(config.peers);
+  agent::Agent agent(**loop, config, listeners.port(), **store, peers);
+  for (net::Fd& listener : listeners.Take()) agent.AddListener(std::move(listener));
+
+  admin::Bridge bridge(**loop, agent);
+  const auto grpc = admin::GrpcServer::Start(config.fixed, *identity, bridge);
+  if (!grpc.ok()) return grpc.status();
+  absl::StatusOr<std::unique_ptr<admin::MetricsServer>> metrics = nullptr;
+  if (config.fixed.metrics_listen) {
+    metrics = admin::MetricsServer::Start(*config.fixed.metrics_listen, bridge);
+  }
+  if (!metrics.ok()) return metrics.status();
+
+  Log(LogLevel::kInfo, absl::StrCat("musterd ", kVersion, " on ", config.fixed.host_id,
+                                    " is listening on ", listeners.description()));
+  const Service service(**loop, std::move(signals), agent,
+                        [&] { Reload(arguments, config.fixed, agent, peers); });
+  (*loop)->Run();
+  bridge.Close();
+  Log(LogLevel::kInfo, "stopping");
+  return absl::OkStatus();
+}
+
+absl::Status PrintAdminPem(const Config& config) {
+  if (config.fixed.cluster_key.empty()) {
+    return absl::InvalidArgumentError("--print-admin-pem needs admin.cluster_key_file");
+  }
+  const auto identity = admin::IssueTlsIdentity(config.fixed.cluster_key);
+  if (identity.ok())
+    std::cout << identity->certificate << identity->authority << identity->private_key;
+  return identity.status();
+}
+
+void DeclareFlags(CLI::App& app, Arguments& arguments) {
+  const auto overriding = [&](const char* flag, const char* key, const char* type,
+                              const char* help) {
+    const auto set = [&arguments, key](const std::string& value) { arguments.flags[key] = value; };
+    app.add_option_function<std::string>(flag, set, help)->type_name(type)->take_last();
+  };
+  app.add_option("--config", arguments.config_file, "TOML file [/etc/muster/musterd.toml]")
+      ->type_name("FILE");
+  overriding("--listen", "listen", "HOST:PORT", "Where ranks and queries arrive [*:29700]");
+  overriding("--socket", "socket", "PATH", "Where local processes check in");
+  overriding("--state-dir", "state_dir", "DIR", "Where reports are kept");
+  overriding("--host-id", "host_id", "NAME", "This host's name in reports [the hostname]");
+  overriding("--metrics-listen", "metrics.listen", "HOST:PORT", "Serve Prometheus metrics there");
+  app.add_flag("--check-config", arguments.check_config, "Check the config, and exit");
+  app.add_flag("--print-admin-pem", arguments.print_admin_pem,
+               "Print TLS credentials for a gRPC client, made from the cluster key, and exit");
+  app.set_version_flag("--version", absl::StrCat("musterd ", kVersion));
+}
+
+int Main(int argc, char** argv) {
+  Arguments arguments;
+  CLI::App app(
+      "Hosts the roots of Muster jobs, watches this node's ranks, and keeps their reports.",
+      "musterd");
+  DeclareFlags(app, arguments);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kUsageError;
+  }
+  const absl::StatusOr<Config> config = arguments.Load();
+  if (!config.ok()) {
+    Log(LogLevel::kError, config.status().message());
+    return kUsageError;
+  }
+  if (arguments.check_config) {
+    std::cout << "the config is valid\n";
+    return 0;
+  }
+  const absl::Status status =
+      arguments.print_admin_pem ? PrintAdminPem(*config) : Serve(arguments, *config);
+  if (!status.ok()) Log(LogLevel::kError, status.message());
+  return status.ok() ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace muster
+
+int main(int argc, char** argv) {
+  try {
+    return muster::Main(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "musterd: " << error.what() << "\n";
+    return 1;
+  }
+}
