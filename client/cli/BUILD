@@ -62,11 +62,25 @@ cc_library(
     deps = [
         ":check",
         ":command",
+        ":fabric_checks",
         "//client/cli/query:finder",
         "//config:address",
         "//config:settings",
         "//daemon/net",
         "//proto:report",
+        "//third_party:absl",
+    ],
+)
+
+cc_library(
+    name = "fabric_checks",
+    srcs = ["fabric_checks.cc"],
+    hdrs = ["fabric_checks.h"],
+    deps = [
+        ":check",
+        "//collectives/transport/ofi",
+        "//collectives/transport/ofi:efa_sysfs",
+        "//config:settings",
         "//third_party:absl",
     ],
 )

@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/check.h"
+#include "client/cli/fabric_checks.h"
 #include "client/cli/query/finder.h"
 #include "daemon/net/socket.h"
 #include "proto/report.h"
@@ -171,11 +172,9 @@ Check CheckRoot(const Finder& finder) {
 std::vector<Section> Examine(const Finder& finder) {
   const config::Settings& settings = finder.settings();
   return {
-      {"settings", CheckSettings(settings)},
-      {"network", CheckAddress(settings)},
-      {"limits", CheckLimits(settings)},
-      {"memory", CheckSharedMemory()},
-      {"control", {CheckDaemon(finder), CheckRoot(finder)}},
+      {"settings", CheckSettings(settings)}, {"network", CheckAddress(settings)},
+      {"limits", CheckLimits(settings)},     {"memory", CheckSharedMemory()},
+      {"fabric", CheckFabric(settings)},     {"control", {CheckDaemon(finder), CheckRoot(finder)}},
   };
 }
 

@@ -148,3 +148,22 @@ def network(spawn, tmp_path):
     if not _can_make_namespaces():
         pytest.skip("simulated hosts need root, with the right to make namespaces")
     return Network(spawn, tmp_path)
+
+
+@pytest.fixture
+def preflight(spawn, free_port):
+    """preflight(hosts, *args, env=) starts a rank of it on each host, or on loopback for None.
+
+    `env` gives the settings of a rank.
+    """
+
+    def start(hosts, *args, env=lambda rank: {}):
+        root = f"{hosts[0].ip if hosts[0] else '127.0.0.1'}:{free_port()}"
+        common = {"MUSTER_ROOT": root, "MUSTER_WORLD_SIZE": len(hosts)}
+        command = [staged("bin/muster"), "preflight", *args]
+        return [
+            spawn(command, host=host, env=common | {"MUSTER_RANK": rank} | env(rank))
+            for rank, host in enumerate(hosts)
+        ]
+
+    return start

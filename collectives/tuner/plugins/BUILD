@@ -31,3 +31,11 @@ cc_binary(
     linkshared = True,
     deps = ["//collectives/tuner:abi"],
 )
+
+filegroup(
+    name = "plugins",
+    srcs = [
+        ":libnccl-tuner-muster-csv.so",
+        ":libnccl-tuner-muster-minimal.so",
+    ],
+)

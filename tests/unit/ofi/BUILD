@@ -58,3 +58,13 @@ SUITES = ["--gtest_filter=Ofi/*"]
         for rails in [1, 2, 4]
     ]
 ]
+
+# For the tests with real processes.
+filegroup(
+    name = "staged",
+    testonly = True,
+    srcs = [
+        ":rxm_test",
+        "//tests/strict_fabric:libfabric.so.1",
+    ],
+)

@@ -1,4 +1,4 @@
-#include "client/cli/efa_checks.h"
+#include "client/cli/fabric_checks.h"
 
 #include <fstream>
 #include <string>
@@ -17,17 +17,17 @@ using collectives::EfaDevice;
 using Level = Check::Level;
 
 Check Devices(const std::vector<EfaDevice>& devices) {
-  if (devices.empty()) return {Level::kNote, "efa devices", "none; hosts will be joined by TCP"};
+  if (devices.empty()) return {Level::kNote, "efa devices", "none"};
   const std::string names = absl::StrJoin(devices, ", ", [](std::string* out, const EfaDevice& d) {
     absl::StrAppend(out, d.name, " (", d.pci_address, ", ", d.pci_device, ")");
   });
   return {Level::kOk, "efa devices", absl::StrCat(devices.size(), ": ", names)};
 }
 
-Check Provider() {
-  const absl::StatusOr<std::string> found = collectives::ProbeOfi(/*provider=*/"");
-  if (found.ok()) return {Level::kOk, "efa provider", *found};
-  return {Level::kFail, "efa provider", std::string(found.status().message()),
+Check Provider(const std::string& provider) {
+  const absl::StatusOr<std::string> found = collectives::ProbeOfi(provider);
+  if (found.ok()) return {Level::kOk, "provider", *found};
+  return {Level::kFail, "provider", std::string(found.status().message()),
           collectives::OfiAdvice(found.status())};
 }
 
@@ -85,7 +85,7 @@ Check ForkSafety() {
 
 }  // namespace
 
-std::vector<Check> CheckEfa() {
+std::vector<Check> CheckFabric(const config::Settings& settings) {
   const std::vector<EfaDevice> devices = collectives::ListEfaDevices();
   std::vector<Check> checks = {Devices(devices)};
   const std::vector<std::string> fatal = collectives::AbortingSettings(devices);
@@ -93,11 +93,11 @@ std::vector<Check> CheckEfa() {
     checks.push_back({devices.empty() ? Level::kWarn : Level::kFail, "efa settings", setting,
                       "unset it: libfabric would abort the process"});
   }
+  const bool wanted =
+      settings.transport == "ofi" || (settings.transport == "auto" && !devices.empty());
+  if (wanted && (fatal.empty() || devices.empty())) checks.push_back(Provider(settings.provider));
   if (devices.empty()) return checks;
-  if (fatal.empty()) {
-    checks.push_back({Level::kOk, "efa settings", "none that makes the provider abort"});
-    checks.push_back(Provider());
-  }
+  if (fatal.empty()) checks.push_back({Level::kOk, "efa settings", "none that makes it abort"});
   checks.insert(checks.end(), {Counters(devices), Memlock(), HugePages(), ForkSafety()});
   return checks;
 }
