@@ -153,7 +153,8 @@ Progress Batch::StartCollective() {
   if (!Reserve(scratch_, std::max(plan.depth * plan.scratch_bytes, kLeastScratch))) {
     return Progress::kFailed;
   }
-  executor_.Start(plan, call, header, scratch_.data());
+  executor_.Start(plan, call, header, scratch_.data(),
+                  running_.size() + finished_ == collectives_.size() && transfers_.empty());
   return Progress::kMoved;
 }
 

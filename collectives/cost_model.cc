@@ -81,7 +81,8 @@ double HierarchicalCost(const RingGraph& graph, const Path& local, bool eager, d
                                    2 * peers * leaders);
   if (graph.hosts() == 1) return within;
   const bool ring = !eager && graph.hosts() <= kMostHostsInRing;
-  const Load across = AllReduceLoad(ring ? Algorithm::kRing : Algorithm::kRdh, eager, graph.hosts());
+  const Load across =
+      AllReduceLoad(ring ? Algorithm::kRing : Algorithm::kRdh, eager, graph.hosts());
   return within + kNetwork.Cost(across, bytes);
 }
 

@@ -46,11 +46,14 @@ class StepSink final : public Sink {  // NOLINT(*-virtual-class-destructor): it 
 
 }  // namespace
 
-void Executor::Start(const Plan& plan, const Call& call, const Header& header, std::byte* scratch) {
+void Executor::Start(const Plan& plan, const Call& call, const Header& header, std::byte* scratch,
+                     bool last) {
   plan_ = &plan;
   call_ = call;
   header_ = header;
   scratch_ = scratch;
+  // Where nothing is reduced, the caller's buffers do not change once they have been sent from.
+  lends_ = last && !Reduces(call.signature.kind) && !plan.streamed;
   first_round_ = std::numeric_limits<int>::max();
   end_round_ = 0;
   for (const auto& route : plan.routes) {
@@ -154,7 +157,8 @@ const Header& Executor::HeaderFor(const Step& step, size_t elements) {
 Progress Executor::Send() {
   const Route::BoundStep& step = *sends_.step;
   const Progress progress =
-      ports_.Send(*step.port, HeaderFor(step, Elements(sends_)), Address(sends_, step.src));
+      ports_.Send(*step.port, HeaderFor(step, Elements(sends_)), Address(sends_, step.src),
+                  lends_ && step.src.buffer != Buffer::kScratch);
   if (progress == Progress::kDone) Next(sends_);
   return progress;
 }

@@ -22,7 +22,9 @@ class Executor {
   explicit Executor(Ports& ports) : ports_(ports) {}
 
   // The plan and the memory, of plan.depth * plan.scratch_bytes, last until the call is done.
-  void Start(const Plan& plan, const Call& call, const Header& header, std::byte* scratch);
+  // `last` says that nothing else will write the call's buffers before the ports are flushed.
+  void Start(const Plan& plan, const Call& call, const Header& header, std::byte* scratch,
+             bool last);
   // Does a bounded amount of work. On kFailed, see Ports::error.
   Progress Advance();
 
@@ -62,6 +64,7 @@ class Executor {
   Call call_;
   Header header_;
   std::byte* scratch_ = nullptr;
+  bool lends_ = false;
   int first_round_ = 0;  // Over all the plan's routes; as is the next.
   int end_round_ = 0;
   Cursor sends_{&Route::sends};

@@ -38,9 +38,10 @@ Port& Ports::Get(Rank peer, Lane lane) {
   return port;
 }
 
-Progress Ports::Send(Port& port, const Header& header, const std::byte* payload) {
+Progress Ports::Send(Port& port, const Header& header, const std::byte* payload, bool lend) {
   if (port.link == nullptr) return Note(Open(port), port, Direction::kSend);
-  const Progress progress = port.link->Send(header, payload);
+  const Progress progress =
+      lend ? port.link->Lend(header, payload) : port.link->Send(header, payload);
   if (progress == Progress::kDone && !std::exchange(port.unflushed, true)) {
     unflushed_.push_back(&port);
   }

@@ -66,7 +66,7 @@ class Ports {
   Port& Get(Rank peer, Lane lane);
 
   // As those of Link, but blocked while there is none.
-  Progress Send(Port& port, const Header& header, const std::byte* payload);
+  Progress Send(Port& port, const Header& header, const std::byte* payload, bool lend = false);
   Progress Receive(Port& port, const Header& expected, Sink& sink);
   // Of every link that has sent since it was last flushed.
   Progress Flush();

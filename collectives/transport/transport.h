@@ -98,6 +98,10 @@ class Link {
   // Done means that the payload's `header.bytes` may be reused. That may, but need not, wait for
   // the peer's Receive.
   virtual Progress Send(const Header& header, const std::byte* payload) = 0;
+  // As Send, for a payload that stays as it is until Flush is done, and whose sink has a place.
+  virtual Progress Lend(const Header& header, const std::byte* payload) {
+    return Send(header, payload);
+  }
   // Fails with kMismatch, before anything reaches the sink, unless the next message has this
   // header. What a peer sent before it closed its link can still be received.
   virtual Progress Receive(const Header& expected, Sink& sink) = 0;

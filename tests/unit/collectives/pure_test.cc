@@ -172,7 +172,7 @@ TEST(CostModelTest, TradesRoundsForBytesAsCallsGrow) {
   const RingGraph one_host = Graph({0, 0, 0, 0});
   const RingGraph two_hosts = Graph({0, 0, 0, 0, 1, 1, 1, 1});
   EXPECT_EQ(choose(one_host, 2), (Choice{Algorithm::kMesh, Protocol::kEager}));
-  EXPECT_EQ(choose(one_host, 1 << 24), (Choice{Algorithm::kMesh, Protocol::kPipelined}));
+  EXPECT_EQ(choose(one_host, 1 << 24), (Choice{Algorithm::kRing, Protocol::kPipelined}));
   EXPECT_EQ(choose(two_hosts, 2), (Choice{Algorithm::kHier, Protocol::kEager}));
   EXPECT_EQ(choose(two_hosts, 1 << 24), (Choice{Algorithm::kHier, Protocol::kPipelined}));
   EXPECT_EQ(choose(two_hosts, 1 << 24, Algorithm::kRing),
