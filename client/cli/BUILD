@@ -31,6 +31,7 @@ cc_library(
         ":command",
         ":completion",
         ":doctor",
+        "//client/cli/bench",
         "//client/cli/query",
     ],
 )

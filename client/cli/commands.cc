@@ -1,5 +1,9 @@
 #include "client/cli/commands.h"
 
+#include <algorithm>
+#include <iterator>
+
+#include "client/cli/bench/bench.h"
 #include "client/cli/completion.h"
 #include "client/cli/doctor.h"
 #include "client/cli/query/query.h"
@@ -9,6 +13,7 @@ namespace muster::cli {
 std::vector<Command> AllCommands() {
   std::vector<Command> commands = QueryCommands();
   commands.push_back(DoctorCommand());
+  std::ranges::move(BenchCommands(), std::back_inserter(commands));
   commands.push_back(CompletionCommand(AllCommands));
   return commands;
 }
