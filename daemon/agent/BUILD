@@ -123,6 +123,7 @@ cc_library(
         ":store",
         ":witness",
         "//daemon/net",
+        "//daemon/relay",
         "//daemon/root:server",
         "//proto:report",
         "//third_party:absl",

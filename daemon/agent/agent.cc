@@ -73,6 +73,7 @@ Agent::Agent(net::Loop& loop, const Config& config, uint16_t port, Store& store,
       witness_(config.fixed.host_id, IsStopped),
       server_(loop, ServerOptions(config)),
       queries_(server_, witness_, store, peers),
+      relay_(loop),
       gate_(loop, {.daemon = true,
                    .on_caller =
                        [this](std::unique_ptr<net::Connection> connection,
@@ -142,6 +143,10 @@ Agent::Stats Agent::stats() const {
 void Agent::OnLocalCaller(std::unique_ptr<net::Connection> connection, const net::Caller& caller,
                           v1::Frame& first) {
   if (!caller.uid) return;
+  if (first.has_relay_request()) {
+    relay_.Serve(std::move(connection), caller, first.relay_request());
+    return;
+  }
   const Id id = next_id_++;
   Session& session = *(sessions_[id] = std::make_unique<Session>(loop_, caller));
   session.connection = std::move(connection);

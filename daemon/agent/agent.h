@@ -11,6 +11,7 @@
 #include "daemon/agent/store.h"
 #include "daemon/agent/witness.h"
 #include "daemon/net/gate.h"
+#include "daemon/relay/relay.h"
 #include "daemon/root/server.h"
 
 namespace muster::agent {
@@ -68,6 +69,7 @@ class Agent {
   Witness witness_;
   root::Server server_;
   Queries queries_;
+  relay::Relay relay_;
   net::Gate gate_;
   std::map<Id, std::unique_ptr<Session>> sessions_;
   std::map<uid_t, size_t> connections_by_user_;
