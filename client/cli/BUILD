@@ -31,6 +31,7 @@ cc_library(
         ":command",
         ":completion",
         ":doctor",
+        ":run",
         "//client/cli/bench",
         "//client/cli/query",
     ],
@@ -82,6 +83,25 @@ cc_library(
         "//collectives/transport/ofi",
         "//collectives/transport/ofi:efa_sysfs",
         "//config:settings",
+        "//third_party:absl",
+    ],
+)
+
+cc_library(
+    name = "run",
+    srcs = glob([
+        "run*.cc",
+        "run_*.h",
+    ]),
+    hdrs = ["run.h"],
+    deps = [
+        ":command",
+        "//client:muster",
+        "//config:settings",
+        "//daemon/net",
+        "//daemon/root:embedded",
+        "//proto:rank_set",
+        "//proto:report",
         "//third_party:absl",
     ],
 )

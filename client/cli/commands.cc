@@ -7,11 +7,13 @@
 #include "client/cli/completion.h"
 #include "client/cli/doctor.h"
 #include "client/cli/query/query.h"
+#include "client/cli/run.h"
 
 namespace muster::cli {
 
 std::vector<Command> AllCommands() {
   std::vector<Command> commands = QueryCommands();
+  commands.push_back(RunCommand());
   commands.push_back(DoctorCommand());
   std::ranges::move(BenchCommands(), std::back_inserter(commands));
   commands.push_back(CompletionCommand(AllCommands));

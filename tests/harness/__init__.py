@@ -2,7 +2,7 @@
 
 from harness.job import Job, Rank, Result, Status
 from harness.process import PREFIX, REPOSITORY, Process, wait_until
-from harness.reports import assert_blames, expand
+from harness.reports import assert_bench_is_right, assert_blames, expand
 
 __all__ = [
     "PREFIX",
@@ -12,6 +12,7 @@ __all__ = [
     "Rank",
     "Result",
     "Status",
+    "assert_bench_is_right",
     "assert_blames",
     "expand",
     "wait_until",

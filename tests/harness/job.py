@@ -4,7 +4,7 @@ import enum
 import json
 from types import SimpleNamespace
 
-from harness.process import PATIENCE, Process, wait_until
+from harness.process import PATIENCE, PREFIX, Process, wait_until
 
 
 class Status(enum.IntEnum):
@@ -87,6 +87,15 @@ class Job:
             self.start(rank, *steps, host=hosts[rank] if hosts else None, **options)
             for rank in (range(self.size) if ranks is None else ranks)
         ]
+
+    def await_joined(self, count, host=None):
+        """Waits until the root, as `muster why` shows it, has that many ranks."""
+
+        def joined():
+            why = self._spawn([PREFIX / "bin/muster", "why", "--json"], env=self.env, host=host)
+            return why.wait() in (0, 1) and why.json["joined"] == count
+
+        wait_until(joined, f"{count} ranks to join")
 
     def assert_succeeds(self, timeout=PATIENCE):
         for rank in self.ranks.values():

@@ -204,8 +204,14 @@ class Script {
     }
     if (verb == "root") return MakeRoot(step);
     if (verb == "init" || verb == "split" || verb == "shrink") return Create(step);
-    if (verb == "group_start") return ++group_depth_, muster_group_start();
-    if (verb == "group_end") return --group_depth_, CheckPending(muster_group_end());
+    if (verb == "group_start") {
+      ++group_depth_;
+      return muster_group_start();
+    }
+    if (verb == "group_end") {
+      if (group_depth_ > 0) --group_depth_;
+      return CheckPending(muster_group_end());
+    }
     if (verb == "async_error") return muster_comm_async_error(Comm(step));
     if (verb == "abort") return Abort(step);
     if (verb == "topo") return Topology(Comm(step));

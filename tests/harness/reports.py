@@ -1,4 +1,4 @@
-"""Assertions on reports."""
+"""Assertions on what Muster prints."""
 
 
 def expand(ranks):
@@ -27,3 +27,10 @@ def assert_blames(report, cause, ranks, hosts=None, confidence=None):
     if confidence is not None:
         assert first["confidence"] == confidence, report
     return first
+
+
+def assert_bench_is_right(table):
+    """`muster bench -b 8 -e 64M -f 4` has printed all its sizes, each with #wrong 0."""
+    rows = [line.split() for line in table.splitlines() if line.strip()[:1].isdigit()]
+    assert [int(row[0]) for row in rows] == [8 * 4**i for i in range(12)], table
+    assert {(row[-5], row[-1]) for row in rows} == {("0", "0")}, table

@@ -39,7 +39,7 @@ lint() {
     say "BUILD files were NOT checked: put buildifier on PATH, or install micromamba"
   fi
   check '\.(c|cc|h|hpp|proto)$' clang-format-19 --dry-run --Werror
-  check '^dev$|^\.ci/run$|\.(sh|sbatch)$|\.(postinst|prerm|postrm)$' shellcheck --external-sources
+  check '^dev$|^\.ci/run$|\.(sh|sbatch)$|/(postinst|prerm|postrm)$' shellcheck --external-sources
   check '\.pyi?$' "$cache/lint/bin/ruff" check --quiet
   check '\.pyi?$' "$cache/lint/bin/ruff" format --quiet --diff
   if [[ $(matching '^client/python/.*\.py$') ]]; then

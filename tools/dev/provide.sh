@@ -12,9 +12,18 @@ die() {
 
 listed() { sed -e 's/#.*//' -e '/^\s*$/d' "tools/packages/$1"; }
 
+apt_get() {
+  local command=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@")
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || die "no sudo here: install those packages as root"
+    command=(sudo "${command[@]}")
+  fi
+  "${command[@]}" >/dev/null
+}
+
 # provide_apt LIST...: the Debian packages of tools/packages/LIST.apt.
 provide_apt() {
-  local list wanted=() missing=() apt
+  local list wanted=() missing=()
   for list; do mapfile -t -O "${#wanted[@]}" wanted < <(listed "$list.apt"); done
   command -v dpkg-query >/dev/null || die "this script needs Debian 12; it installs: ${wanted[*]}"
   mapfile -t missing < <(comm -23 <(printf '%s\n' "${wanted[@]}" | sort -u) \
@@ -22,13 +31,8 @@ provide_apt() {
   ((${#missing[@]})) || return 0
 
   say "installing ${missing[*]}"
-  apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
-  if ((EUID != 0)); then
-    command -v sudo >/dev/null || die "no sudo here; as root, run: apt-get install ${missing[*]}"
-    apt=(sudo "${apt[@]}")
-  fi
-  "${apt[@]}" update
-  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >&2
+  apt_get update
+  apt_get install -y --no-install-recommends "${missing[@]}"
 }
 
 # provide_pip NAME: a virtual environment in $cache/NAME, from tools/packages/NAME.pip.
@@ -59,6 +63,23 @@ provide_conda() {
     micromamba "$action" -q -y -p "$prefix" --override-channels -c conda-forge "${packages[@]}" >&2
     [[ ! -f $pip ]] || "$prefix/bin/pip" install -q -r "$pip" >&2
     cat "tools/packages/$1".* >"$prefix/.list"
+  fi
+  export "MUSTERTEST_${1^^}=$prefix"
+}
+
+# provide_unpacked NAME: the Debian packages of tools/packages/NAME.unpack, unpacked in $cache/NAME
+# and not installed. Tests find them in MUSTERTEST_<NAME>.
+provide_unpacked() {
+  local list=tools/packages/$1.unpack prefix=$cache/$1 packages package
+  if ! cmp -s "$list" "$prefix/.list"; then
+    say "unpacking $list into $prefix"
+    mapfile -t packages < <(listed "$1.unpack")
+    mkdir -p "$prefix"
+    apt_get update
+    (cd "$prefix" && apt-get -qq -o "APT::Sandbox::User=$(id -un)" download "${packages[@]}")
+    for package in "$prefix"/*.deb; do dpkg-deb --extract "$package" "$prefix"; done
+    rm "$prefix"/*.deb
+    cp "$list" "$prefix/.list"
   fi
   export "MUSTERTEST_${1^^}=$prefix"
 }

@@ -1,0 +1,202 @@
+// Muster for C++17 and later: owning handles, types taken from pointers, and exceptions.
+// muster.h describes what each call does.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "muster/muster.h"
+
+namespace muster {
+
+// what() is muster_last_error().
+class Error : public std::runtime_error {
+ public:
+  explicit Error(muster_status status)
+      : std::runtime_error(muster_last_error()),
+        status_(status),
+        report_(std::make_shared<std::string>(muster_last_report())) {}
+
+  muster_status status() const noexcept { return status_; }
+  // As JSON; empty for a failure that is not the job's, such as a bad argument.
+  const std::string& report() const noexcept { return *report_; }
+
+ private:
+  muster_status status_;
+  std::shared_ptr<const std::string> report_;  // So that copying an Error cannot throw.
+};
+
+inline void Check(muster_status status) {
+  if (status != MUSTER_OK) throw Error(status);
+}
+
+// Specialise it for a half-precision type of your own:
+//   template <> struct muster::Dtype<MyHalf> { static constexpr auto value = MUSTER_FLOAT16; };
+template <typename T>
+struct Dtype {
+ private:
+  static constexpr muster_dtype Find() {
+    static_assert(std::is_same_v<T, float> || std::is_same_v<T, double> ||
+                      (std::is_integral_v<T> && !std::is_same_v<T, bool> &&
+                       (sizeof(T) == 1 || sizeof(T) == 4 || sizeof(T) == 8)),
+                  "Muster has no such element type");
+    if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? MUSTER_FLOAT32 : MUSTER_FLOAT64;
+    if (sizeof(T) == 1) return std::is_signed_v<T> ? MUSTER_INT8 : MUSTER_UINT8;
+    if (sizeof(T) == 4) return std::is_signed_v<T> ? MUSTER_INT32 : MUSTER_UINT32;
+    return std::is_signed_v<T> ? MUSTER_INT64 : MUSTER_UINT64;
+  }
+
+ public:
+  static constexpr muster_dtype value = Find();
+};
+
+// With no field set.
+struct Options : muster_options {
+  Options() : muster_options() { size = sizeof(muster_options); }
+};
+
+inline muster_root_info GetRootInfo(const Options& options = {}) {
+  muster_root_info info;
+  Check(muster_get_root_info(&options, &info));
+  return info;
+}
+
+// Put get() in Options::cancel.
+class Cancel {
+ public:
+  Cancel() { Check(muster_cancel_create(&handle_)); }
+  Cancel(const Cancel&) = delete;
+  Cancel& operator=(const Cancel&) = delete;
+  ~Cancel() { muster_cancel_destroy(handle_); }
+
+  muster_cancel* get() const noexcept { return handle_; }
+  void Trigger() const noexcept { muster_cancel_trigger(handle_); }
+
+ private:
+  muster_cancel* handle_ = nullptr;
+};
+
+// Runs the calls that `calls` makes as one group. If it throws, those made so far still run.
+template <typename Calls>
+void Group(Calls&& calls) {
+  Check(muster_group_start());
+  try {
+    std::forward<Calls>(calls)();
+  } catch (...) {
+    muster_group_end();
+    throw;
+  }
+  Check(muster_group_end());
+}
+
+class Communicator {
+ public:
+  static Communicator FromEnvironment(const Options& options = {}) {
+    muster_comm* comm = nullptr;
+    Check(muster_comm_init_env(&options, &comm));
+    return Communicator(comm);
+  }
+  static Communicator FromRootInfo(int size, const muster_root_info& info, int rank,
+                                   const Options& options = {}) {
+    muster_comm* comm = nullptr;
+    Check(muster_comm_init_root_info(size, &info, rank, &options, &comm));
+    return Communicator(comm);
+  }
+  // Takes ownership.
+  explicit Communicator(muster_comm* comm) noexcept : comm_(comm) {}
+
+  // For the rest of the C API.
+  muster_comm* get() const noexcept { return comm_.get(); }
+  int rank() const noexcept { return muster_comm_rank(get()); }
+  int size() const noexcept { return muster_comm_size(get()); }
+
+  muster_rank_info RankInfo(int rank) const {
+    muster_rank_info info{};
+    info.size = sizeof info;
+    Check(muster_comm_rank_info(get(), rank, &info));
+    return info;
+  }
+  // The ranks of each channel, in ring order.
+  std::vector<std::vector<int>> Rings() const {
+    int channels = 0;
+    Check(muster_comm_channels(get(), &channels));
+    std::vector<std::vector<int>> rings(channels, std::vector<int>(size()));
+    for (int c = 0; c < channels; ++c) Check(muster_comm_ring(get(), c, rings[c].data(), size()));
+    return rings;
+  }
+
+  template <typename T>
+  void AllReduce(const T* send, T* recv, size_t count, muster_op op = MUSTER_SUM) {
+    Check(muster_all_reduce(get(), send, recv, count, Dtype<T>::value, op));
+  }
+  template <typename T>
+  void ReduceScatter(const T* send, T* recv, size_t count, muster_op op = MUSTER_SUM) {
+    Check(muster_reduce_scatter(get(), send, recv, count, Dtype<T>::value, op));
+  }
+  template <typename T>
+  void Reduce(const T* send, T* recv, size_t count, muster_op op, int root) {
+    Check(muster_reduce(get(), send, recv, count, Dtype<T>::value, op, root));
+  }
+  template <typename T>
+  void AllGather(const T* send, T* recv, size_t count) {
+    Check(muster_all_gather(get(), send, recv, count, Dtype<T>::value));
+  }
+  template <typename T>
+  void AllToAll(const T* send, T* recv, size_t count) {
+    Check(muster_all_to_all(get(), send, recv, count, Dtype<T>::value));
+  }
+  template <typename T>
+  void Broadcast(const T* send, T* recv, size_t count, int root) {
+    Check(muster_broadcast(get(), send, recv, count, Dtype<T>::value, root));
+  }
+  template <typename T>
+  void Gather(const T* send, T* recv, size_t count, int root) {
+    Check(muster_gather(get(), send, recv, count, Dtype<T>::value, root));
+  }
+  template <typename T>
+  void Scatter(const T* send, T* recv, size_t count, int root) {
+    Check(muster_scatter(get(), send, recv, count, Dtype<T>::value, root));
+  }
+  template <typename T>
+  void Send(const T* buffer, size_t count, int peer) {
+    Check(muster_send(get(), buffer, count, Dtype<T>::value, peer));
+  }
+  template <typename T>
+  void Recv(T* buffer, size_t count, int peer) {
+    Check(muster_recv(get(), buffer, count, Dtype<T>::value, peer));
+  }
+  void Barrier() { Check(muster_barrier(get())); }
+
+  // Nothing for MUSTER_SPLIT_NOCOLOR.
+  std::optional<Communicator> Split(int color, int key = 0) {
+    muster_comm* comm = nullptr;
+    Check(muster_comm_split(get(), color, key, &comm));
+    return comm != nullptr ? std::make_optional<Communicator>(comm) : std::nullopt;
+  }
+  Communicator Shrink(const std::vector<int>& excluded) {
+    muster_comm* comm = nullptr;
+    Check(muster_comm_shrink(get(), excluded.data(), static_cast<int>(excluded.size()), &comm));
+    return Communicator(comm);
+  }
+
+  void Abort() { Check(muster_comm_abort(get())); }
+  // As the destructor, but throws a failure that no call has reported yet.
+  void Close() {
+    if (comm_) Check(muster_comm_destroy(comm_.release()));
+  }
+
+ private:
+  struct Destroy {
+    void operator()(muster_comm* comm) const noexcept { muster_comm_destroy(comm); }
+  };
+  std::unique_ptr<muster_comm, Destroy> comm_;
+};
+
+}  // namespace muster

@@ -1,0 +1,39 @@
+"""Launch, init and exit of local ranks: `muster run` against Open MPI's `mpirun`."""
+
+import statistics
+import subprocess
+import tempfile
+import time
+
+from harness import PREFIX
+from harness.process import environment
+
+MPI_PROGRAM = "#include <mpi.h>\nint main(void) { MPI_Init(0, 0); return MPI_Finalize(); }"
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe"]
+LOCAL_ONLY = ["--mca", "btl", "self,vader", "--mca", "pml", "ob1"]
+LOCAL_ONLY += ["--mca", "oob_tcp_if_include", "lo"]
+ROUNDS = 5
+
+
+def seconds(command):
+    start = time.perf_counter()
+    # A wait with a timeout would poll, and round the time up; reading to the end does not.
+    subprocess.run(command, env=environment(), check=True, capture_output=True, timeout=120)
+    return time.perf_counter() - start
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        empty = f"{folder}/empty"
+        subprocess.run(["mpicc", "-xc", "-", "-o", empty], input=MPI_PROGRAM.encode(), check=True)
+        print(f"Median of {ROUNDS} alternating runs\nranks  muster ms  mpirun ms  ratio")
+        for ranks in ("8", "64"):
+            ours = [PREFIX / "bin/muster", "run", "-n", ranks, PREFIX / "libexec/rank", "init"]
+            theirs = [*MPIRUN, *LOCAL_ONLY, "-n", ranks, empty]
+            times = [(seconds(ours), seconds(theirs)) for _ in range(ROUNDS)]
+            muster, mpi = (1000 * statistics.median(side) for side in zip(*times, strict=True))
+            print(f"{ranks:>5} {muster:10.0f} {mpi:10.0f} {muster / mpi:6.3f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+"""The Debian package, installed by dpkg on a simulated host whose changes go to an overlay."""
+
+from harness import PREFIX, REPOSITORY, assert_bench_is_right
+
+
+def test_installs_runs_the_main_job_and_purges(network, run, tmp_path):
+    assert run([REPOSITORY / "tools/package/deb.sh", PREFIX, tmp_path], timeout=200).returncode == 0
+    [deb] = tmp_path.glob("muster_*.deb")
+    host = network.add_host()
+    host.sh("""
+        mount -t tmpfs none /run
+        for folder in etc usr var; do
+            mkdir /run/$folder.upper /run/$folder.work
+            mount -t overlay none /$folder \\
+                -o lowerdir=/$folder,upperdir=/run/$folder.upper,workdir=/run/$folder.work
+        done
+    """)
+
+    def sh(script):
+        env = {"PATH": "/usr/bin:/usr/sbin"}
+        done = run(["sh", "-ec", script], host=host, env=env, cwd=tmp_path, timeout=200)
+        assert done.returncode == 0
+        return done.stdout
+
+    depends = sh(f"dpkg-deb --field {deb} Depends")
+    assert all(name in depends for name in ("libprotobuf", "libgrpc", "libssl", "libsystemd"))
+    sh(f"dpkg --no-triggers --path-include='/usr/share/*' --install {deb}")
+    sh("test -L /etc/systemd/system/sockets.target.wants/musterd.socket")
+    sh("musterd --config /etc/muster/musterd.toml --check-config")
+    assert "roll\\-call" in sh("zcat /usr/share/man/man1/muster-run.1.gz")
+    sh("test -s /usr/share/man/man8/musterd.8.gz; bash -n /usr/share/bash-completion/*/muster")
+
+    table = sh("muster run -n 4 -- muster bench all_reduce -b 8 -e 64M -f 4 -n 1 -w 0")
+    assert_bench_is_right(table.replace("[0] ", ""))
+    sh("cc /usr/share/doc/muster/examples/all_reduce.c $(pkg-config --cflags --libs muster)")
+    assert sh("muster run -n 4 -- ./a.out").count(" 0 wrong") == 4
+
+    sh("dpkg --no-triggers --purge muster; test ! -e /usr/bin/muster -a ! -e /etc/muster")
+    sh("test ! -L /etc/systemd/system/sockets.target.wants/musterd.socket")

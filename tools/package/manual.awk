@@ -1,0 +1,17 @@
+# Turns a command's --help into a man page. Takes the variables name, section and version.
+
+function text(line) {
+  gsub(/\\/, "\\e", line)
+  gsub(/-/, "\\-", line)
+  return "\\&" line
+}
+
+NR == 1 {
+  printf ".TH %s %d \"\" \"Muster %s\"\n.SH NAME\n", toupper(name), section, version
+  print name " \\- " text($0)
+  next
+}
+/^Usage: / { print ".SH SYNOPSIS\n.nf\n" text(substr($0, 8)); next }
+/^[A-Z][A-Za-z ]*:$/ { print ".SH " toupper(substr($0, 1, length($0) - 1)) "\n.nf"; next }
+{ print text($0) }
+END { print ".SH SEE ALSO\n.BR muster (1),\n.BR musterd (8),\n.I /usr/share/doc/muster" }
