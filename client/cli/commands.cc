@@ -6,6 +6,7 @@
 #include "client/cli/bench/bench.h"
 #include "client/cli/completion.h"
 #include "client/cli/doctor.h"
+#include "client/cli/preflight/preflight.h"
 #include "client/cli/query/query.h"
 #include "client/cli/run.h"
 
@@ -15,6 +16,7 @@ std::vector<Command> AllCommands() {
   std::vector<Command> commands = QueryCommands();
   commands.push_back(RunCommand());
   commands.push_back(DoctorCommand());
+  commands.push_back(PreflightCommand());
   std::ranges::move(BenchCommands(), std::back_inserter(commands));
   commands.push_back(CompletionCommand(AllCommands));
   return commands;

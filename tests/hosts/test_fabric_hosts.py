@@ -62,10 +62,11 @@ def test_row_22_control_works_and_the_fabric_is_silent(network, new_job):
 def test_preflight_picks_out_the_slow_edge(network, preflight, env):
     hosts = network.add_hosts(4)
     hosts[1].sh(f"""
-        tc qdisc add dev eth0 root handle 1: prio bands 2 priomap {"0 " * 16}
-        tc qdisc add dev eth0 parent 1:2 tbf rate 8mbit burst 32kb latency 400ms
-        tc filter add dev eth0 parent 1: protocol ip u32 match ip dst {hosts[2].ip} flowid 1:2
+        ip link add detour up type veth peer detour netns {hosts[2].pid}
+        tc qdisc add dev detour root tbf rate 8mbit burst 32kb latency 400ms
     """)
+    hosts[2].sh("ip link set detour up; echo 2 >/proc/sys/net/ipv4/conf/all/rp_filter")
+    hosts[1].sh(f"ip route add {hosts[2].ip} dev detour src {hosts[1].ip}")
     flags = ("--json", "--bytes", "512K", "--slow-factor", "20")
     ranks = preflight(hosts, *flags, env=lambda rank: env)
     assert [rank.wait() for rank in ranks] == [1] * 4

@@ -1,7 +1,7 @@
 """Tuner plugins in real jobs."""
 
 import pytest
-from harness import Status, assert_blames
+from harness import assert_blames
 
 
 def rules(path, *rows):
@@ -35,7 +35,7 @@ def test_ranks_that_choose_differently_get_a_finding(new_job, tmp_path, count):
 
 def test_a_missing_plugin_is_an_error_unless_it_was_named_for_nccl(new_job):
     result = new_job(1, MUSTER_TUNER_PLUGIN="absent").start(0, "init").result("init")
-    assert result.status == Status.INVALID_ARGUMENT
+    assert "MUSTER_TUNER_PLUGIN" in assert_blames(result, "local_error", "0")["detail"]
     assert "libnccl-tuner-absent.so" in result.error
 
     rank = new_job(1, NCCL_TUNER_PLUGIN="absent").start(0, "init", "all_reduce")

@@ -23,7 +23,7 @@ cc_library(
     hdrs = ["preflight.h"],
     deps = [
         ":edges",
-        "//client:headers",
+        "//client:muster",
         "//client/cli:command",
         "//config:address",
         "//proto:report",
