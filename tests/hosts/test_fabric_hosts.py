@@ -65,8 +65,9 @@ def test_preflight_picks_out_the_slow_edge(network, preflight, env):
         ip link add detour up type veth peer detour netns {hosts[2].pid}
         tc qdisc add dev detour root tbf rate 8mbit burst 32kb latency 400ms
     """)
-    hosts[2].sh("ip link set detour up; echo 2 >/proc/sys/net/ipv4/conf/all/rp_filter")
-    hosts[1].sh(f"ip route add {hosts[2].ip} dev detour src {hosts[1].ip}")
+    hosts[2].sh("ip link set detour up")
+    for near, far in (hosts[1], hosts[2]), (hosts[2], hosts[1]):
+        near.sh(f"ip route add {far.ip} dev detour src {near.ip}")
     flags = ("--json", "--bytes", "512K", "--slow-factor", "20")
     ranks = preflight(hosts, *flags, env=lambda rank: env)
     assert [rank.wait() for rank in ranks] == [1] * 4

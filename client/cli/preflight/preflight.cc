@@ -3,7 +3,6 @@
 #include "client/cli/preflight/preflight.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 #include <cstdio>
 #include <memory>
@@ -231,14 +230,12 @@ void PrintText(const Result& result) {
   if (!result.findings.empty()) Print("\n" + proto::RenderText(ReportOf(result), UseColour()));
 }
 
-// Once the result is out, the abort that frees stalled ranks is no news.
-std::atomic<bool> concluded = false;
-
-void Log(void* /*context*/, muster_log_level /*level*/, const char* line) {
-  if (!concluded) std::fprintf(stderr, "%s\n", line);
+// A failure is printed once, by Run, and the abort that frees stalled ranks not at all.
+void Log(void* /*context*/, muster_log_level level, const char* line) {
+  if (level != MUSTER_LOG_ERROR) std::fprintf(stderr, "muster: %s\n", line);
 }
 
-int RunOn(muster_comm* comm, const Flags& flags) {
+int RunOn(muster_comm* comm, const Flags& flags, bool& concluded) {
   Preflight preflight(comm, flags);
   const Result result = preflight.Run();
   if (muster_comm_rank(comm) == 0) {
@@ -256,12 +253,13 @@ int Run(const Flags& flags) {
     return Fail(absl::InvalidArgumentError("--timeout must be at least 100ms"));
   }
   std::unique_ptr<muster_comm, decltype(&muster_comm_destroy)> comm(nullptr, &muster_comm_destroy);
+  bool concluded = false;
   try {
     const muster_options options{.size = sizeof(options), .log = Log};
     muster_comm* made = nullptr;
     Must(muster_comm_init_env(&options, &made));
     comm.reset(made);
-    return RunOn(made, flags);
+    return RunOn(made, flags, concluded);
   } catch (const CallFailed& failed) {
     if (concluded) return kExitFailed;
     if (flags.json && !failed.report.empty() && muster_comm_rank(comm.get()) <= 0) {
