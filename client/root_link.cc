@@ -132,8 +132,10 @@ void RootLink::OnRoute(Route::Result route) {
                       [this](const absl::Status& why) {
                         OnLoss(why.ok() ? "the connection was closed" : why.message());
                       });
-  // Once the root has announced a deadline, the grace is ours and not its.
-  const auto deadline = root_should_be_there_ ? deadline_ - kGrace : deadline_;
+  // The grace is this rank's, not the root's; but a root that has restarted must give the others
+  // time to come back.
+  const auto deadline =
+      root_should_be_there_ ? std::max(deadline_ - kGrace, net::Clock::now() + kGrace) : deadline_;
   hello_.set_remaining_ms(std::max(Between(net::Clock::now(), deadline), 0ms).count());
   hello_.set_holds_root(own_.port == plan_.root.ports[port_index_]);
   v1::Frame frame;

@@ -33,6 +33,7 @@ cc_library(
         ":doctor",
         ":run",
         "//client/cli/bench",
+        "//client/cli/bootstrap",
         "//client/cli/preflight",
         "//client/cli/query",
     ],

@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "client/cli/bench/bench.h"
+#include "client/cli/bootstrap/command.h"
 #include "client/cli/completion.h"
 #include "client/cli/doctor.h"
 #include "client/cli/preflight/preflight.h"
@@ -18,6 +19,7 @@ std::vector<Command> AllCommands() {
   commands.push_back(DoctorCommand());
   commands.push_back(PreflightCommand());
   std::ranges::move(BenchCommands(), std::back_inserter(commands));
+  commands.push_back(BootstrapCommand());
   commands.push_back(CompletionCommand(AllCommands));
   return commands;
 }

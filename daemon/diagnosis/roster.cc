@@ -48,10 +48,10 @@ void Roster::Add(const v1::Hello& hello, Instant now) {
   if (!members_.empty() && !Agree(*members_.begin()->second.profile, *member.profile)) {
     conflicted_ = true;
   }
-  if (members_.contains(hello.rank())) {
+  if (Find(hello.rank()) != nullptr) {
     rivals_.emplace(hello.rank(), std::move(member));
   } else {
-    members_.emplace(hello.rank(), std::move(member));
+    members_.emplace_hint(members_.end(), hello.rank(), std::move(member));
   }
   conflicted_ |= !rivals_.empty() || declared_sizes_.size() > 1;
 }
@@ -72,6 +72,8 @@ void Roster::Expect(const std::vector<config::HostRun>& runs) {
 }
 
 const Member* Roster::Find(uint32_t rank) const {
+  // Ranks mostly arrive in order, and then need no search.
+  if (members_.empty() || rank > members_.rbegin()->first) return nullptr;
   const auto member = members_.find(rank);
   return member == members_.end() ? nullptr : &member->second;
 }
@@ -98,8 +100,11 @@ std::string Roster::HostOf(uint32_t rank) const {
 std::vector<std::string> Roster::HostsOf(const Ranks& ranks) const {
   std::vector<std::string> hosts;
   std::set<std::string> seen{""};
+  auto next = members_.begin();
   for (const uint32_t rank : ranks) {
-    std::string host = HostOf(rank);
+    // A run of consecutive ranks takes one search.
+    if (next == members_.end() || next->first != rank) next = members_.find(rank);
+    std::string host = next == members_.end() ? HostOf(rank) : (next++)->second.host;
     if (!hosts.empty() && hosts.back() == host) continue;
     if (seen.insert(host).second) hosts.push_back(std::move(host));
   }

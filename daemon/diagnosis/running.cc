@@ -172,10 +172,15 @@ std::optional<Mismatch> FindDeadlock(const Roster& roster, const Communicator& c
   }
   Vote vote;
   bool transfer = false;
+  std::set<std::string> calls;
   for (const uint32_t rank : blocked) {
     const v1::CommunicatorState& state = *communicator.seats.at(rank).state;
     transfer |= InTransfer(state);
-    vote.Add(state.current(), rank);
+    calls.insert(state.current());
+  }
+  // Those that came to the same calls a moment later count towards the majority.
+  for (const auto& [rank, seat] : communicator.seats) {
+    if (seat.fresh && calls.contains(seat.state->current())) vote.Add(seat.state->current(), rank);
   }
   if (!transfer || !vote.split()) return std::nullopt;
   return Mismatch{vote.Blame(roster, cause::kCollectiveMismatch, "ranks wait for each other, in",

@@ -53,8 +53,10 @@ Job::Job(Config config, Instant now, Effects& effects)
 
 void Job::OnHello(Stream stream, const v1::Hello& hello, const Origin& origin, Instant now) {
   const uint32_t rank = hello.rank();
-  if (roster_.Recognise(hello) == nullptr) {
-    if (roster_.Find(rank) == nullptr) ++present_;
+  const Member* holder = roster_.Find(rank);
+  const bool rival = holder != nullptr && holder->incarnation != hello.incarnation();
+  if (holder == nullptr || (rival && roster_.Recognise(hello) == nullptr)) {
+    if (holder == nullptr) ++present_;
     roster_.Add(hello, now);
     last_arrival_ = now;
     last_arrived_ = rank;
@@ -63,7 +65,6 @@ void Job::OnHello(Stream stream, const v1::Hello& hello, const Origin& origin, I
           std::min(deadline_, now + Duration(std::min(hello.remaining_ms(), kMaxRemainingMs)));
     }
   }
-  const bool rival = roster_.Recognise(hello) != roster_.Find(rank);
   if (!rival) losses_.erase(rank);
   if (!origin.root_address.empty()) {
     root_addresses_.try_emplace(origin.root_address.size(), origin.root_address);
@@ -374,6 +375,8 @@ void Job::BuildTable(Instant now) {
 
   phase_ = Phase::kLinking;
   deadline_ = std::max(deadline_, now + proto::kLinkingAllowance);
+  // A probe would compete with the table, which a large job takes long to receive.
+  next_checkup_ = now + 2s + 100us * table.size();
   monitor_.Open(table.session);
   for (size_t offset = 0; offset < table_.size(); offset += kChunkBytes) {
     v1::Frame frame;

@@ -1,0 +1,44 @@
+cc_library(
+    name = "targets",
+    testonly = True,
+    srcs = ["targets.cc"],
+    hdrs = ["targets.h"],
+    deps = [
+        "//config:hosts",
+        "//config:settings",
+        "//daemon/agent:record",
+        "//daemon/rendezvous",
+        "//daemon/root:root_info",
+        "//proto:report",
+        "//third_party:absl",
+    ],
+)
+
+cc_library(
+    name = "entry",
+    testonly = True,
+    srcs = ["fuzzer.cc"],
+    linkstatic = True,
+    deps = [":targets"],
+    alwayslink = True,
+)
+
+# Needs Clang: ./dev fuzz builds and runs it.
+cc_binary(
+    name = "fuzzer",
+    testonly = True,
+    linkopts = ["-fsanitize=fuzzer"],
+    tags = ["manual"],
+    deps = [":entry"],
+)
+
+cc_test(
+    name = "corpus_test",
+    size = "small",
+    srcs = ["corpus_test.cc"],
+    data = glob(["corpus/**"]),
+    deps = [
+        ":targets",
+        "//third_party:gtest",
+    ],
+)
