@@ -19,8 +19,9 @@ def output(*command: str | Path) -> bytes:
 
 
 def symbols() -> Iterator[str]:
-    listing = output("nm", "--dynamic", "--defined-only", "build/lib/libmuster.so").decode()
-    return (line.split()[-1] for line in listing.splitlines())
+    listing = output("nm", "-D", "--defined-only", "--extern-only", "build/lib/libmuster.so")
+    # Those of type A only name a version.
+    return (line.split()[-1] for line in listing.decode().splitlines() if " A " not in line)
 
 
 def describe(scope: str, messages: Any, enums: Any) -> Iterator[str]:

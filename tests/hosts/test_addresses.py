@@ -29,7 +29,7 @@ def test_no_root_and_dropped_packets(network, new_job):
     a.drop("tcp dport 29400")
     result = new_job(2, root=ROOT).start(1, "init timeout_ms=2000", host=b).result("init")
     assert result.status == Status.TIMEOUT
-    assert_blames(result, "root_unreachable", "0")
+    assert_blames(result, "root_unreachable", "1")
     assert "no reply" in result.error and "refused" not in result.error
 
 

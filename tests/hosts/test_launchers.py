@@ -1,4 +1,4 @@
-"""Jobs under real launchers, on a simulated host, with no Muster variable."""
+"""Jobs under real launchers, on a simulated host, with only the variables that the docs name."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import pytest
 from harness import REPOSITORY, assert_blames
 
 NO_VARIABLES = {"MUSTER_DAEMON": None}
-MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", 4]
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", 4, "-x", "MUSTER_ROOT=n1:29400"]
 
 SLURM_CONF = """
 ClusterName=test

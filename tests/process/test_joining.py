@@ -12,7 +12,7 @@ import time
 
 import pytest
 
-from harness import Status, assert_blames, wait_until
+from harness import Status, assert_blames
 
 ROOT_TIMEOUT = "topo exchange server get socket timeout"
 AGENT_TIMEOUT = "topo exchange agent get socket timeout"
@@ -129,7 +129,7 @@ def test_ranks_wait_for_a_late_root_and_say_for_what(new_job):
 
 def assert_root_unreachable(job, phrase):
     rank = job.start(1, "init timeout_ms=2000")
-    [text] = assert_all_blame([rank], Status.TIMEOUT, "root_unreachable", "0")
+    [text] = assert_all_blame([rank], Status.TIMEOUT, "root_unreachable", "1")
     assert phrase in text and job.root in text
     assert len(lines_with(rank, AGENT_TIMEOUT, "EI0015", "root_unreachable")) == 1
 
@@ -183,7 +183,7 @@ def test_a_root_short_of_descriptors_says_so_and_does_not_spin(new_job, tmp_path
     for rank in ranks:
         [finding] = rank.result("init").report["findings"]
         assert (finding["cause"], finding["ranks"]) == ("resource_limit", "")
-        assert "64" in str(finding) and "200" in str(finding)
+        assert re.search(r"needs 2\d\d .* allowed 64", finding["detail"])
     before = root.cpu_seconds()
     time.sleep(1)
     assert root.cpu_seconds() - before < 0.3
@@ -309,7 +309,7 @@ def test_info_logs_each_creating_call_and_the_phases_of_init(new_job, tmp_path):
     assert lines_with(second, "muster_comm_init_root_info", "size=2", "rank=1")
     assert lines_with(second, "muster_comm_init_env", "second")
     assert lines_with(second, "muster_comm_split", "color=7", "key=9")
-    assert len(lines_with(second, "connect", "table", "links", "ms")) == 2
+    assert len(lines_with(second, "init completed in", "setup", "join", "ring", "ready")) == 2
     assert "very-secret" not in first.stderr + second.stderr
 
 
@@ -324,6 +324,6 @@ def test_the_wrong_secret_is_refused_and_the_job_goes_on(new_job):
     job = new_job(2, MUSTER_TOKEN="right")
     job.start(0, "init", "all_reduce")
     wrong = job.start(1, "init timeout_ms=3000", env={"MUSTER_TOKEN": "wrong"})
-    assert_blames(wait_until(lambda: wrong.results)[0], "unauthorized", "1")
+    assert_blames(wrong.result("init"), "unauthorized", "1")
     job.start(1, "init", "all_reduce")
     job.assert_succeeds()
