@@ -164,7 +164,6 @@ v1::Inquiry PlanInquiry(const Roster& roster, const Ranks& suspects, uint16_t po
   }
   if (usual_port == 0) usual_port = port;
   v1::Inquiry inquiry;
-  if (usual_port == 0) return inquiry;
 
   if (!unplaced.empty() && resident.size() <= kMaxTargetsOnSpec) {
     for (const auto& [host, member] : resident) {

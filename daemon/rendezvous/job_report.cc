@@ -107,6 +107,11 @@ void Job::AdvanceInvestigation(Instant now) {
 }
 
 bool Job::Inquire(Instant now) {
+  if (config_.daemon_port == 0 && std::ranges::none_of(roster_.members(), [](const auto& entry) {
+        return entry.second.profile->daemon_port() != 0;
+      })) {
+    return false;
+  }
   Ranks suspects = Missing();
   std::ranges::copy(Silent(now), std::back_inserter(suspects));
   const auto asker = std::ranges::find_if(roster_.members(), [&](const auto& entry) {
@@ -130,6 +135,11 @@ void Job::Conclude(Instant now) {
                              ? std::clamp<Duration>(diagnosis::Between(started_, now) / 4, 2s, 30s)
                              : 2s);
   const bool over = phase_ == Phase::kEnded;
+  // A checkup that heard from no daemon can have found no dead rank.
+  if (phase_ == Phase::kJoining && now < deadline_ && done.queries.empty() &&
+      testimonies_.testimonies().empty()) {
+    return;
+  }
   const v1::Report report = over || (failed() && done.timeouts.empty())
                                 ? Summary(now)
                                 : Diagnose(now, !done.timeouts.empty());

@@ -143,6 +143,7 @@ void Root::Handle(const event::Asked& event, Instant now) {
 }
 
 void Root::Handle(const event::Exited& event, Instant now) {
+  if (config_.needs_key && event.key.empty()) return;
   const v1::Identity& identity = event.exit.identity();
   for (const JobId id : JobsOf({event.key, identity.job(), identity.step()})) {
     if (!Matches(identity, job(id).config().identity)) continue;
