@@ -236,20 +236,23 @@ absl::Status Communicator::RunGroup(std::span<const Posted> calls) {
   }
   const absl::Status status = Engine::RunGroup(posted);
   if (status.ok()) return status;
-  // The communicator at fault comes first; those that it dragged along fail as its consequence.
-  std::vector<Communicator*> failed;
-  for (const auto& [communicator, call] : calls) {
-    if (communicator->engine().fault() != nullptr &&
-        std::ranges::count(failed, communicator) == 0) {
-      failed.push_back(communicator);
-    }
+  // A failed engine repeats its own error, and the group's is that of the one at fault.
+  const auto at_fault = [&](const Posted& posted) {
+    Engine& engine = posted.communicator->engine();
+    return engine.fault() != nullptr && engine.Run(posted.call) == status;
+  };
+  const auto culprit = std::ranges::find_if(calls, at_fault);
+  if (culprit == calls.end()) return status;
+  absl::Status failure = culprit->communicator->Explain(status);
+  for (const Posted& posted : calls) {
+    Communicator& other = *posted.communicator;
+    if (other.engine().fault() == nullptr || other.failure_reported_.exchange(true)) continue;
+    other.session_->Await([&](Control& control, const net::Callback& done) {
+      control.FailAlong(*other.membership_, *culprit->communicator->membership_);
+      done();
+    });
   }
-  std::ranges::stable_partition(failed, [](const Communicator* c) {
-    return c->membership_->failed() || c->engine().fault()->peer >= 0;
-  });
-  absl::Status first;
-  for (Communicator* communicator : failed) first.Update(communicator->Explain(status));
-  return first.ok() ? status : first;
+  return failure;
 }
 
 absl::Status Communicator::Explain(const absl::Status& error) {

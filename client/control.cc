@@ -111,6 +111,10 @@ absl::Status Control::FailToOpen(uint64_t communicator, const absl::Status& erro
   return StatusOf(VerdictOf(finding, communicator), plan_.rank);
 }
 
+void Control::FailAlong(const Membership& membership, const Membership& culprit) {
+  if (!membership.failed()) Decide(culprit.cause(), membership.id());
+}
+
 void Control::Abort(const Membership& membership) {
   if (membership.failed()) return;
   Decide(Blame(cause::kAborted, {plan_.rank}, kObserved, "it called muster_comm_abort",
@@ -298,7 +302,7 @@ void Control::Close(Membership& membership) {
 void Control::Exit(int status, net::Callback done) {
   const auto stop = [this, done = std::move(done)] {
     for (auto& [id, seat] : seats_) {
-      seat.membership->Fail(absl::FailedPreconditionError("the process is exiting"));
+      seat.membership->Fail(absl::FailedPreconditionError("the process is exiting"), {});
     }
     Stop(done);
   };

@@ -35,6 +35,9 @@ class Control {
   void RequestLink(uint64_t communicator, int peer, collectives::Lane lane);
   // The engine has failed by itself. Calls back once the membership has its failure.
   void Explain(Membership& membership, const absl::Status& error, net::Callback done);
+  // Its call was cut short by the failure of another communicator in the group, and shares its
+  // cause.
+  void FailAlong(const Membership& membership, const Membership& culprit);
   // These three fail a communicator, or all of them, on every rank, for a reason of this one's.
   void Abort(const Membership& membership);
   absl::Status FailToOpen(uint64_t communicator, const absl::Status& error);

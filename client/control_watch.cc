@@ -288,7 +288,7 @@ void Control::Apply(const v1::Verdict& verdict, Seat& seat) {
   const absl::Status failure = StatusOf(verdict, plan_.rank);
   Announce(verdict, failure);
   peers_->Cancel(membership.id());
-  membership.Fail(failure);
+  membership.Fail(failure, verdict.report().findings(0));
 }
 
 void Control::Announce(const v1::Verdict& verdict, const absl::Status& failure) {

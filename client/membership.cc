@@ -60,13 +60,12 @@ uint32_t Membership::NextInRing() const {
 
 void Membership::Claim() { thread_.store(pthread_self(), std::memory_order_relaxed); }
 
-bool Membership::Fail(absl::Status failure) {
-  const std::lock_guard lock(mutex_);
-  if (failed()) return false;
+void Membership::Fail(absl::Status failure, v1::Finding cause) {
+  if (failed()) return;
+  cause_ = std::move(cause);
   failure_ = std::move(failure);
   failed_.store(true, std::memory_order_release);
   engine_->Interrupt();
-  return true;
 }
 
 std::chrono::milliseconds Membership::Stalled() { return Stalled(engine_->ReadFlight()); }

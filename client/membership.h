@@ -36,8 +36,10 @@ class Membership {
 
   bool failed() const { return failed_.load(std::memory_order_acquire); }
   absl::Status failure() const { return failed() ? failure_ : absl::OkStatus(); }
-  // Interrupts the engine. False if it had failed before.
-  bool Fail(absl::Status failure);
+  // Of a communicator that has failed.
+  const v1::Finding& cause() const { return cause_; }
+  // Interrupts the engine. Only the first failure counts. For the control thread.
+  void Fail(absl::Status failure, v1::Finding cause);
 
   // For how long the current call has not moved, as far as calls of this and of Sample have seen.
   std::chrono::milliseconds Stalled();
@@ -56,9 +58,12 @@ class Membership {
   const std::unique_ptr<collectives::Engine> engine_;
   std::atomic<uint64_t> thread_ = 0;
 
-  std::mutex mutex_;
   std::atomic<bool> failed_ = false;
-  absl::Status failure_;  // Written once, before failed_.
+  // Written once, before failed_.
+  absl::Status failure_;
+  v1::Finding cause_;
+
+  std::mutex mutex_;
   uint64_t ticks_ = 0;
   net::Clock::time_point moved_ = net::Clock::now();
 };
