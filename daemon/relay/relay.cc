@@ -12,6 +12,8 @@ namespace muster::relay {
 namespace {
 
 constexpr size_t kMaxTableBytes = size_t{256} << 20;
+// So that one user cannot take all of the daemon's descriptors.
+constexpr size_t kMaxRanksPerUser = 8192;
 
 // Null where the file cannot be made.
 std::shared_ptr<const net::Fd> Seal(const std::string& bytes) {
@@ -34,6 +36,10 @@ class Relay::Trunk {
 
   // Once the join is over, a rank that asks alike may be of the next launch.
   bool Takes(const std::string& name) const { return joinable_ && name == name_; }
+
+  size_t RanksOf(const std::string& user) const {
+    return name_.starts_with(user) ? ranks_.size() : 0;
+  }
 
   void Add(std::unique_ptr<net::Connection> connection) {
     const uint32_t stream = ++last_stream_;
@@ -169,9 +175,14 @@ Relay::~Relay() = default;
 
 void Relay::Serve(std::unique_ptr<net::Connection> rank, const net::Caller& caller,
                   const v1::RelayRequest& request) {
+  const std::string user = absl::StrCat(caller.uid.value_or(-1), " ");
+  size_t ranks = 0;
+  for (const Trunk& trunk : trunks_) ranks += trunk.RanksOf(user);
+  // The rank then dials its root by itself.
+  if (ranks >= kMaxRanksPerUser) return;
   // The root checked only the rank that dialed, so the others must be its user's and have its key.
-  const std::string name = absl::StrCat(caller.uid.value_or(-1), " ", caller.key.size(), " ",
-                                        caller.key, request.SerializeAsString());
+  const std::string name =
+      absl::StrCat(user, caller.key.size(), " ", caller.key, request.SerializeAsString());
   const auto trunk = std::ranges::find_if(trunks_, [&](const Trunk& t) { return t.Takes(name); });
   (trunk == trunks_.end() ? trunks_.emplace_back(*this, name) : *trunk).Add(std::move(rank));
 }

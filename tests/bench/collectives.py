@@ -135,11 +135,8 @@ def run_open_mpi(bench, case, prefix=None):
         launcher, shm = "mpirun.openmpi", "vader"
         program = compiled("openmpi4", "mpi.c", *flags.split())
     command = [launcher, "--allow-run-as-root", "--oversubscribe", "-n", case.ranks]
-    settings = {"pml": "ob1", "btl": f"self,{shm if case.path == 'shm' else 'tcp'}"}
-    for name, value in (
-        settings | {"btl_tcp_if_include": "lo", "oob_tcp_if_include": "lo"}
-    ).items():
-        command += ["--mca", name, value]
+    command += ["--mca", "pml", "ob1", "--mca", "btl_tcp_if_include", "lo"]
+    command += ["--mca", "btl", f"self,{shm if case.path == 'shm' else 'tcp'}"]
     command += [program, case.collective, *arguments(case.work())]
     return times(output_of([bench.spawn(command)]))
 

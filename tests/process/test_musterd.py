@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+
 from harness.daemons import await_report, hosted, scrape, why
 from harness.fixtures import staged
 from harness.process import PREFIX, REPOSITORY, wait_until
@@ -37,11 +38,17 @@ def stop(daemon):
     [
         ('\nlisten = "n1:99999"', ":2: listen: "),
         ('[reports]\nmax_age = "soon"', ":2: reports.max_age: "),
-        ("[reports]\n\nmax_cuont = 3", ":3: reports.max_cuont: no such key; did you mean reports.max_c"),
+        (
+            "[reports]\n\nmax_cuont = 3",
+            ":3: reports.max_cuont: no such key; did you mean reports.max_c",
+        ),
         ("max_jobs = [1, 2]", ":1: max_jobs: "),
         ('\n\nhost_id = "n1', ":3: "),
         ('[admin]\nlisten = "127.0.0.1:1"', ":2: admin.listen: needs admin.cluster_key_file"),
-        ('[admin]\ncluster_key_file = "/dev/null"', ":2: admin.cluster_key_file: /dev/null is open"),
+        (
+            '[admin]\ncluster_key_file = "/dev/null"',
+            ":2: admin.cluster_key_file: /dev/null is open",
+        ),
     ],
 )
 def test_config_error_gives_file_line_and_key(run, tmp_path, text, error):
@@ -241,7 +248,9 @@ def test_metrics(musterd, muster, new_job, free_port):
     assert metrics['musterd_jobs{state="joining"}'] == 1
     assert metrics['musterd_jobs_ended_total{state="failed"}'] == 1
     assert metrics["musterd_stored_reports"] == 1
-    [size] = [v for name, v in metrics.items() if name.startswith(r'muster_job_ranks{name="a\"} 1"')]
+    [size] = [
+        v for name, v in metrics.items() if name.startswith(r'muster_job_ranks{name="a\"} 1"')
+    ]
     assert size == 3
     [suspects] = [v for name, v in metrics.items() if 'suspects{name="failed"' in name]
     assert suspects == 1
@@ -263,7 +272,9 @@ def as_user(uid):
 
 @needs_root
 @pytest.mark.parametrize("token", [None, "secret"])
-def test_users_read_but_do_not_abort_each_others_jobs(musterd, muster, new_job, run, install, token):
+def test_users_read_but_do_not_abort_each_others_jobs(
+    musterd, muster, new_job, run, install, token
+):
     daemon = musterd()
     for folder in Path(daemon.socket).parents[:2]:
         folder.chmod(0o755)
@@ -273,7 +284,9 @@ def test_users_read_but_do_not_abort_each_others_jobs(musterd, muster, new_job, 
     await_report(muster, daemon, "train", joined=1)
 
     def cli(uid, *args):
-        return run([*as_user(uid), install / "bin/muster", *args], env={"MUSTER_DAEMON": daemon.socket})
+        return run(
+            [*as_user(uid), install / "bin/muster", *args], env={"MUSTER_DAEMON": daemon.socket}
+        )
 
     assert cli(60002, "why", "train", "--json").json["state"] == "joining"
     assert cli(60002, "abort", "train").returncode != 0

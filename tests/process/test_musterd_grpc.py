@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import grpc
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
 from harness.daemons import await_report, hosted, why
 from harness.fixtures import staged
 from harness.process import PATIENCE, REPOSITORY, wait_until
@@ -82,10 +83,15 @@ def test_list_report_watch_extend_abort(pool, musterd, muster, new_job):
 def test_health_and_reflection(pool, musterd):
     with local_channel(musterd()) as channel:
         assert stub(pool, channel, "grpc.health.v1.Health").Check().status == 1
-        reflect = channel.stream_stream("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo")
+        reflect = channel.stream_stream(
+            "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
+        )
         list_services = b"\x3a\x00"
         assert b"muster.v1.Admin" in next(reflect(iter([list_services]), timeout=PATIENCE))
-        for symbol, method in (b"muster.v1.Admin", b"WatchReport"), (b"grpc.health.v1.Health", b"Check"):
+        for symbol, method in (
+            (b"muster.v1.Admin", b"WatchReport"),
+            (b"grpc.health.v1.Health", b"Check"),
+        ):
             file_containing_symbol = bytes([0x22, len(symbol)]) + symbol
             assert method in next(reflect(iter([file_containing_symbol]), timeout=PATIENCE))
 

@@ -172,6 +172,8 @@ class Communicator:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        if error is not None and not isinstance(error, SystemExit):
+            self.abort()  # So that the others name this rank, and the job does not pass as finished.
         try:
             self.close()
         except Error:

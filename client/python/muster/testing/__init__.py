@@ -28,10 +28,12 @@ def run(size: int, function: Callable[[Communicator], _T], *, timeout: float = 3
     failures: list[BaseException] = []
 
     def act(rank: int) -> None:
+        communicator = Communicator(ReferenceEngine(team, rank))
         try:
-            results[rank] = function(Communicator(ReferenceEngine(team, rank)))
+            results[rank] = function(communicator)
         except BaseException as failure:
             failures.append(failure)
+            communicator.abort()
         finally:
             job.end(rank)
 

@@ -204,7 +204,8 @@ class ReferenceEngine:
                 team.post(self.rank, post)
             while awaited := team.awaited(self.rank, posts):
                 if gone := [rank for rank in awaited if team.gone(rank)]:
-                    team.fail(_errors.PeerFailedError, "exited", gone, "left before this call")
+                    detail = "left without making this call"
+                    team.fail(_errors.MismatchError, "collective_mismatch", gone, detail)
                 self.check()
                 if not self._changed.wait(team.job.timeout):
                     detail = f"no matching call within {team.job.timeout} s"

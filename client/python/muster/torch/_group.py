@@ -191,10 +191,11 @@ class ProcessGroup(dist.ProcessGroup):
             return
         _open_groups.remove(self)
         start_transfers()
-        # The library has logged a failure, and raising would leave PyTorch half torn down.
         for lane in (self._transfers.lane, self._lane):
+            lane.finish()
+            # The library has logged a failure, and raising would leave PyTorch half torn down.
             with contextlib.suppress(muster.Error):
-                lane.close()
+                lane.communicator.close()
 
     def getBackendName(self) -> str:  # noqa: N802
         return "muster"
@@ -236,12 +237,15 @@ class ProcessGroup(dist.ProcessGroup):
         for tensor in tensors:
             tensor.copy_(functools.reduce(_BITWISE_OPS[op_name], self._comm.all_gather(tensor)))
 
-    def _leave_at_exit(self) -> None:
-        if self._pid == os.getpid():
-            start_transfers()
-            if self._lane.busy or self._transfers.lane.busy:
-                self.abort()
-            self.shutdown()
+    def _stop_threads(self) -> None:
+        """The communicators stay open, so that the library tells the others the exit status."""
+        if self._pid != os.getpid():
+            return
+        start_transfers()
+        for lane in (self._transfers.lane, self._lane):
+            if lane.busy:
+                lane.communicator.abort()
+            lane.finish()
 
 
 def _only(items: list[Any]) -> Any:
@@ -294,15 +298,18 @@ def _form_through_store(options: Any) -> muster.Communicator:
             connect_timeout=seconds,
             exec_timeout=seconds,
         )
-    finally:
+    except muster.Error:
         if leads:
-            with contextlib.suppress(RuntimeError):  # A store that has failed keeps nothing.
+            with contextlib.suppress(RuntimeError):  # The store may be what failed.
                 store.delete_key(key)
+        raise
+    if leads:
+        store.delete_key(key)
     communicator.barrier()  # A later group of this name must find the key gone.
     return communicator
 
 
 @atexit.register
-def _close_groups() -> None:
-    for group in reversed(_open_groups.copy()):
-        group._leave_at_exit()
+def _stop_threads() -> None:
+    for group in _open_groups:
+        group._stop_threads()

@@ -55,6 +55,10 @@ class Store(dist.Store):
     def num_keys(self) -> int:
         return self._store.count()
 
+    # PyTorch's C++ code calls these two by its own names.
+    deleteKey = delete_key
+    getNumKeys = num_keys
+
     def clone(self) -> "Store":
         return self  # Threads that wait do not hold each other up.
 

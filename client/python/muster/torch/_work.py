@@ -110,14 +110,13 @@ class Lane:
             self._running = True
         self._run(task, works)
 
-    def close(self) -> None:
-        """Finishes what is queued, then frees the communicator."""
+    def finish(self) -> None:
+        """Runs what is queued, and takes no more."""
         with self._changed:
             self._closed = True
             self._changed.notify()
         if self._thread is not None:
             self._thread.join()
-        self.communicator.close()
 
     def _serve(self) -> None:
         while True:

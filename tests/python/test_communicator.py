@@ -1,0 +1,302 @@
+"""One suite for libmuster and for muster.testing."""
+
+import contextlib
+import pickle
+import threading
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import muster
+import muster.testing
+from harness import assert_blames, wait_until
+
+TYPES = ["int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64"]
+OPS = {"sum": np.sum, "prod": np.prod, "max": np.max, "min": np.min, "avg": np.mean}
+
+
+def inputs(size, shape, dtype="float32"):
+    return np.random.default_rng(size).integers(1, 4, (size, *shape)).astype(dtype)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 4])
+def test_all_reduce_of_every_type_and_operator(ranks, size):
+    def act(comm):
+        for dtype in TYPES:
+            for op, expect in OPS.items():
+                for count in (0, 1, 1001):
+                    data = inputs(size, (count,), dtype)
+                    mine = data[comm.rank].copy()
+                    assert comm.all_reduce(mine, op) is mine
+                    expected = expect(data.astype("float64"), axis=0).astype(dtype)
+                    np.testing.assert_allclose(mine, expected, rtol=1e-7, err_msg=f"{op} {dtype}")
+
+    ranks(size, act)
+
+
+def test_all_reduce_sums_a_list_by_default(ranks):
+    def act(comm):
+        arrays = [np.full(3, comm.rank, "int32"), np.ones((2, 2)), np.array(2.0, "float32")]
+        outs = comm.all_reduce(arrays, "max", out=[np.empty_like(each) for each in arrays])
+        assert [each.sum() for each in outs] == [6, 4, 2]
+        assert comm.all_reduce(arrays) is arrays
+        assert [each.sum() for each in arrays] == [9, 12, 6]
+        assert comm.all_reduce([]) == []
+
+    ranks(3, act)
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_collectives_lay_results_out_by_rank(ranks, size):
+    data = inputs(size, (2 * size, 5))
+    root = size - 1
+
+    def act(comm):
+        mine, rows = data[comm.rank], slice(2 * comm.rank, 2 * comm.rank + 2)
+        assert_array_equal(comm.all_gather(mine), data)
+        assert_array_equal(comm.reduce_scatter(mine), data.sum(0)[rows])
+        assert_array_equal(comm.all_to_all(mine), data[:, rows].reshape(-1, 5))
+        assert_array_equal(comm.broadcast(mine.copy(), root=root), data[root])
+        part = comm.scatter(mine if comm.rank == root else None, out=mine[:2].copy(), root=root)
+        assert_array_equal(part, data[root, rows])
+        gathered, total = comm.gather(mine, root=root), comm.reduce(mine.copy(), root=root)
+        if comm.rank == root:
+            assert_array_equal(gathered, data)
+            assert_array_equal(total, data.sum(0))
+        else:
+            assert (gathered, total) == (None, None)
+        comm.barrier()
+
+    ranks(size, act)
+
+
+def test_outputs_may_overlap_inputs(ranks):
+    def act(comm):
+        whole = np.zeros((3, 4))
+        whole[comm.rank] = comm.rank
+        assert_array_equal(comm.all_gather(whole[comm.rank], out=whole)[:, 0], [0, 1, 2])
+        assert_array_equal(comm.reduce_scatter(whole, out=whole[comm.rank]), [3 * comm.rank] * 4)
+        line = np.arange(9.0)
+        assert_array_equal(comm.all_reduce(line[:-1], out=line[1:]), 3 * np.arange(8))
+
+    ranks(3, act)
+
+
+def test_strided_unaligned_and_read_only_arrays_are_read_by_index(ranks):
+    def act(comm):
+        matrix = np.arange(12.0).reshape(3, 4)
+        comm.all_reduce(matrix[:, ::-2])
+        assert_array_equal(matrix, np.arange(12.0).reshape(3, 4) * [1, 2, 1, 2])
+        either_order = np.array(matrix, order="CF"[comm.rank])
+        assert_array_equal(comm.all_reduce(either_order), 2 * matrix)
+        unaligned = np.frombuffer(bytearray(33), "float64", offset=1)
+        unaligned[:] = 1
+        assert_array_equal(comm.all_reduce(unaligned), [2] * 4)
+        frozen = np.broadcast_to(1.0, 4)
+        assert_array_equal(comm.all_reduce(frozen, out=np.empty(4)), [2] * 4)
+        assert_array_equal(comm.broadcast(frozen if comm.rank == 0 else np.empty(4)), frozen)
+
+    ranks(2, act)
+
+
+def test_types_that_the_c_api_lacks(ranks):
+    def act(comm):
+        flags = np.array([True, comm.rank == 0, False])
+        assert comm.all_reduce(flags.copy()).view("uint8").tolist() == [1, 1, 0]
+        assert comm.all_reduce(flags, "min").tolist() == [True, False, False]
+        assert comm.all_reduce(np.array([1 + 2j * comm.rank])) == 2 + 2j
+        assert comm.all_gather(np.array([comm.rank - 300], "int16")).tolist() == [[-300], [-299]]
+
+    ranks(2, act)
+
+
+class DeviceArray:
+    __cuda_array_interface__ = {"data": (4096, False), "shape": (4,), "typestr": "<f4"}
+
+
+REFUSED = {
+    "read-only": lambda comm: comm.all_reduce(np.frombuffer(bytes(8))),
+    "is broadcast": lambda comm: comm.all_reduce(
+        np.lib.stride_tricks.as_strided(np.ones(1), (4,), (0,))
+    ),
+    "byte order": lambda comm: comm.all_reduce(np.ones(2, np.dtype("f4").newbyteorder())),
+    "Python objects": lambda comm: comm.broadcast(np.array([None])),
+    "masked": lambda comm: comm.all_reduce(np.ma.ones(2)),
+    "DeviceArray": lambda comm: comm.all_reduce(DeviceArray()),
+    "builtins.int": lambda comm: comm.all_reduce([np.ones(1), 2]),
+    "no sum of int16": lambda comm: comm.all_reduce(np.ones(2, "int16")),
+    "no max of complex": lambda comm: comm.all_reduce(np.ones(2, complex), "max"),
+    "not 'mean'": lambda comm: comm.all_reduce(np.ones(2), "mean"),
+    "not None": lambda comm: comm.all_reduce(np.ones(2), None),
+    "out has 3 elements, not 4": lambda comm: comm.all_gather(np.ones(2), out=np.ones(3)),
+    "out is int64": lambda comm: comm.all_reduce(np.ones(2), out=np.ones(2, "int64")),
+    "equal parts": lambda comm: comm.reduce_scatter(np.ones(3)),
+    "root must be from 0 to 1": lambda comm: comm.broadcast(np.ones(1), root=2**32),
+    "peer must be": lambda comm: comm.send(np.ones(1), -1),
+    "color must be": lambda comm: comm.split(-2),
+    "is excluded": lambda comm: comm.shrink([comm.rank]),
+    "without NUL": lambda comm: comm.store.set("a\0b", b""),
+    "must be bytes": lambda comm: comm.store.set("a", 5),
+}
+
+
+def test_bad_arguments_are_refused_and_harm_nothing(ranks):
+    def act(comm):
+        for text, call in REFUSED.items():
+            with pytest.raises(muster.ArgumentError, match=text):
+                call(comm)
+        assert comm.all_reduce(np.ones(1)) == 2
+
+    ranks(2, act)
+
+
+def test_a_group_exchanges_without_deadlock(ranks):
+    def act(comm):
+        received = np.zeros((300_000, 2))
+        with comm.group():
+            comm.send(np.full(300_000, comm.rank + 1.0), (comm.rank + 1) % 3)
+            comm.recv(received[:, 0], (comm.rank - 1) % 3)
+            assert not received.any()
+        return received.mean(0).tolist()
+
+    assert ranks(3, act) == [[3, 0], [1, 0], [2, 0]]
+
+
+def test_split_orders_by_key_and_leaves_out_no_color(ranks):
+    def act(comm):
+        part = comm.split(None if comm.rank == 4 else comm.rank % 2, key=-comm.rank)
+        if part is not None:
+            with part:
+                return part.all_gather(np.array(comm.rank)).tolist()
+
+    assert ranks(5, act) == [[2, 0], [3, 1], [2, 0], [3, 1], None]
+
+
+def test_topology(ranks):
+    def act(comm):
+        rows = [comm.rank_info(rank) for rank in range(3)]
+        assert [row.local_rank for row in rows] == [0, 1, 2]
+        assert {(row.host_index, row.local_size) for row in rows} == {(0, 3)}
+        assert rows[comm.rank].transport == "self"
+        assert {tuple(sorted(ring)) for ring in comm.rings()} == {(0, 1, 2)}
+
+    ranks(3, act)
+
+
+def test_store(ranks):
+    def act(comm):
+        store = comm.store
+        store.set(f"from {comm.rank}", b"\0%d" % comm.rank)
+        assert store.get(f"from {1 - comm.rank}", 30) == b"\0%d" % (1 - comm.rank)
+        with pytest.raises(muster.DeadlineError):
+            store.get("unset", 0.01)
+        store.append("log", b"x")
+        ticket = store.add("tickets", 1)
+        winner = store.compare_set("winner", b"", b"%d" % comm.rank)
+        assert store.compare_set("unset", b"old", b"new") is None
+        comm.barrier()
+        assert (store.get("log", 0), store.get("winner", 0), store.count()) == (b"xx", winner, 5)
+        comm.barrier()
+        deleted = store.delete("log")
+        comm.barrier()
+        return ticket, deleted
+
+    tickets, deleted = zip(*ranks(2, act), strict=True)
+    assert (sorted(tickets), sorted(deleted)) == ([1, 2], [False, True])
+
+
+def test_a_mismatch_raises_with_the_report(ranks):
+    def act(comm):
+        with pytest.raises(muster.MismatchError) as caught:
+            comm.all_reduce(np.ones(4, "int32" if comm.rank == 1 else "float32"))
+        assert_blames(pickle.loads(pickle.dumps(caught.value)).report, "collective_mismatch", "1")
+        assert "int32" in str(caught.value) and "float32" in str(caught.value)
+
+    ranks(3, act)
+
+
+def test_a_straggler_is_named_at_the_timeout(ranks):
+    failed = threading.Barrier(3)
+
+    def act(comm):
+        with pytest.raises(muster.DeadlineError) as caught:
+            if comm.rank == 2:
+                wait_until(comm.check)
+            comm.barrier()
+        failed.wait(30)
+        assert_blames(caught.value.report, "straggler", "2")
+
+    ranks(3, act, timeout=1)
+
+
+def test_survivors_of_an_abort_shrink(ranks):
+    def act(comm):
+        with pytest.raises(muster.AbortedError) as caught:
+            if comm.rank == 1:
+                comm.abort()
+            comm.barrier()
+        assert_blames(caught.value.report, "aborted", "1")
+        if comm.rank != 1:
+            with comm.shrink([1]) as rest:
+                return rest.all_gather(np.array(comm.rank)).tolist()
+
+    assert ranks(3, act) == [[0, 2], None, [0, 2]]
+
+
+def test_a_rank_that_raises_fails_the_others_and_the_run(ranks):
+    reports = []
+
+    def act(comm):
+        if comm.rank == 0:
+            raise KeyError("the cause")
+        with pytest.raises(muster.AbortedError) as caught:
+            comm.barrier()
+        reports.append(caught.value.report)
+
+    with pytest.raises(KeyError, match="the cause"):
+        ranks(2, act)
+    assert_blames(reports[0], "aborted", "0")
+
+
+def test_a_rank_that_leaves_early_is_named(ranks):
+    def act(comm):
+        if comm.rank == 1:
+            with contextlib.suppress(muster.MismatchError):  # The library tells the leaver too.
+                comm.close()
+        else:
+            with pytest.raises(muster.MismatchError) as caught:
+                comm.barrier()
+            assert_blames(caught.value.report, "collective_mismatch", "1")
+
+    ranks(3, act)
+
+
+def test_a_closed_communicator_refuses_calls(ranks):
+    def act(comm):
+        comm.close()
+        comm.abort()
+        with pytest.raises(muster.UsageError, match="closed"):
+            comm.barrier()
+
+    ranks(1, act)
+
+
+def test_both_implementations_have_the_same_arithmetic(native):
+    cases = [
+        ("float16", "sum", [2048, 1, 1]),  # Rounding at each step would lose the ones.
+        ("float16", "avg", [65504, 65504, 65504]),
+        ("float32", "avg", [2.0**127, 2.0**127, 2.0**126]),
+        ("float64", "avg", [1, 2, 4]),
+        ("float32", "max", [1, np.nan, 2]),
+        ("float32", "min", [np.nan, 1, 2]),
+        ("int8", "sum", [100, 100, 100]),
+        ("int8", "avg", [100, 100, 100]),
+        ("int32", "avg", [-1, -2, -4]),
+        ("uint64", "avg", [2**62, 2**62 + 1, 2**62 + 5]),
+    ]
+
+    def act(comm):
+        return [repr(comm.all_reduce(np.array(v[comm.rank], t), op)) for t, op, v in cases]
+
+    assert native(3, act) == muster.testing.run(3, act)

@@ -1,0 +1,125 @@
+"""The package in processes of its own: init, Ctrl-C, fork and the example."""
+
+import signal
+import sys
+import time
+
+import pytest
+
+import muster
+from harness import PREFIX, REPOSITORY, assert_blames, wait_until
+
+EXAMPLE = REPOSITORY / "examples/sharded_matmul.py"
+
+
+@pytest.fixture
+def start(spawn, package):
+    """start(job, rank, code) runs Python code as one rank of a job."""
+    return lambda job, rank, code: spawn(
+        [sys.executable, "-u", "-c", f"import muster\n{code}"],
+        env=package | job.env | {"MUSTER_RANK": rank},
+    )
+
+
+def wait_for_call(process):
+    """The last thing that it prints before it blocks is "calling"."""
+    wait_until(lambda: "calling" in process.stdout or process.returncode is not None)
+    time.sleep(0.5)
+
+
+def test_a_missing_rank_raises_with_the_report(library, free_port):
+    with pytest.raises(muster.DeadlineError, match="never_connected") as caught:
+        muster.init(rank=0, world_size=3, root=f"127.0.0.1:{free_port()}", connect_timeout=0.5)
+    assert_blames(caught.value.report, "never_connected", "1-2")
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({"rank": 0}, "go together"),
+        ({"rank": 2, "world_size": 2}, "rank must be from 0 to 1"),
+        ({"rank": 0, "world_size": 1, "root_info": b"short"}, "128 bytes"),
+        ({"transprot": "tcp"}, "unknown setting 'transprot'"),
+        ({"transport": "pigeon"}, "pigeon"),
+        ({"connect_timeout": 0}, "more than 0"),
+        ({"exec_timeout": float("nan")}, "seconds"),
+    ],
+)
+def test_a_bad_option_is_named(library, options, text):
+    with pytest.raises(muster.ArgumentError, match=text) as caught:
+        muster.init(**options)
+    assert caught.value.report is None
+
+
+def test_a_root_can_be_released(library):
+    info = muster.get_root_info()
+    muster.release_root(info)
+    with pytest.raises(muster.Error, match="root_unreachable"):
+        muster.init(root_info=info, rank=0, world_size=1, connect_timeout=0.3)
+
+
+def test_ctrl_c_ends_init(new_job, start):
+    waiting = start(new_job(2), 0, "print('calling'); muster.init()")
+    wait_for_call(waiting)
+    waiting.signal(signal.SIGINT)
+    assert waiting.wait() == -signal.SIGINT
+    assert waiting.stderr.endswith("KeyboardInterrupt\n")
+
+
+@pytest.mark.parametrize("call", ["comm.barrier()", "comm.store.get('unset', 600)"])
+def test_ctrl_c_ends_a_call_and_tells_the_others(new_job, start, call):
+    job = new_job(2)
+    other = job.start(0, "init", "recv peer=1")
+    waiting = start(job, 1, f"comm = muster.init(); print('calling'); {call}")
+    wait_for_call(waiting)
+    waiting.signal(signal.SIGINT)
+    assert waiting.wait() == -signal.SIGINT
+    assert_blames(other.result("recv"), "aborted", "1")
+
+
+def test_a_programs_own_handler_and_wakeup_descriptor_are_respected(new_job, start):
+    job = new_job(2)
+    other = job.start(0, "init", "stdin")
+    code = """
+import os, signal
+signal.signal(signal.SIGINT, lambda *_: print('handled'))
+read, write = os.pipe2(os.O_NONBLOCK)
+signal.set_wakeup_fd(write)
+with muster.init() as comm:
+    print('calling')
+    comm.barrier()
+print(signal.set_wakeup_fd(-1) == write, list(os.read(read, 9)))
+"""
+    waiting = start(job, 1, code)
+    wait_for_call(waiting)
+    waiting.signal(signal.SIGINT)
+    time.sleep(0.2)
+    other.do("barrier")
+    assert waiting.wait() == 0
+    assert waiting.stdout.splitlines() == ["calling", "handled", "True [2]"]
+    other.assert_succeeds()
+
+
+def test_a_forked_child_leaves_the_communicator_alone(new_job, start):
+    job = new_job(2)
+    job.start(1, "init", "barrier")
+    code = """
+import os, sys
+with muster.init() as comm:
+    if os.fork() == 0:
+        sys.exit()
+    assert os.wait()[1] == 0
+    comm.barrier()
+"""
+    assert start(job, 0, code).wait() == 0
+    job.assert_succeeds()
+
+
+def test_the_example_matches_the_dense_product(run, package):
+    done = run([PREFIX / "bin/muster", "run", "-n", 4, "--", sys.executable, EXAMPLE], env=package)
+    assert (done.returncode, done.stdout.count("4 ranks match")) == (0, 3)
+
+
+def test_the_reference_needs_no_library(run, package):
+    done = run([sys.executable, EXAMPLE, "--reference", 6], env=package | {"LD_LIBRARY_PATH": None})
+    assert (done.returncode, done.stdout.count("6 ranks match")) == (0, 3)

@@ -1,0 +1,96 @@
+"""PyTorch is slow to import, so each launch checks much."""
+
+import json
+import re
+from pathlib import Path
+
+from harness import PREFIX, REPOSITORY, assert_blames, wait_until
+
+PROGRAMS = Path(__file__).parent / "programs"
+RUN = [PREFIX / "bin/muster", "run"]
+SLOW = 240
+
+
+def test_backend_store_and_ddp(run, python, package):
+    program = PROGRAMS / "torch_backend.py"
+    done = run([*RUN, "-n", 3, "--", python, program], env=package, timeout=SLOW)
+    assert done.returncode == 0
+    for check in re.findall(r"^def (check_\w+)", program.read_text(), re.MULTILINE):
+        assert done.stdout.count(f"{check}\n") == 3
+
+
+def test_torchrun_needs_no_muster_variable(run, python, package, free_port):
+    # The first init goes through torchrun's own store, and the second through Muster's.
+    code = f"""
+import runpy, torch.distributed as dist
+runpy.run_path({str(REPOSITORY / "examples/train_ddp.py")!r}, run_name="__main__")
+dist.init_process_group("gloo", init_method="muster://")
+dist.barrier()
+print(type(dist.distributed_c10d._get_default_store().underlying_store.underlying_store))
+dist.destroy_process_group()
+"""
+    torchrun = [python, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--no-python"]
+    master = ["--master-addr", "127.0.0.1", "--master-port", free_port()]
+    done = run([*torchrun, *master, python, "-c", code], env=package, timeout=SLOW)
+    assert done.returncode == 0
+    assert "loss 0.000000 on 2 ranks" in done.stdout
+    assert done.stdout.count("muster.torch") == 2
+
+
+def test_an_unchanged_script_is_diagnosed_under_the_wrapper(
+    new_job, spawn, muster, python, package
+):
+    job = new_job(2, MUSTER_RANK=0, MUSTER_HOSTS="here:1,there:1", MUSTER_CONNECT_TIMEOUT="5s")
+    code = """
+import json, torch.distributed as dist
+try:
+    dist.init_process_group("gloo")
+except RuntimeError as error:
+    print(json.dumps([str(error), error.report]))
+"""
+    rank = spawn([*RUN, "--", python, "-c", code], env=package | job.env)
+
+    def joining():
+        why = muster("why", "--root", job.root, "--json")
+        return why.returncode == 1 and why.json["joined"] == 1
+
+    wait_until(joining, "muster why to see the job", SLOW)
+    assert rank.wait() == 0
+    message, report = json.loads(rank.stdout)
+    assert_blames(report, "never_connected", "1", hosts=["there"])
+    assert "never_connected" in message and "there" in message
+
+
+def test_env_is_left_alone_without_the_wrapper_or_the_hook(run, python, package):
+    code = """
+import os, sys, torch, pytest
+assert "libmuster" not in open("/proc/self/maps").read()
+with pytest.raises(ValueError, match="env:// rendezvous"):
+    torch.distributed.init_process_group("gloo")
+del sys.modules["torch.distributed.rendezvous"]._rendezvous_handlers
+with pytest.warns(UserWarning, match="muster://"):
+    sys.modules["muster._autoload"]._take_over_env()
+"""
+    assert run([python, "-c", code], env=package, timeout=SLOW).returncode == 0
+
+
+def test_the_library_may_be_loaded_before_torch(run, python, package):
+    code = """
+import muster
+comm = muster.init(root_info=muster.get_root_info(), rank=0, world_size=1)
+import muster.torch, torch, torch.distributed as dist
+store = muster.torch.Store(comm)
+dist.init_process_group("muster", store=store, rank=0, world_size=1)
+dist.barrier()
+print(comm.all_gather(torch.ones(2)).tolist())
+"""
+    done = run([python, "-c", code], env=package, timeout=SLOW)
+    assert (done.returncode, done.stdout) == (0, "[[1.0, 1.0]]\n")
+
+
+def test_pytorchs_own_suite(run, python, package, tmp_path):
+    done = run([python, PROGRAMS / "torch_suite.py"], env=package, cwd=tmp_path, timeout=280)
+    assert done.returncode == 0
+    results = [json.loads(line) for line in done.stdout.splitlines()]
+    assert [result for result in results if result["outcome"] == "failed"] == []
+    assert sum(result["outcome"] == "passed" for result in results) >= 90
