@@ -140,6 +140,8 @@ void Witness::OnReport(Id id, const v1::Report& report, Instant now) {
     author.failure = report.findings(0).detail().substr(0, kMaxCheckInBytes);
     author.failure = proto::Printable(author.failure);
   }
+  author.unauthorized =
+      !report.findings().empty() && report.findings(0).cause() == proto::cause::kUnauthorized;
   const bool whole_job = report.state() == proto::state::kFailed && !IsRefusal(report);
   for (auto& [other_id, other] : processes_) {
     if (other.subject.key != author.subject.key || other.subject.uid != author.subject.uid ||
@@ -275,12 +277,13 @@ std::optional<Sighting> Witness::SightOwn(const Process& process, const v1::Quer
 }
 
 std::optional<Sighting> Witness::SightOther(const Process& process, const v1::Query& query,
-                                            const std::string& key) const {
+                                            const std::string& key, Instant horizon) const {
   const v1::CheckIn& check_in = process.check_in;
+  const bool turned_away =
+      process.unauthorized && process.subject.key != key && process.left >= horizon;
+  if (!process.active() && !turned_away) return std::nullopt;
   // A job that has formed is whole, and has none of this one's ranks.
-  if (!process.active() || check_in.running() || check_in.world_size() != query.world_size()) {
-    return std::nullopt;
-  }
+  if (check_in.running() || check_in.world_size() != query.world_size()) return std::nullopt;
   const Group job = JobOf(process);
   if (std::ranges::any_of(job,
                           [](const Process* p) { return p->active() && p->check_in.running(); })) {
@@ -335,7 +338,7 @@ v1::Testimony Witness::Testify(const v1::Query& query, const std::string& key, I
   for (const auto& [id, process] : processes_) {
     if (!ranks->contains(process.check_in.rank())) continue;
     std::optional<Sighting> sighting =
-        is_own(process) ? SightOwn(process, query, horizon) : SightOther(process, query, key);
+        is_own(process) ? SightOwn(process, query, horizon) : SightOther(process, query, key, horizon);
     if (!sighting) continue;
     const int weight = Weight(*sighting, process.wrapper);
     auto& [best_weight, best_sighting] = best[process.check_in.rank()];

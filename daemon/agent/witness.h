@@ -79,6 +79,7 @@ class Witness {
     std::optional<Instant> left;  // When it reported, hung up or ended, whichever came first.
     bool concluded = false;       // A report covers its part in the job.
     std::string failure;          // Its own, where it gave up on reaching its root.
+    bool unauthorized = false;    // Its root turned it away, and so has no record of it.
     bool settled = false;
 
     [[nodiscard]] bool active() const { return connected && !ended && !concluded; }
@@ -91,7 +92,8 @@ class Witness {
                                                      Instant horizon) const;
   [[nodiscard]] std::optional<v1::Sighting> SightOther(const Process& process,
                                                        const v1::Query& query,
-                                                       const std::string& key) const;
+                                                       const std::string& key,
+                                                       Instant horizon) const;
   [[nodiscard]] v1::Sighting Sight(const Process& process) const;
   [[nodiscard]] v1::Record Describe(const Group& job, Instant horizon, Instant now) const;
 

@@ -196,10 +196,13 @@ def test_version_mismatch(cluster, spawn):
     port = cluster.daemons[0].address.rpartition(":")[2] if cluster.hosted else PORT
     proxy = spawn(["python3", "-c", AS_PROTOCOL_99, cluster.n1.ip, port], host=cluster.n3)
     wait_until(lambda: proxy.stdout, "the proxy")
-    cluster.start(5, env={"MUSTER_ROOT": f"127.0.0.1:{PORT}", "MUSTER_DAEMON": "none"})
+    root = f"{'musterd://' if cluster.hosted else ''}127.0.0.1:{PORT}"
+    cluster.start(5, env={"MUSTER_ROOT": root, "MUSTER_DAEMON": "none"})
     assert_blames(cluster.report(state="failed"), "version_mismatch", "5", ["n3"], "observed")
 
 
+# An embedded root would end with rank 0, before the latecomer starts.
+@pytest.mark.parametrize("cluster", ["hosted"], indirect=True)
 def test_late(cluster):
     hurried = cluster.start(0, 1, 2, 3, 4, steps=["sleep ms=0", "stdin"])
     for rank in hurried:

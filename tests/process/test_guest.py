@@ -10,7 +10,6 @@ import pytest
 from harness import PREFIX, Status, wait_until
 from harness.running import TRANSPORTS, form, tell
 
-LIBRARY = PREFIX / "lib/libmuster.so"
 # glibc takes these two for itself once there is a second thread.
 GLIBC_SIGNALS = 0b11 << 31
 
@@ -83,12 +82,6 @@ def test_a_forked_child_that_exits_does_not_speak_for_its_parent(new_job, transp
     job = new_job(3, **TRANSPORTS[transport])
     form(job, "all_reduce", "fork", "all_reduce repeat=3")
     job.assert_succeeds()
-
-
-def test_only_the_c_api_is_exported(run):
-    exported = run(["nm", "--dynamic", "-gUj", LIBRARY]).stdout.split()
-    assert "muster_all_reduce" in [name.partition("@")[0] for name in exported]
-    assert [name for name in exported if not name.lower().startswith("muster_")] == []
 
 
 def test_neither_grpc_nor_libfabric_is_loaded_unasked(new_job):

@@ -13,6 +13,7 @@ import time
 import pytest
 
 from harness import Status, assert_blames
+from harness.running import await_finding
 
 ROOT_TIMEOUT = "topo exchange server get socket timeout"
 AGENT_TIMEOUT = "topo exchange agent get socket timeout"
@@ -190,7 +191,7 @@ def test_a_root_short_of_descriptors_says_so_and_does_not_spin(new_job, tmp_path
 
 
 @pytest.mark.parametrize("hosted", [False, True])
-def test_a_thawed_rank_of_an_old_attempt_is_turned_away(new_job, musterd, hosted):
+def test_a_thawed_rank_of_an_old_attempt_is_turned_away(new_job, muster, musterd, hosted):
     root = musterd().root if hosted else None
     old = new_job(3, root=root, MUSTER_JOB="train", MUSTER_ATTEMPT=1)
     leader, frozen = old.start_all("init", ranks=[0, 1])
@@ -198,6 +199,8 @@ def test_a_thawed_rank_of_an_old_attempt_is_turned_away(new_job, musterd, hosted
     frozen.signal(signal.SIGSTOP)
     not_yet_joined = old.start(2, "stdin")
     leader.kill()
+    if hosted:
+        await_finding(muster, old, "exited")
 
     new = new_job(3, root=old.root, MUSTER_JOB="train", MUSTER_ATTEMPT=2)
     new.start(0, "init", "all_reduce")

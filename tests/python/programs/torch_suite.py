@@ -15,9 +15,10 @@ import tempfile
 from pathlib import Path
 
 SIZE = 3
+SIZE_FOR_SUBGROUPS = 8
 os.environ.update(BACKEND="muster", WORLD_SIZE=str(SIZE))
 
-from torch.testing._internal.common_distributed import DistTestCases  # noqa: E402
+from torch.testing._internal.common_distributed import TEST_SKIPS, DistTestCases  # noqa: E402
 
 for feature in ("ddp", "subgroup"):
     DistTestCases.backend_feature[feature].add("muster")
@@ -26,8 +27,8 @@ import torch._dynamo  # noqa: E402, F401  (DDP would import it in every rank.)
 from torch.testing._internal.distributed import distributed_test  # noqa: E402
 
 NEED_A_GPU = "cuda|nccl|irecv_(mixed_backend|op)_err"
-# These build their model only for backends that they know by name.
-NOT_PORTABLE = "accumulate_gradients_no_sync"
+# These build their model only for backends that they know by name, or expect Gloo's words.
+NOT_PORTABLE = "accumulate_gradients_no_sync|barrier_timeout"
 # As listed in docs/pytorch.md.
 UNSUPPORTED = "any_source|monitored_barrier|sparse_all_reduce"
 FORK = multiprocessing.get_context("fork")
@@ -38,8 +39,8 @@ class Suite(distributed_test.TestDistBackend, distributed_test.DistributedTest._
         getattr(self, name)()
 
 
-def run_rank(rank, name, folder):
-    os.environ["TEMP_DIR"] = str(folder)
+def run_rank(rank, size, name, folder):
+    os.environ.update(TEMP_DIR=str(folder), WORLD_SIZE=str(size))
     with (folder / f"log{rank}").open("w") as log:
         for descriptor in (1, 2):
             os.dup2(log.fileno(), descriptor)
@@ -57,14 +58,14 @@ def why_not_run(name):
     return "unsupported" if re.search(UNSUPPORTED, name) else None
 
 
-def run(name):
+def run(name, size=SIZE):
     if reason := why_not_run(name):
         return reason, ""
     with tempfile.TemporaryDirectory() as path:
         folder = Path(path)
         for part in ("barrier", "test_dir"):
             (folder / part).mkdir()
-        ranks = [FORK.Process(target=run_rank, args=(rank, name, folder)) for rank in range(SIZE)]
+        ranks = [FORK.Process(target=run_rank, args=(rank, size, name, folder)) for rank in range(size)]
         for rank in ranks:
             rank.start()
         for rank in ranks:
@@ -72,6 +73,8 @@ def run(name):
             rank.kill()
             rank.join()
         codes = {rank.exitcode for rank in ranks}
+        if size == SIZE and codes == {TEST_SKIPS["small_worldsize"].exit_code}:
+            return run(name, SIZE_FOR_SUBGROUPS)
         logs = "".join(log.read_text()[-1500:] for log in sorted(folder.glob("log?")))
         return ("passed", "") if codes == {0} else ("failed", logs)
 
