@@ -63,7 +63,8 @@ absl::Status Control::Listen() {
                                            .credentials = plan_.credentials,
                                            .job = plan_.identity.job(),
                                            .log = plan_.log->ForRoot(),
-                                           .reuse = true});
+                                           .reuse = true,
+.ranks = plan_.size});
     if (root.ok()) {
       own_root_ = *std::move(root);
       own.port = own_root_->port();

@@ -74,7 +74,7 @@ void Batch::Clear() {
   own_receives_.clear();
 }
 
-Progress Batch::Advance() {
+[[gnu::flatten]] Progress Batch::Advance() {
   ports_.BeginPass();
   if (!own_sends_.empty()) CopyOwnTransfers();
   const bool has_collectives = finished_ < collectives_.size();

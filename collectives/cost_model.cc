@@ -26,7 +26,7 @@ struct Path {
   double round;
   double message;
   double byte;
-  double shared;     // For every message on the host, whose ranks share memory and often cores.
+  double shared;     // For every message on the host, whose ranks share its memory.
   double footprint;  // How much each further peer's buffers, in the caches, slow every byte.
 
   double Cost(const Load& load, double bytes, double host_messages = 0) const {
@@ -38,6 +38,10 @@ struct Path {
 constexpr Path kSharedMemory{
     .round = 0.6, .message = 0.1, .byte = 1.0 / 8000, .shared = 0.1, .footprint = 0.1};
 constexpr Path kLoopback{.round = 2, .message = 1, .byte = 1.0 / 2000, .shared = 2};
+// Where ranks take turns on the cores, a round costs a context switch, and what counts is the work
+// of all ranks, not that of the busiest.
+constexpr Path kCrowdedMemory{.round = 2.1, .message = 0.4, .byte = 1.0 / 5200, .footprint = 0.07};
+constexpr Path kCrowdedLoopback{.round = 2.1, .message = 12, .byte = 1.0 / 1700, .footprint = 0.02};
 constexpr Path kNetwork{.round = 15, .message = 5, .byte = 1.0 / 1250};
 
 // An eager all-reduce does its additions on every rank.
@@ -74,8 +78,20 @@ Load FlatLoad(Kind kind, Algorithm algorithm, bool eager, int size) {
                                       : Load{1, peers, peers / size, peers};
 }
 
+double Leaders(const RingGraph& graph, bool eager) {
+  return eager ? 1 : std::min(graph.smallest_host(), kMostLeaders);
+}
+
+// On one host, for a collective without a root.
+Load MeanLoad(const RingGraph& graph, Kind kind, Algorithm algorithm, bool eager) {
+  if (algorithm != Algorithm::kHier) return FlatLoad(kind, algorithm, eager, graph.size());
+  const double peers = graph.size() - 1;
+  const double twice = 2 * peers / graph.size();
+  return {2, twice * Leaders(graph, eager), twice, peers};
+}
+
 double HierarchicalCost(const RingGraph& graph, const Path& local, bool eager, double bytes) {
-  const double leaders = eager ? 1 : std::min(graph.smallest_host(), kMostLeaders);
+  const double leaders = Leaders(graph, eager);
   const double peers = graph.largest_host() - 1;
   const double within = local.Cost({2, 2 * peers, 2 * peers / leaders, std::max(peers, 1.0)}, bytes,
                                    2 * peers * leaders);
@@ -107,10 +123,15 @@ double CostModel::Cost(Kind kind, double bytes, Algorithm algorithm, Protocol pr
   if (!Offers(graph_, kind, algorithm)) return std::numeric_limits<double>::infinity();
   if (graph_.size() == 1) return 0;
   const bool eager = protocol == Protocol::kEager;
-  const Path& local = within_host_ == TransportKind::kShm ? kSharedMemory : kLoopback;
+  const bool rooted = kind == Kind::kBroadcast || kind == Kind::kReduce;
+  const bool shm = within_host_ == TransportKind::kShm;
+  if (graph_.hosts() == 1 && graph_.size() > cores_ && !rooted) {
+    const Load mean = MeanLoad(graph_, kind, algorithm, eager);
+    return (shm ? kCrowdedMemory : kCrowdedLoopback).Cost(mean, bytes) * graph_.size() / cores_;
+  }
+  const Path& local = shm ? kSharedMemory : kLoopback;
   if (algorithm == Algorithm::kHier) return HierarchicalCost(graph_, local, eager, bytes);
   Load load = FlatLoad(kind, algorithm, eager, graph_.size());
-  const bool rooted = kind == Kind::kBroadcast || kind == Kind::kReduce;
   const double host_messages = rooted ? 0 : load.messages * graph_.largest_host();
   if (graph_.hosts() == 1) return local.Cost(load, bytes, host_messages);
   // A host's ranks share its link. Only a ring crosses it once; the others do from every rank.

@@ -1,5 +1,5 @@
-// Estimates how long a collective takes, from what all ranks know alike: never from a measurement
-// or from this rank's hardware.
+// Estimates how long a collective takes, from what all ranks know alike, and never from a
+// measurement.
 #pragma once
 
 #include <cstdint>
@@ -18,9 +18,9 @@ const char* NameOf(Protocol protocol);
 
 class CostModel {
  public:
-  // The graph outlives the model.
-  CostModel(const RingGraph& graph, TransportKind within_host)
-      : graph_(graph), within_host_(within_host) {}
+  // The graph outlives the model. This host's cores count only where all ranks are on it.
+  CostModel(const RingGraph& graph, TransportKind within_host, int cores)
+      : graph_(graph), within_host_(within_host), cores_(cores) {}
 
   // The size of the call's larger buffer.
   double Bytes(const Signature& signature) const;
@@ -34,6 +34,7 @@ class CostModel {
  private:
   const RingGraph& graph_;
   TransportKind within_host_;
+  int cores_;
 };
 
 }  // namespace muster::collectives

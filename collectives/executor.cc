@@ -46,7 +46,7 @@ class StepSink final : public Sink {  // NOLINT(*-virtual-class-destructor): it 
 
 }  // namespace
 
-void Executor::Start(const Plan& plan, const Call& call, const Header& header, std::byte* scratch,
+[[gnu::flatten]] void Executor::Start(const Plan& plan, const Call& call, const Header& header, std::byte* scratch,
                      bool last) {
   plan_ = &plan;
   call_ = call;
@@ -67,7 +67,7 @@ void Executor::Start(const Plan& plan, const Call& call, const Header& header, s
   }
 }
 
-Progress Executor::Advance() {
+[[gnu::flatten]] Progress Executor::Advance() {
   Progress result = Progress::kBlocked;
   for (int i = 0; i < kStepsPerAdvance; ++i) {
     // Sends go first, since peers wait for them.

@@ -1,5 +1,7 @@
 #include "collectives/planner.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -41,7 +43,7 @@ Planner::Planner(const EngineOptions& options, const RingGraph& graph,
                  std::optional<Algorithm> fixed, std::unique_ptr<Tuner> tuner, Ports& ports)
     : options_(options),
       graph_(graph),
-      model_(graph, options.within_host),
+      model_(graph, options.within_host, static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN))),
       fixed_(fixed),
       tuner_(std::move(tuner)),
       ports_(ports) {}

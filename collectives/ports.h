@@ -116,4 +116,41 @@ class Ports {
   PortError error_;
 };
 
+// Every message passes through these.
+
+inline Progress Ports::Send(Port& port, const Header& header, const std::byte* payload, bool lend) {
+  if (port.link == nullptr) return Note(Open(port), port, Direction::kSend);
+  const Progress progress =
+      lend ? port.link->Lend(header, payload) : port.link->Send(header, payload);
+  if (progress == Progress::kDone && !std::exchange(port.unflushed, true)) {
+    unflushed_.push_back(&port);
+  }
+  return Note(progress, port, Direction::kSend);
+}
+
+inline Progress Ports::Receive(Port& port, const Header& expected, Sink& sink) {
+  if (port.link == nullptr) return Note(Open(port), port, Direction::kRecv);
+  const Progress progress = port.link->Receive(expected, sink);
+  if (progress == Progress::kFailed) error_.expected = expected;
+  return Note(progress, port, Direction::kRecv);
+}
+
+inline Progress Ports::Note(Progress progress, Port& port, Direction direction) {
+  Port::Side& side = port.side(direction);
+  if (progress == Progress::kDone) {
+    side.messages.Increment();
+  } else if (progress == Progress::kBlocked) {
+    if (std::exchange(side.busy_in_pass, pass_) != pass_) waits_.push_back({&port, direction});
+  } else if (progress == Progress::kFailed) {
+    error_.peer = port.peer;
+    if (port.link != nullptr) error_.error = port.link->error();
+  }
+  return progress;
+}
+
+inline void Ports::BeginPass() {
+  ++pass_;
+  waits_.clear();
+}
+
 }  // namespace muster::collectives

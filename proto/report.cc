@@ -1,6 +1,7 @@
 #include "proto/report.h"
 
 #include <algorithm>
+#include <cmath>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -178,8 +179,9 @@ std::string Title(const v1::Report& report, bool colour) {
   if (report.elapsed_seconds() > 0)
     absl::StrAppend(&title, ", ", Seconds(report.elapsed_seconds()));
   if (joining && report.timeout_seconds() > 0) {
+    // The root counts from a moment after the rank does, which would make 10m read 9m59s.
     absl::StrAppend(&title, report.elapsed_seconds() > 0 ? " of " : ", 0s of ",
-                    Seconds(report.timeout_seconds()));
+                    Seconds(std::ceil(report.timeout_seconds())));
   }
   return title;
 }

@@ -250,6 +250,8 @@ int RunLocalJob(const std::vector<std::string>& command, int size) {
   absl::StatusOr<LocalJob> job = DescribeJob(size);
   if (!job.ok()) return Fail(job.status());
   const rlimit open_files = RaiseOpenFiles();
+  // Two pipes and a connection for each rank; and this is free only before there are threads.
+  net::ReserveDescriptors(3 * size_t{static_cast<unsigned>(size)} + 32);
 
   std::optional<PrefixedOutput> output(std::in_place);
   std::optional<ProcessGroup> group(std::in_place);

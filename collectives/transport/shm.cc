@@ -27,7 +27,7 @@ constexpr size_t kSmallestSlot = 128;
 // For the rings that one rank writes on one lane. It maps as much again to read.
 constexpr size_t kBudget = size_t{6} << 20;
 // Below this, two copies cost less than a system call and the wait for it.
-constexpr size_t kLeastDirectBytes = size_t{64} << 10;
+constexpr size_t kLeastDirectBytes = size_t{128} << 10;
 // Processors fetch cache lines in pairs.
 constexpr size_t kApart = 128;
 

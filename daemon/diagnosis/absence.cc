@@ -55,7 +55,7 @@ constexpr Wording kWordings[] = {
      "check the launcher's log; under `muster run` the two can be told apart"},
     {cause::kNeverConnected, confidence::kObserved, "no hello has reached the root", "",
      "check that they were launched and can reach the root; a musterd on each host would tell"},
-    {cause::kSilent, confidence::kLikely, "heartbeats have stopped: frozen, or cut off", "",
+    {cause::kSilent, confidence::kLikely, "it no longer answers: frozen, or cut off", "",
      "look at the process and its host; a musterd there would tell which"},
 };
 

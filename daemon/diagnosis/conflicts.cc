@@ -119,7 +119,7 @@ void FindUnreachable(const Roster& roster, Findings& findings) {
     findings.push_back(hosts.Blame(roster, cause::kTransportUnavailable,
                                    "MUSTER_TRANSPORT=shm needs one host, but there are",
                                    "unset MUSTER_TRANSPORT"));
-  } else if (transport == "auto" && !without_efa.empty() &&
+  } else if (transport != "tcp" && !without_efa.empty() &&
              without_efa.size() < roster.members().size()) {
     findings.push_back(roster.Blame(
         cause::kTransportUnavailable, without_efa, proto::confidence::kObserved,

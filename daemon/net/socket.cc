@@ -1,9 +1,11 @@
 #include "daemon/net/socket.h"
 
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <pthread.h>
+#include <sys/resource.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -221,6 +223,13 @@ absl::StatusOr<Fd> ListenTcp(const std::string& ip, std::span<const uint16_t> po
     if (!absl::IsAlreadyExists(listener.status())) break;
   }
   return listener;
+}
+
+void ReserveDescriptors(size_t count) {
+  rlimit limit{};
+  const Fd any(open("/", O_PATH | O_CLOEXEC));
+  if (!any || getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  const Fd highest(fcntl(any.get(), F_DUPFD_CLOEXEC, std::min<rlim_t>(count, limit.rlim_cur - 1)));
 }
 
 std::string PortOwner(uint16_t port) {

@@ -74,6 +74,10 @@ absl::StatusOr<Fd> Listen(const Endpoint& endpoint);
 // An empty `ip` means every address of both families.
 absl::StatusOr<Fd> ListenTcp(const std::string& ip, std::span<const uint16_t> ports);
 
+// Makes room in the process's table of descriptors. In a process with threads the kernel takes some
+// 10 ms each time it doubles the table, so one step is better than many.
+void ReserveDescriptors(size_t count);
+
 // "pid 12 (nginx)", or empty where /proc does not show who listens on the port.
 std::string PortOwner(uint16_t port);
 

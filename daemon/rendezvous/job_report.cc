@@ -114,8 +114,10 @@ bool Job::Inquire(Instant now) {
   }
   Ranks suspects = Missing();
   std::ranges::copy(Silent(now), std::back_inserter(suspects));
+  if (suspects.empty() && !investigation_.timeouts.empty()) suspects = monitor_.unanswered();
   const auto asker = std::ranges::find_if(roster_.members(), [&](const auto& entry) {
     return entry.second.presence == Member::Presence::kHere &&
+           !std::ranges::binary_search(suspects, entry.first) &&
            !attendance_.Silent(entry.first, now);
   });
   if (suspects.empty() || asker == roster_.members().end()) return false;
@@ -246,6 +248,10 @@ v1::Report Job::Diagnose(Instant now, bool call_timed_out) const {
   if (stuck || call_timed_out) {
     if (stall.link_down) findings.push_back(*stall.link_down);
     if (stall.stragglers && formed_) findings.push_back(*stall.stragglers);
+  }
+  // It may also be shorter than the time that missed heartbeats take to tell.
+  if (call_timed_out && findings.empty()) {
+    findings = diagnosis::ExplainAbsence(roster_, {}, monitor_.unanswered(), testimonies_).findings;
   }
   if (stuck && findings.empty()) {
     explanation.not_checked.emplace_back("why the ranks wait: their records name no source");

@@ -148,6 +148,12 @@ void Monitor::EndRound(Instant now, std::vector<Failure>& failures, Effects& eff
   round_end_ = kNever;
   last_round_ = now;
   ++rounds_done_;
+  unanswered_.clear();
+  for (const auto& [rank, member] : roster_.members()) {
+    if (member.presence == diagnosis::Member::Presence::kHere && !answered_.contains(rank)) {
+      unanswered_.push_back(rank);
+    }
+  }
   bool stalled = false;
   for (const auto& [id, communicator] : communicators_) {
     if (communicator.foreign) continue;

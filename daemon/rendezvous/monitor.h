@@ -36,6 +36,8 @@ class Monitor {
   // Asks for fresh records, and returns the number of the round that will bring them.
   uint64_t RequestRound(Instant now);
   uint64_t rounds_done() const { return rounds_done_; }
+  // Those that are present and let the latest round pass.
+  const diagnosis::Ranks& unanswered() const { return unanswered_; }
 
   // Starts and ends rounds. The communicators in the result have been marked as failed.
   std::vector<Failure> Advance(Instant now, Effects& effects);
@@ -69,6 +71,7 @@ class Monitor {
   Instant round_end_ = kNever;
   Instant last_round_;
   std::set<uint32_t> answered_;
+  diagnosis::Ranks unanswered_;
   uint64_t rounds_done_ = 0;
 };
 

@@ -9,6 +9,8 @@
 
 namespace muster::root {
 
+constexpr size_t kSpareDescriptors = 16;
+
 struct EmbeddedRoot::State {
   // One lock for all roots: a hold is taken either before a root decides to stop, or not at all.
   struct Registry {
@@ -82,6 +84,7 @@ absl::StatusOr<EmbeddedRoot> EmbeddedRoot::Start(Options options) {
 
   auto listener = net::ListenTcp(options.ip, options.ports);
   if (!listener.ok()) return listener.status();
+  net::ReserveDescriptors(listener->get() + options.ranks + kSpareDescriptors);
   auto loop = net::Loop::Create();
   if (!loop.ok()) return loop.status();
   auto state = std::make_shared<State>();

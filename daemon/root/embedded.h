@@ -20,6 +20,7 @@ class EmbeddedRoot {
     LogFn log;        // Called from the root's thread.
     // Where this process still has a root for the same job on one of the ports, hold that one.
     bool reuse = false;
+    size_t ranks = 0;  // How many may connect, if that is known.
   };
 
   // AlreadyExists when the ports are taken, ResourceExhausted when descriptors have run out.

@@ -13,12 +13,12 @@ class Stage(contextlib.ExitStack):
 
     def __enter__(self):
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        self._started = 0
+        self.started = 0
         return self
 
     def spawn(self, command, kind=Process, **options):
-        self._started += 1
-        process = kind(command, self.folder / f"process{self._started}", **options)
+        self.started += 1
+        process = kind(command, self.folder / f"process{self.started}", **options)
         self.callback(process.close)
         return process
 

@@ -1,6 +1,6 @@
 """How fast a root forms and diagnoses large jobs. All hosts are simulated, on loopback.
 
-Usage: bootstrap.py [store] [floor] [why] [idle]; all four by default.
+Usage: bootstrap.py [store] [floor] [why] [idle] [rings]; all by default.
 """
 
 import json
@@ -11,7 +11,7 @@ from statistics import median
 
 from harness import PREFIX, REPOSITORY
 
-RUNS = 3
+RUNS = 5
 LARGE = 98_304
 # The store looks its clients' names up, which must not leave the machine.
 OWN_NETWORK = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
@@ -31,12 +31,17 @@ def store():
     python = f"{os.environ['MUSTERTEST_TORCH']}/bin/python"
     for ranks in (102, 1024):
         command = [*OWN_NETWORK, python, REPOSITORY / "tests/bench/peers/tcp_store.py", str(ranks)]
-        theirs, ours = [], []
+        theirs, ours, bare = [], [], []
         for _ in range(RUNS):
-            theirs.append(float(subprocess.check_output(command, timeout=180)))
+            quiet = os.environ | {"TORCH_CPP_LOG_LEVEL": "ERROR"}
+            theirs.append(float(subprocess.check_output(command, env=quiet, timeout=180)))
             ours.append(bootstrap(ranks, "--direct")["seconds"])
-        theirs, ours = median(theirs), median(ours)
-        print(f"{ranks} direct: {ours:.3f} s; TCPStore {theirs:.3f} s, {theirs / ours:.1f}x ours")
+            bare.append(bootstrap(ranks, "--direct", "--floor")["seconds"])
+        theirs, ours, bare = median(theirs), median(ours), median(bare)
+        print(
+            f"{ranks} direct: {ours:.3f} s; the bare loop {bare:.3f} s;"
+            f" TCPStore {theirs:.3f} s, {theirs / ours:.1f}x ours"
+        )
 
 
 def floor():
@@ -66,7 +71,14 @@ def idle():
         print(f"{ranks} running idle: the root takes {share:.1%} of a core")
 
 
+def rings():
+    for ranks in (104_858, 1_048_576):
+        command = [REPOSITORY / "bazel-bin/tests/bench/rings", str(ranks)]
+        taken = median(float(subprocess.check_output(command, timeout=60)) for _ in range(RUNS))
+        print(f"rings of {ranks} ranks: {taken:.1f} ms a channel")
+
+
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (store, floor, why, idle)}
+    cases = {case.__name__: case for case in (store, floor, why, idle, rings)}
     for name in sys.argv[1:] or cases:
         cases[name]()

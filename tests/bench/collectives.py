@@ -5,20 +5,18 @@ build/bench/collectives.json, so that cases can be run apart, and are drawn in c
 """
 
 import argparse
-import contextlib
 import json
 import os
 import shutil
-import socket
 import statistics
 import subprocess
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from _plot import draw
+from _stage import Stage
 
-from harness import PREFIX, Process
+from harness import PREFIX
 from harness.network import Network
 
 PEERS = Path(__file__).parent / "peers"
@@ -58,21 +56,6 @@ CASES = [
 ]
 
 
-class Bench(contextlib.ExitStack):
-    """Ends every process that it started."""
-
-    def __enter__(self):
-        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        self.started = 0
-        return self
-
-    def spawn(self, command, **options):
-        self.started += 1
-        process = Process(command, self.folder / f"process{self.started}", **options)
-        self.callback(process.close)
-        return process
-
-
 def output_of(processes):
     """That of the first, once all have succeeded."""
     for process in processes:
@@ -88,29 +71,24 @@ def times(output):
     return [float(line.split()[1]) for line in output.splitlines()]
 
 
-def muster_bench(bench, collective, size, iterations, hosts, env):
-    """The row of results, which were checked. `hosts` has an entry for each rank."""
+def muster_bench(collective, size, iterations):
     command = [PREFIX / "bin/muster", "bench", collective, "--json", "-b", size, "-e", size]
-    command += ["-n", iterations, "-w", iterations // 4 + 1]
-    env = env | {"MUSTER_WORLD_SIZE": len(hosts), "MUSTER_TOKEN": "bench"}
-    ranks = [
-        bench.spawn(command, env=env | {"MUSTER_RANK": rank}, host=host)
-        for rank, host in enumerate(hosts)
-    ]
-    return json.loads(output_of(ranks))["results"][0]
+    return [*command, "-n", iterations, "-w", iterations // 4 + 1]
 
 
-def run_muster(bench, case):
+def microseconds(processes, column="out_of_place"):
+    """Of a `muster bench`, which has checked its results."""
+    return json.loads(output_of(processes).removeprefix("[0] "))["results"][0][column]["time_us"]
+
+
+def run_muster(stage, case):
     # As the peer has it.
     column = "in_place" if case.collective == "broadcast" or case.gloo else "out_of_place"
-    results = []
-    for size, iterations in case.work():
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            env = {"MUSTER_ROOT": f"127.0.0.1:{probe.getsockname()[1]}"}
-        env["MUSTER_TRANSPORT"] = case.path
-        row = muster_bench(bench, case.collective, size, iterations, [None] * case.ranks, env)
-        results.append(row[column]["time_us"])
-    return results
+    # Like mpirun's, these ranks share a session. The kernel schedules separate ones as groups.
+    launcher = [PREFIX / "bin/muster", "run", "-n", case.ranks, "--"]
+    commands = [launcher + muster_bench(case.collective, *work) for work in case.work()]
+    env = {"MUSTER_TRANSPORT": case.path}
+    return [microseconds([stage.spawn(command, env=env)], column) for command in commands]
 
 
 def compiled(name, source, *flags):
@@ -127,7 +105,7 @@ def conda_mpi(name, prefix):
     )
 
 
-def run_open_mpi(bench, case, prefix=None):
+def run_open_mpi(stage, case, prefix=None):
     if prefix:
         launcher, program, shm = f"{prefix}/bin/mpirun", conda_mpi("openmpi5", prefix), "sm"
     else:
@@ -138,55 +116,55 @@ def run_open_mpi(bench, case, prefix=None):
     command += ["--mca", "pml", "ob1", "--mca", "btl_tcp_if_include", "lo"]
     command += ["--mca", "btl", f"self,{shm if case.path == 'shm' else 'tcp'}"]
     command += [program, case.collective, *arguments(case.work())]
-    return times(output_of([bench.spawn(command)]))
+    return times(output_of([stage.spawn(command)]))
 
 
-def run_mpich(bench, case, prefix):
+def run_mpich(stage, case, prefix):
     env = {"UCX_TLS": "self,sm"}
     if case.path == "tcp":
         env = {"MPIR_CVAR_NOLOCAL": 1, "MPIR_CVAR_CH4_NETMOD": "ofi"}
         env |= {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
     command = [f"{prefix}/bin/mpiexec", "-launcher", "fork", "-localhost", "127.0.0.1"]
     command += ["-bind-to", "core", "-n", case.ranks, conda_mpi("mpich", prefix), case.collective]
-    return times(output_of([bench.spawn(command + arguments(case.work()), env=env)]))
+    return times(output_of([stage.spawn(command + arguments(case.work()), env=env)]))
 
 
-def run_bare(bench, case):
+def run_bare(stage, case):
     program = compiled("bare", "bare.c", "-march=native")
-    return times(output_of([bench.spawn([program, *arguments(case.work())])]))
+    return times(output_of([stage.spawn([program, *arguments(case.work())])]))
 
 
-def run_gloo(bench, case, prefix):
-    command = [f"{prefix}/bin/python", PEERS / "gloo.py", bench.folder / f"store{bench.started}"]
+def run_gloo(stage, case, prefix):
+    command = [f"{prefix}/bin/python", PEERS / "gloo.py", stage.folder / f"store{stage.started}"]
     work, env = arguments(case.work(fewer=500)), {"GLOO_SOCKET_IFNAME": "lo"}
     ranks = [
-        bench.spawn([*command, rank, case.ranks, *work], env=env) for rank in range(case.ranks)
+        stage.spawn([*command, rank, case.ranks, *work], env=env) for rank in range(case.ranks)
     ]
     return times(output_of(ranks))
 
 
-def contenders(bench, case):
+def contenders(stage, case):
     open_mpi, mpich, torch = (os.getenv(f"MUSTERTEST_{x}") for x in ("OPENMPI", "MPICH", "TORCH"))
     if case.gloo and not torch:
         return {}
-    found = {"Muster": lambda: run_muster(bench, case)}
+    found = {"Muster": lambda: run_muster(stage, case)}
     if case.gloo:
-        return found | {"Gloo": lambda: run_gloo(bench, case, torch)}
+        return found | {"Gloo": lambda: run_gloo(stage, case, torch)}
     if open_mpi:
-        found["Open MPI 5"] = lambda: run_open_mpi(bench, case, open_mpi)
+        found["Open MPI 5"] = lambda: run_open_mpi(stage, case, open_mpi)
     if case.collective == "all_reduce" or not open_mpi:
-        found["Open MPI 4"] = lambda: run_open_mpi(bench, case)
+        found["Open MPI 4"] = lambda: run_open_mpi(stage, case)
     # MPICH never yields, so where ranks share a core each of its steps takes a time slice.
     if mpich and case.ranks <= len(os.sched_getaffinity(0)):
-        found["MPICH 5"] = lambda: run_mpich(bench, case, mpich)
+        found["MPICH 5"] = lambda: run_mpich(stage, case, mpich)
     if case == Case("all_reduce", 2, "shm"):
-        found["bare loop"] = lambda: run_bare(bench, case)
+        found["bare loop"] = lambda: run_bare(stage, case)
     return found
 
 
-def measure(bench, case, runs):
+def measure(stage, case, runs):
     """The median microseconds of each contender, for each size."""
-    runners = contenders(bench, case)
+    runners = contenders(stage, case)
     rounds = [{name: run() for name, run in runners.items()} for _ in range(runs)]
     return {
         name: [statistics.median(row) for row in zip(*(r[name] for r in rounds), strict=True)]
@@ -210,18 +188,26 @@ def print_case(case, medians):
     print(f"{case.name:22}{'ratio':12}{line}{statistics.geometric_mean(faster):10.2f}x", flush=True)
 
 
-def throttled(bench, runs):
+def throttled(stage, runs):
     """A 32 MiB all-reduce between simulated hosts whose links carry 1 Gbit/s."""
     if os.geteuid() != 0 or not shutil.which("tc"):
         print("tbf: skipped: network namespaces need root")
         return
-    hosts = Network(bench.spawn, bench.folder).add_hosts(3)
+    hosts = Network(stage.spawn, stage.folder).add_hosts(3)
     for host in hosts:
         host.throttle("1gbit")
     ranks = [host for host, count in zip(hosts, (3, 2, 2), strict=True) for _ in range(count)]
-    size, env = 32 * MIB, {"MUSTER_ROOT": f"{hosts[0].ip}:29800"}
-    rows = [muster_bench(bench, "all_reduce", size, 3, ranks, env) for _ in range(runs)]
-    taken = statistics.median(row["out_of_place"]["time_us"] for row in rows)
+    size = 32 * MIB
+    command = muster_bench("all_reduce", size, 3)
+    env = {"MUSTER_ROOT": f"{hosts[0].ip}:29800", "MUSTER_WORLD_SIZE": len(ranks)}
+
+    def start():
+        return [
+            stage.spawn(command, env=env | {"MUSTER_RANK": rank}, host=host)
+            for rank, host in enumerate(ranks)
+        ]
+
+    taken = statistics.median(microseconds(start()) for _ in range(runs))
     # Every host must send 2(h-1)/h of the buffer, and a frame of 1514 bytes carries 1448.
     least = 2 * (len(hosts) - 1) / len(hosts) * size * 8 / 1000 * 1514 / 1448
     print(
@@ -256,13 +242,13 @@ def main():
     print(f"{'microseconds':34}" + "".join(f"{label:>11}" for label in [*SIZES, "geo. mean"]))
     for case in CASES:
         if case.name in chosen:
-            with Bench() as bench:
-                results[case.name] = measure(bench, case, options.runs)
+            with Stage() as stage:
+                results[case.name] = measure(stage, case, options.runs)
             print_case(case, results[case.name])
             save(results)
     if "tbf" in chosen:
-        with Bench() as bench:
-            throttled(bench, options.runs)
+        with Stage() as stage:
+            throttled(stage, options.runs)
 
 
 if __name__ == "__main__":

@@ -26,13 +26,14 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         empty = f"{folder}/empty"
         subprocess.run(["mpicc", "-xc", "-", "-o", empty], input=MPI_PROGRAM.encode(), check=True)
-        print(f"Median of {ROUNDS} alternating runs\nranks  muster ms  mpirun ms  ratio")
+        print(f"Median of {ROUNDS} alternating runs, in ms")
+        print("ranks  without init  muster  mpirun  mpirun/muster")
         for ranks in ("8", "64"):
-            ours = [PREFIX / "bin/muster", "run", "-n", ranks, PREFIX / "libexec/rank", "init"]
+            idle = [PREFIX / "bin/muster", "run", "-n", ranks, PREFIX / "libexec/rank"]
             theirs = [*MPIRUN, *LOCAL_ONLY, "-n", ranks, empty]
-            times = [(seconds(ours), seconds(theirs)) for _ in range(ROUNDS)]
-            muster, mpi = (1000 * statistics.median(side) for side in zip(*times, strict=True))
-            print(f"{ranks:>5} {muster:10.0f} {mpi:10.0f} {muster / mpi:6.3f}")
+            times = [[*map(seconds, (idle, [*idle, "init"], theirs))] for _ in range(ROUNDS)]
+            load, ours, mpi = (1000 * statistics.median(side) for side in zip(*times, strict=True))
+            print(f"{ranks:>5} {load:13.0f} {ours:7.0f} {mpi:7.0f} {mpi / ours:14.1f}")
 
 
 if __name__ == "__main__":

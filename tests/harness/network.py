@@ -81,7 +81,8 @@ class Host(Namespace):
 
     def throttle(self, rate):
         """Limits what the host sends to a rate such as "10mbit"."""
-        self.sh(f"tc qdisc replace dev eth0 root tbf rate {rate} burst 64kb latency 200ms")
+        # A bucket that holds no whole offloaded packet makes the shaper itself lose a third.
+        self.sh(f"tc qdisc replace dev eth0 root tbf rate {rate} burst 128kb latency 200ms")
 
     def add_interface(self, name, cidr):
         """Adds an interface that is up and leads nowhere, as docker0 does."""

@@ -61,9 +61,10 @@ def test_row_23_efa_is_asked_for_and_absent(new_job):
         assert "MUSTER_PROVIDER='tcp;ofi_rxm'" in finding["next"]
 
 
-def test_row_23_only_some_ranks_have_efa(new_job, tmp_path):
+@pytest.mark.parametrize("transport", ["auto", "ofi"])
+def test_row_23_only_some_ranks_have_efa(new_job, tmp_path, transport):
     efa, other = fake_sysfs(tmp_path / "a"), fake_sysfs(tmp_path / "b", driver="mlx5_core")
-    job = new_job(4, **strict())
+    job = new_job(4, MUSTER_TRANSPORT=transport, **strict())
     for rank in start_apart(job, "init", env=lambda rank: other if rank in (1, 3) else efa):
         assert_blames(rank.result("init"), "transport_unavailable", "1,3")
 

@@ -76,6 +76,16 @@ def test_a_frozen_rank_ends_the_job_at_the_timeout(new_job, frozen):
         assert_blames(result, "silent", [frozen])
 
 
+@pytest.mark.parametrize("cause", ["silent", "stopped"])
+def test_a_timeout_shorter_than_the_heartbeats_still_names_the_frozen(new_job, musterd, cause):
+    daemon = musterd().socket if cause == "stopped" else "none"
+    ranks = form(new_job(5, MUSTER_EXEC_TIMEOUT="1s", MUSTER_DAEMON=daemon, MUSTER_ALGO="ring"))
+    ranks[3].signal(signal.SIGSTOP)
+    tell(ranks, "all_reduce")
+    for rank in without(ranks, 3):
+        assert_blames(rank.result("all_reduce"), cause, "3")
+
+
 def test_thirty_stragglers_are_named_and_not_the_two_that_wait(new_job, muster):
     job = new_job(32)
     ranks = form(job, "barrier")

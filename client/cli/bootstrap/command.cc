@@ -165,7 +165,7 @@ class Benchmark {
       close(listener);
     } else {
       root_ = Take(root::EmbeddedRoot::Start(
-          {.host = "127.0.0.1", .ip = "127.0.0.1", .credentials = credentials_}));
+          {.host = "127.0.0.1", .ip = "127.0.0.1", .credentials = credentials_, .ranks = cluster_.ranks}));
       port = root_->port();
     }
     for (Child& load : loads_) load.Write(port);

@@ -8,6 +8,7 @@
 #include <array>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "collectives/transport/ofi/errors.h"
 
@@ -40,7 +41,16 @@ absl::StatusOr<std::unique_ptr<Rail>> Rail::Open(Info info) {
   absl::Status status = rail->OpenQueues();
   if (status.ok()) status = rail->OpenEndpoint();
   if (!status.ok()) return status;
+  if (absl::StrContains(rail->info_->fabric_attr->prov_name, "ofi_rxm")) rail->ConnectToItself();
   return rail;
+}
+
+// Once it has no connection left, rxm (1.17) crashes on a receive that matches a large message from
+// a peer that is gone. With one that stays, that receive fails. The attempt to send makes it.
+void Rail::ConnectToItself() {
+  constexpr uint64_t kNobodysTag = UINT64_MAX;
+  const absl::StatusOr<fi_addr_t> self = Resolve(address_);
+  if (self.ok()) fi_tinject(endpoint_.get(), &kNobodysTag, 1, *self, kNobodysTag);
 }
 
 absl::Status Rail::OpenQueues() {
@@ -134,8 +144,10 @@ bool Rail::Posted(Operation& operation, bool is_send, ssize_t code) {
     operation.is_send = is_send;
     ++(is_send ? sends_ : receives_);
   } else if (code != -FI_EAGAIN) {
-    operation.failure->Update(is_send ? CompletionError(*info_, static_cast<int>(-code), 0, "")
-                                      : CallError("fi_trecv", code));
+    // A receive can match at once, and so fail for its sender's sake.
+    const bool local = !is_send && (code == -FI_EINVAL || code == -FI_EMFILE);
+    operation.failure->Update(local ? CallError("fi_trecv", code)
+                                    : CompletionError(*info_, static_cast<int>(-code), 0, ""));
   }
   return code == 0;
 }

@@ -65,6 +65,7 @@ class Rail {
   explicit Rail(Info info);
   absl::Status OpenQueues();
   absl::Status OpenEndpoint();
+  void ConnectToItself();
   bool Posted(Operation& operation, bool is_send, ssize_t code);
   void End(Operation& operation);
   void ReadError();

@@ -166,7 +166,7 @@ TEST(ScheduleTest, TheVerifierCatchesBrokenSchedules) {
 TEST(CostModelTest, TradesRoundsForBytesAsCallsGrow) {
   const auto choose = [](const RingGraph& graph, uint64_t count,
                          std::optional<Algorithm> fixed = {}) {
-    return CostModel(graph, TransportKind::kShm)
+    return CostModel(graph, TransportKind::kShm, /*cores=*/4)
         .Cheapest({Kind::kAllReduce, DataType::kFloat32, Op::kSum, 0, count}, fixed);
   };
   const RingGraph one_host = Graph({0, 0, 0, 0});
@@ -177,6 +177,20 @@ TEST(CostModelTest, TradesRoundsForBytesAsCallsGrow) {
   EXPECT_EQ(choose(two_hosts, 1 << 24), (Choice{Algorithm::kHier, Protocol::kPipelined}));
   EXPECT_EQ(choose(two_hosts, 1 << 24, Algorithm::kRing),
             (Choice{Algorithm::kRing, Protocol::kPipelined, 4}));
+}
+
+TEST(CostModelTest, SparesCoresThatRanksShareButOnlyOnOneHost) {
+  const Signature call{Kind::kAllReduce, DataType::kFloat32, Op::kSum, 0, 4096};
+  const auto choose = [&](const RingGraph& graph, int cores) {
+    return CostModel(graph, TransportKind::kShm, cores).Cheapest(call, {});
+  };
+  const Choice through_one_leader{Algorithm::kHier, Protocol::kEager};
+  const RingGraph one_host = Graph({0, 0, 0, 0, 0, 0, 0, 0});
+  EXPECT_EQ(choose(one_host, 2), through_one_leader);
+  EXPECT_NE(choose(one_host, 8), through_one_leader);
+  // Hosts may differ in their cores, and must still choose alike.
+  const RingGraph two_hosts = Graph({0, 0, 0, 0, 1, 1, 1, 1});
+  EXPECT_EQ(choose(two_hosts, 1), choose(two_hosts, 64));
 }
 
 Bytes CombineOn(Isa isa, const Signature& signature, const std::vector<Bytes>& inputs,

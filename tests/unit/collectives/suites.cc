@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <atomic>
 #include <chrono>
 #include <ctime>
 #include <thread>
@@ -181,6 +182,36 @@ TEST_P(TransportSuite, FailsBothWaysOnceThePeerIsGone) {
     end.link().Abandon();
     EXPECT_EQ(end.link().error().kind, Fault::Kind::kLink);
   });
+}
+
+TEST_P(TransportSuite, FailsAReceiveThatComesAfterItsSenderGaveUpHalfway) {
+  std::atomic<bool> gone = false;
+  const Bytes payload(kMaxMessageBytes);
+  RunPair(
+      GetParam(),
+      [&](End& end) {
+        TestSink first(8, /*direct=*/true);
+        EXPECT_EQ(end.Receive(HeaderFor(8), first), Progress::kDone);
+        EXPECT_TRUE(Eventually([&] { return gone.load(); }));
+        std::this_thread::sleep_for(std::chrono::milliseconds(100));
+        TestSink sink(payload.size(), /*direct=*/true);
+        Progress progress = Progress::kDone;
+        // A transport may have buffered whole messages.
+        while (progress == Progress::kDone) progress = end.Receive(HeaderFor(payload.size()), sink);
+        EXPECT_EQ(progress, Progress::kFailed);
+        end.link().Abandon();
+        EXPECT_EQ(end.link().error().kind, Fault::Kind::kLink) << end.link().error().what;
+      },
+      [&](End& end) {
+        EXPECT_EQ(end.Send(HeaderFor(8), Pattern(8, 0)), Progress::kDone);
+        EXPECT_EQ(end.Flush(), Progress::kDone);
+        for (int i = 0; i < 20; ++i) {
+          end.link().Send(HeaderFor(payload.size()), payload.data());
+          std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        }
+        end.link().Abandon();
+        gone = true;
+      });
 }
 
 // One rank's buffers for a call, inside a guarded stretch of memory.

@@ -1,0 +1,6 @@
+cc_binary(
+    name = "rings",
+    testonly = True,
+    srcs = ["rings.cc"],
+    deps = ["//collectives:ring_graph"],
+)
