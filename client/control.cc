@@ -64,7 +64,7 @@ absl::Status Control::Listen() {
                                            .job = plan_.identity.job(),
                                            .log = plan_.log->ForRoot(),
                                            .reuse = true,
-.ranks = plan_.size});
+                                           .ranks = plan_.size});
     if (root.ok()) {
       own_root_ = *std::move(root);
       own.port = own_root_->port();

@@ -46,8 +46,8 @@ class StepSink final : public Sink {  // NOLINT(*-virtual-class-destructor): it 
 
 }  // namespace
 
-[[gnu::flatten]] void Executor::Start(const Plan& plan, const Call& call, const Header& header, std::byte* scratch,
-                     bool last) {
+[[gnu::flatten]] void Executor::Start(const Plan& plan, const Call& call, const Header& header,
+                                      std::byte* scratch, bool last) {
   plan_ = &plan;
   call_ = call;
   header_ = header;

@@ -1,7 +1,6 @@
 #include "proto/report.h"
 
 #include <algorithm>
-#include <cmath>
 #include <array>
 #include <bit>
 #include <cmath>

@@ -337,8 +337,8 @@ v1::Testimony Witness::Testify(const v1::Query& query, const std::string& key, I
   std::map<uint32_t, std::pair<int, Sighting>> best;
   for (const auto& [id, process] : processes_) {
     if (!ranks->contains(process.check_in.rank())) continue;
-    std::optional<Sighting> sighting =
-        is_own(process) ? SightOwn(process, query, horizon) : SightOther(process, query, key, horizon);
+    std::optional<Sighting> sighting = is_own(process) ? SightOwn(process, query, horizon)
+                                                       : SightOther(process, query, key, horizon);
     if (!sighting) continue;
     const int weight = Weight(*sighting, process.wrapper);
     auto& [best_weight, best_sighting] = best[process.check_in.rank()];

@@ -4,3 +4,10 @@ cc_binary(
     srcs = ["rings.cc"],
     deps = ["//collectives:ring_graph"],
 )
+
+cc_binary(
+    name = "pingpong",
+    testonly = True,
+    srcs = ["pingpong.cc"],
+    deps = ["//client:muster"],
+)

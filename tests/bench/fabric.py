@@ -3,44 +3,24 @@
 Usage: fabric.py [pingpong | rails]. The rails are between simulated hosts, and need root.
 """
 
-import ctypes
 import os
 import statistics
 import sys
-import time
 from pathlib import Path
 
 from _stage import Stage, unused_address
-from harness import PREFIX, wait_until
+
+from harness import REPOSITORY, wait_until
 from harness.network import Network
 
 RUNS = 5
 RATE = "500mbit"
-UINT8 = 1
-
-
-def be_a_rank(size, rounds):
-    """Prints the mean time one way, as fi_pingpong does. Python's calls count against Muster."""
-    library = ctypes.CDLL(str(PREFIX / "lib/libmuster.so"))
-    comm = ctypes.c_void_p()
-    assert library.muster_comm_init_env(None, ctypes.byref(comm)) == 0
-    rank = library.muster_comm_rank(comm)
-    calls = [library.muster_send, library.muster_recv][:: 1 if rank == 0 else -1]
-    buffers = [ctypes.create_string_buffer(b"x" * size) for _ in calls]
-    first, second = ((comm, buffer, ctypes.c_size_t(size), UINT8, 1 - rank) for buffer in buffers)
-    for count in (1, rounds):
-        start = time.perf_counter()
-        for _ in range(count):
-            assert calls[0](*first) == 0 and calls[1](*second) == 0
-    print((time.perf_counter() - start) / (2 * rounds))
-    library.muster_comm_destroy(comm)
 
 
 def time_muster(stage, size, rounds, env, hosts=(None, None)):
     root = f"{hosts[0].ip}:29600" if hosts[0] else unused_address()
     env = env | {"MUSTER_TRANSPORT": "ofi", "MUSTER_WORLD_SIZE": 2, "MUSTER_ROOT": root}
-    env["PYTHONPATH"] = Path(__file__).resolve().parents[1]
-    command = [sys.executable, __file__, "rank", size, rounds]
+    command = [REPOSITORY / "bazel-bin/tests/bench/pingpong", size, rounds]
     ranks = [stage.spawn(command, env=env | {"MUSTER_RANK": r}, host=hosts[r]) for r in (0, 1)]
     assert [rank.wait() for rank in ranks] == [0, 0], ranks[0].stderr + ranks[1].stderr
     return float(ranks[0].stdout)
@@ -72,7 +52,7 @@ def compare(stage, provider, size, rounds):
 
 def pingpong(stage):
     print("provider        bytes  fi_pingpong   muster  ratio  (microseconds, one way)")
-    compare(stage, "tcp;ofi_rxm", 8, 5000)
+    compare(stage, "tcp;ofi_rxm", 8, 20000)
     compare(stage, "tcp;ofi_rxm", 1 << 20, 300)
     compare(stage, "udp;ofi_rxd", 8, 5000)
     compare(stage, "udp;ofi_rxd", 1 << 20, 30)
@@ -87,7 +67,7 @@ def rails(stage):
     for n, host in enumerate(hosts, 1):
         host.sh(f"ip address add 10.78.0.{n}/24 dev eth1; ip link set eth1 up")
         for device in ("eth0", "eth1"):
-            host.sh(f"tc qdisc add dev {device} root tbf rate {RATE} burst 64kb latency 200ms")
+            host.throttle(RATE, device)
     size = 16 << 20
 
     def over(names):
@@ -99,9 +79,6 @@ def rails(stage):
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["rank"]:
-        be_a_rank(*map(int, sys.argv[2:]))
-    else:
-        with Stage() as main_stage:
-            for part in sys.argv[1:] or ["pingpong", "rails"]:
-                {"pingpong": pingpong, "rails": rails}[part](main_stage)
+    with Stage() as main_stage:
+        for part in sys.argv[1:] or ["pingpong", "rails"]:
+            {"pingpong": pingpong, "rails": rails}[part](main_stage)

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from _stage import Stage
+
 from harness.running import form
 
 FLOATS = 16 << 20

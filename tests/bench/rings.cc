@@ -11,7 +11,8 @@
 int main(int argc, char** argv) {
   if (argc != 2) return 2;
   std::vector<int32_t> host_of(std::strtoul(argv[1], nullptr, 10));
-  for (size_t rank = 0; rank < host_of.size(); ++rank) host_of[rank] = static_cast<int32_t>(rank / 8);
+  for (size_t rank = 0; rank < host_of.size(); ++rank)
+    host_of[rank] = static_cast<int32_t>(rank / 8);
   const auto start = std::chrono::steady_clock::now();
   const auto graph = muster::collectives::RingGraph::Build(host_of, {});
   const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;

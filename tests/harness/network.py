@@ -79,10 +79,10 @@ class Host(Namespace):
     def stop_dropping(self):
         self.sh("nft flush ruleset")
 
-    def throttle(self, rate):
+    def throttle(self, rate, device="eth0"):
         """Limits what the host sends to a rate such as "10mbit"."""
         # A bucket that holds no whole offloaded packet makes the shaper itself lose a third.
-        self.sh(f"tc qdisc replace dev eth0 root tbf rate {rate} burst 128kb latency 200ms")
+        self.sh(f"tc qdisc replace dev {device} root tbf rate {rate} burst 128kb latency 200ms")
 
     def add_interface(self, name, cidr):
         """Adds an interface that is up and leads nowhere, as docker0 does."""

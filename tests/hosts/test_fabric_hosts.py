@@ -1,6 +1,7 @@
 """libfabric and `muster preflight` across simulated hosts."""
 
 import pytest
+
 from harness import assert_blames
 from harness.fabric import PROVIDERS, newer_libfabric, strict
 

@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+
 from harness import assert_blames, wait_until
 
 PORT = 29500

@@ -1,6 +1,7 @@
 """`muster bench bootstrap`: a real root, and simulated hosts on loopback."""
 
 import pytest
+
 from harness import assert_blames
 
 

@@ -4,6 +4,7 @@ import signal
 import time
 
 import pytest
+
 from harness import PREFIX, assert_blames
 from harness.fabric import PROVIDERS, fake_sysfs, newer_libfabric, strict
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import PREFIX, Status, wait_until
+from harness import Status, wait_until
 from harness.running import TRANSPORTS, form, tell
 
 # glibc takes these two for itself once there is a second thread.

@@ -1,6 +1,7 @@
 """`muster preflight` on one host. Faulty links are in tests/hosts/test_fabric_hosts.py."""
 
 import pytest
+
 from harness.fabric import strict
 
 # On a loaded machine any edge can be slow.

@@ -1,6 +1,7 @@
 """Tuner plugins in real jobs."""
 
 import pytest
+
 from harness import assert_blames
 
 

@@ -164,8 +164,10 @@ class Benchmark {
       floor_.emplace([&](int control) { RunFloor(cluster_, listener, control); });
       close(listener);
     } else {
-      root_ = Take(root::EmbeddedRoot::Start(
-          {.host = "127.0.0.1", .ip = "127.0.0.1", .credentials = credentials_, .ranks = cluster_.ranks}));
+      root_ = Take(root::EmbeddedRoot::Start({.host = "127.0.0.1",
+                                              .ip = "127.0.0.1",
+                                              .credentials = credentials_,
+                                              .ranks = cluster_.ranks}));
       port = root_->port();
     }
     for (Child& load : loads_) load.Write(port);

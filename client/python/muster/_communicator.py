@@ -173,7 +173,8 @@ class Communicator:
         traceback: TracebackType | None,
     ) -> None:
         if error is not None and not isinstance(error, SystemExit):
-            self.abort()  # So that the others name this rank, and the job does not pass as finished.
+            # So that the others name this rank, and the job does not pass as finished.
+            self.abort()
         try:
             self.close()
         except Error:

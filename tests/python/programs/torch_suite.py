@@ -65,7 +65,9 @@ def run(name, size=SIZE):
         folder = Path(path)
         for part in ("barrier", "test_dir"):
             (folder / part).mkdir()
-        ranks = [FORK.Process(target=run_rank, args=(rank, size, name, folder)) for rank in range(size)]
+        ranks = [
+            FORK.Process(target=run_rank, args=(rank, size, name, folder)) for rank in range(size)
+        ]
         for rank in ranks:
             rank.start()
         for rank in ranks:

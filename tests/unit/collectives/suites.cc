@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <atomic>
 #include <chrono>
 #include <ctime>
 #include <thread>

@@ -41,9 +41,24 @@ SUITES = ["--gtest_filter=Ofi/*"]
         deps = [":ofi_tests"],
     )
     for name, args, env in [
-        ("rxm", SUITES, {"TEST_PROVIDER": "tcp;ofi_rxm"}),
-        ("rxd", SUITES, {"TEST_PROVIDER": "udp;ofi_rxd", "FI_OFI_RXD_MAX_UNACKED": "32"}),
-        ("efa", ["--gtest_filter=EfaTest.*"], {"LD_LIBRARY_PATH": "tests/strict_fabric"}),
+        (
+            "rxm",
+            SUITES,
+            {"TEST_PROVIDER": "tcp;ofi_rxm"},
+        ),
+        (
+            "rxd",
+            SUITES,
+            {
+                "TEST_PROVIDER": "udp;ofi_rxd",
+                "FI_OFI_RXD_MAX_UNACKED": "32",
+            },
+        ),
+        (
+            "efa",
+            ["--gtest_filter=EfaTest.*"],
+            {"LD_LIBRARY_PATH": "tests/strict_fabric"},
+        ),
     ] + [
         (
             "strict_%d_rails" % rails,
@@ -55,7 +70,11 @@ SUITES = ["--gtest_filter=Ofi/*"]
                 "STRICT_FABRIC_SEED": str(rails),
             },
         )
-        for rails in [1, 2, 4]
+        for rails in [
+            1,
+            2,
+            4,
+        ]
     ]
 ]
 
