@@ -7,6 +7,10 @@ package(default_visibility = [
 cc_library(
     name = "identity",
     hdrs = ["identity.h"],
+    visibility = [
+        "//client/cli/query:__pkg__",
+        "//daemon/admin:__pkg__",
+    ],
     deps = [
         "//proto:report",
         "//proto:wire_proto",

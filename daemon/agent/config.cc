@@ -32,8 +32,9 @@ Setter Into(Target& target, Parse parse) {
   return [&target, parse](const TomlEntry& entry) {
     if (entry.items.size() != 1) return absl::InvalidArgumentError("takes one value, not a list");
     auto parsed = parse(std::string(config::Trim(entry.items[0])));
-    if (parsed.ok()) target = *std::move(parsed);
-    return parsed.status();
+    if (!parsed.ok()) return parsed.status();
+    target = *std::move(parsed);
+    return absl::OkStatus();
   };
 }
 

@@ -143,7 +143,7 @@ void EmbeddedRoot::Release(const net::Credentials& credentials) {
   const auto found = std::ranges::find(registry.roots, credentials,
                                        [](const auto& root) { return root->options.credentials; });
   if (found == registry.roots.end()) return;
-  const std::shared_ptr<State> root = *found;
+  const std::shared_ptr<State> root = *found;  // NOLINT(*-copy-initialization): it leaves the list.
   {
     const std::lock_guard inner(root->log_mutex);
     root->options.log = nullptr;

@@ -22,6 +22,13 @@ clang-tidy() {
     --aspects=//tools:clang_tidy.bzl%clang_tidy --output_groups=clang_tidy "${targets[@]}"
 }
 
+# The benchmarks build these themselves, for each MPI.
+clang-tidy-peers() {
+  local flags
+  read -ra flags < <(pkg-config --cflags ompi-c)
+  clang-tidy-19 --quiet "$@" -- "${flags[@]}"
+}
+
 lint() {
   local file files=() failed=() buildifier
   provide_apt build test lint
@@ -46,6 +53,8 @@ lint() {
     "$cache/lint/bin/mypy" client/python || failed+=(mypy)
   fi
   check '^tools/.*\.py$' "$cache/lint/bin/mypy"
+  check '^tests/bench/peers/.*\.c$' clang-tidy-peers
+  mapfile -t files < <(printf '%s\n' "${files[@]}" | grep -v '^tests/bench/peers/')
   check '\.(c|cc|h|hpp)$' clang-tidy
 
   ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"

@@ -10,6 +10,7 @@ cc_library(
     deps = [
         "//client/cli:command",
         "//config:settings",
+        "//daemon/agent:identity",
         "//daemon/agent:record",
         "//daemon/net",
         "//daemon/root:root_info",

@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "absl/strings/str_cat.h"
+#include "daemon/agent/identity.h"
 #include "daemon/agent/record.h"
 #include "daemon/net/ask.h"
 #include "daemon/root/root_info.h"
@@ -28,22 +29,6 @@ bool SameRoot(const config::RootAddress& root, const std::string& text) {
   const absl::StatusOr<config::RootAddress> other = config::ParseRoot(text);
   return other.ok() && other->host == root.host &&
          std::ranges::find_first_of(root.ports, other->ports) != root.ports.end();
-}
-
-v1::Identity IdentityOf(const v1::Report& report) {
-  v1::Identity identity;
-  identity.set_job(report.job());
-  identity.set_step(report.step());
-  identity.set_attempt(report.attempt());
-  identity.set_init(report.init());
-  return identity;
-}
-
-bool Matches(const v1::Identity& wanted, const v1::Report& report) {
-  return (wanted.job().empty() || wanted.job() == report.job()) &&
-         (wanted.step().empty() || wanted.step() == report.step()) &&
-         (wanted.attempt() == 0 || wanted.attempt() == report.attempt()) &&
-         (wanted.init().empty() || wanted.init() == report.init());
 }
 
 // Unavailable means that nobody answered.
@@ -134,7 +119,7 @@ absl::StatusOr<Finder> Finder::Create(const JobFlags& flags) {
   return finder;
 }
 
-void Finder::Pin(const v1::Report& report) { identity_ = IdentityOf(report); }
+void Finder::Pin(const v1::Report& report) { identity_ = agent::IdentityOf(report); }
 
 absl::StatusOr<v1::Answer> Finder::Ask(v1::Query query) {
   caveat_.clear();
@@ -180,7 +165,7 @@ absl::StatusOr<v1::Answer> Finder::FromRecords(v1::Query::Kind kind) {
   }
   v1::Answer answer;
   for (const v1::Record& record : scan->records) {
-    if (Matches(identity_, record.report())) *answer.add_reports() = record.report();
+    if (agent::Matches(identity_, record.report())) *answer.add_reports() = record.report();
   }
   if (kind == v1::Query::JOBS || !answer.reports().empty()) return answer;
   return absl::NotFoundError(
@@ -200,13 +185,13 @@ absl::StatusOr<v1::Answer> Finder::RootFirst(const config::RootAddress& root, v1
   auto& reports = *known->mutable_reports();
   reports.erase(std::remove_if(reports.begin(), reports.end(),
                                [&](const v1::Report& report) {
-                                 return !Matches(identity_, report) ||
+                                 return !agent::Matches(identity_, report) ||
                                         !(any_root || SameRoot(root, report.root()));
                                }),
                 reports.end());
   if (reports.empty()) return root_error;
   if (jobs) return StandIn(*std::move(known), root_error);
-  *query.mutable_identity() = IdentityOf(reports[0]);
+  *query.mutable_identity() = agent::IdentityOf(reports[0]);
   if (!SameRoot(root, reports[0].root())) return DaemonFirst(std::move(query));
   answer = AskDaemon(query);
   if (!answer.ok()) return root_error;
@@ -235,7 +220,7 @@ absl::StatusOr<v1::Answer> Finder::DaemonFirst(v1::Query query) {
 
   const v1::Report& report = record->reports(0);
   const absl::StatusOr<config::RootAddress> root = config::ParseRoot(report.root());
-  *query.mutable_identity() = IdentityOf(report);
+  *query.mutable_identity() = agent::IdentityOf(report);
   const absl::StatusOr<v1::Answer> fresh =
       root.ok() ? AskRoot(*root, query) : absl::UnavailableError("the job's root is not known");
   if (fresh.ok() || !answer.ok()) return fresh;

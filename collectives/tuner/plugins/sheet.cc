@@ -125,7 +125,7 @@ bool AllDigits(std::string_view text) {
 std::optional<std::string> Ungroup(std::string_view text) {
   const size_t first = text.find_first_of(",.' _");
   if (AllDigits(text)) return std::string(text);
-  if (first == kNowhere || first > 3 || text[0] == '0' || (text.size() - first) % 4 != 0) {
+  if (first > 3 || text[0] == '0' || (text.size() - first) % 4 != 0) {
     return std::nullopt;
   }
   std::string digits(text.substr(0, first));
