@@ -17,10 +17,7 @@ struct Group {
 // Apart from the group, so that a call outside one touches only a plain integer.
 thread_local int group_depth = 0;
 
-Group& OpenGroup() {
-  thread_local Group group;
-  return group;
-}
+Group& OpenGroup() { return PerThread<Group>(); }
 
 struct Arguments {
   const void* send = nullptr;

@@ -17,10 +17,7 @@ struct LastFailure {
   std::string report;
 };
 
-LastFailure& Last() {
-  thread_local LastFailure last;
-  return last;
-}
+LastFailure& Last() { return PerThread<LastFailure>(); }
 
 template <typename Make>
 absl::Status Create(muster_comm** out, const Make& make) {
@@ -176,7 +173,9 @@ muster_status muster_comm_rank_info(const muster_comm* comm, int rank, muster_ra
       return absl::InvalidArgumentError("out->size must be sizeof(muster_rank_info)");
     }
     absl::Status status = CheckIndex("rank", rank, communicator.size());
-    if (status.ok()) communicator.Describe(rank, *out);
+    if (!status.ok()) return status;
+    communicator.Describe(rank, *out);
+    out->size = std::min(out->size, sizeof(*out));
     return status;
   });
 }

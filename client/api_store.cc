@@ -53,7 +53,8 @@ muster_status Ask(const char* function, muster_comm* comm, Request::Op op,
 absl::Status Ignore(const v1::StoreReply&) { return absl::OkStatus(); }
 
 absl::Status GiveValue(v1::StoreReply& reply, const void** value, size_t* bytes) {
-  thread_local std::string kept;
+  struct Kept : std::string {};
+  std::string& kept = PerThread<Kept>();
   kept = std::move(*reply.mutable_value());
   if (value != nullptr) *value = reply.found() ? kept.data() : nullptr;
   if (bytes != nullptr) *bytes = kept.size();

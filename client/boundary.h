@@ -1,7 +1,12 @@
 // What every function of the C API does at its edge.
 #pragma once
 
+#include <pthread.h>
+
 #include <exception>
+#include <memory>
+#include <optional>
+#include <utility>
 
 #include "client/communicator.h"
 
@@ -11,6 +16,24 @@ namespace muster::client {
 inline Communicator* Unwrap(muster_comm* comm) { return reinterpret_cast<Communicator*>(comm); }
 inline const Communicator* Unwrap(const muster_comm* comm) {
   return reinterpret_cast<const Communicator*>(comm);
+}
+
+// This thread's T. Unlike a thread_local one, it outlives exit handlers and static destructors,
+// which may still call the library.
+template <typename T>
+T& PerThread() noexcept {
+  alignas(T) thread_local std::byte storage[sizeof(T)];
+  thread_local T* object = nullptr;
+  static const std::optional<pthread_key_t> key = []() -> std::optional<pthread_key_t> {
+    pthread_key_t made{};
+    const auto destroy = [](void*) { std::destroy_at(std::exchange(object, nullptr)); };
+    return pthread_key_create(&made, destroy) == 0 ? std::optional(made) : std::nullopt;
+  }();
+  if (object == nullptr) {
+    object = new (storage) T;
+    if (key) pthread_setspecific(*key, object);
+  }
+  return *object;
 }
 
 // Keeps a failure as the thread's last, under the name of the function.

@@ -114,7 +114,6 @@ absl::StatusOr<muster_root_info> StartRoot(const muster_options* options) {
 }
 
 Communicator::Result Communicator::Init(Plan plan) {
-  TellWrapper();
   Stopwatch stopwatch(plan.started);
   if (plan.settings.transport == "ofi" ||
       (plan.settings.transport == "auto" && collectives::HasEfaDevice())) {
@@ -230,7 +229,11 @@ absl::Status Communicator::RunGroup(std::span<const Posted> calls) {
   std::vector<Engine::Posted> posted;
   posted.reserve(calls.size());
   for (const auto& [communicator, call] : calls) {
-    if (absl::Status status = communicator->Check(); !status.ok()) return status;
+    if (absl::Status status = communicator->Check(); !status.ok()) {
+      // The other calls are not run, and their peers must not take later ones for them.
+      for (const Posted& other : calls) other.communicator->FailAlong(*communicator);
+      return status;
+    }
     communicator->membership_->Claim();
     posted.push_back({&communicator->engine(), call});
   }
@@ -246,13 +249,17 @@ absl::Status Communicator::RunGroup(std::span<const Posted> calls) {
   absl::Status failure = culprit->communicator->Explain(status);
   for (const Posted& posted : calls) {
     Communicator& other = *posted.communicator;
-    if (other.engine().fault() == nullptr || other.failure_reported_.exchange(true)) continue;
-    other.session_->Await([&](Control& control, const net::Callback& done) {
-      control.FailAlong(*other.membership_, *culprit->communicator->membership_);
-      done();
-    });
+    if (other.engine().fault() != nullptr) other.FailAlong(*culprit->communicator);
   }
   return failure;
+}
+
+void Communicator::FailAlong(const Communicator& culprit) {
+  if (forked() || culprit.forked() || failure_reported_.exchange(true)) return;
+  session_->Await([&](Control& control, const net::Callback& done) {
+    control.FailAlong(*membership_, *culprit.membership_);
+    done();
+  });
 }
 
 absl::Status Communicator::Explain(const absl::Status& error) {

@@ -53,6 +53,8 @@ class Communicator {
   absl::Status Open(uint64_t id, std::vector<uint32_t> ranks, int self);
   // Turns the engine's error into the job's.
   absl::Status Explain(const absl::Status& error);
+  // Its call was in a group with one of `culprit`, which has failed.
+  void FailAlong(const Communicator& culprit);
   // The init's ring order, in the numbering of a communicator of these ranks.
   std::vector<int32_t> RingOrder(const std::vector<uint32_t>& ranks) const;
 

@@ -13,6 +13,8 @@ namespace cause = proto::cause;
 using proto::confidence::kObserved;
 
 constexpr auto kFarewellTimeout = 900ms;
+// Past the caller's own timeout, for a root that does not answer.
+constexpr auto kGetGrace = 5s;
 constexpr auto kCancelPeriod = 20ms;
 // For a step that the root link's own deadline ends.
 constexpr auto kUnbounded = 24h * 365 * 100;
@@ -131,6 +133,8 @@ RootLink::Handlers Control::RootHandlers() {
           .on_dial_error = [this](const std::string& error) { witness_.Dialing(error); },
           .on_failure =
               [this](v1::Finding finding, bool timed_out) {
+                // The root has turned this rank away, or is not to be had.
+                if (finding.cause() != cause::kResourceLimit) TellWrapper();
                 const auto ranks = proto::RankSet::Parse(finding.ranks());
                 if (finding.hosts().empty() && ranks.ok() && ranks->size() == 1) {
                   *finding.mutable_hosts() = Blame("", ranks->ToVector(), "", "", "").hosts();
@@ -164,6 +168,8 @@ Peers::Handlers Control::PeerHandlers() {
 void Control::OnJoined(const std::string& reached) {
   attempt_ = root_->hello().identity().attempt();
   witness_.Joined(reached, attempt_);
+  TellWrapper();
+  store_value_.clear();
   ++joins_;
   // The root may be a new one, which knows nothing of what has happened.
   if (!seats_.empty()) root_->Send(Progress());
@@ -185,6 +191,7 @@ void Control::OnRootFrame(v1::Frame& frame) {
       root_->Send(Progress());
       break;
     case v1::Frame::kVerdict:
+      if (joins_ == 0) TellWrapper();
       Apply(frame.verdict());
       break;
     case v1::Frame::kFarewell:
@@ -195,7 +202,11 @@ void Control::OnRootFrame(v1::Frame& frame) {
     case v1::Frame::kInquiry:
       witness_.Inquire(frame.inquiry(), [this](const v1::Frame& reply) { root_->Send(reply); });
       break;
+    case v1::Frame::kStoreValue:
+      store_value_ = std::move(*frame.mutable_store_value());
+      break;
     case v1::Frame::kStoreReply:
+      frame.mutable_store_reply()->set_value(std::exchange(store_value_, {}));
       if (const auto it = store_replies_.find(frame.store_reply().id());
           it != store_replies_.end()) {
         it->second = std::move(*frame.mutable_store_reply());
@@ -342,7 +353,11 @@ void Control::Stop(net::Callback done) {
 void Control::Store(const Membership& membership, v1::StoreRequest request,
                     Done<absl::StatusOr<v1::StoreReply>> done) {
   const uint64_t id = ++last_request_;
-  const auto limit = std::chrono::milliseconds(request.timeout_ms()) + plan_.settings.exec_timeout;
+  auto limit = plan_.settings.exec_timeout;
+  if (request.op() == v1::StoreRequest::GET) {
+    limit = std::min<decltype(limit)>(limit, kGetGrace) +
+            std::chrono::milliseconds(request.timeout_ms());
+  }
   v1::Frame frame;
   *frame.mutable_store_request() = std::move(request);
   frame.mutable_store_request()->set_id(id);

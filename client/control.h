@@ -93,7 +93,8 @@ class Control {
   void OnUnreachable(const v1::Link& link, const std::string& error);
   void OnExhausted();
   bool CompareWithNeighbours(Seat& seat, const v1::CommunicatorState& state);
-  v1::Finding TimeoutFinding(const v1::CommunicatorState& state) const;
+  void AskAfterRoot(uint64_t communicator);
+  v1::Finding TimeoutFinding(const Seat& seat, const v1::CommunicatorState& state) const;
   bool Report(v1::Trouble::Kind kind, uint64_t communicator, const v1::Finding& finding);
   // Decides here, without the root, and tells it and the neighbours.
   void Decide(v1::Finding finding, uint64_t communicator, bool timed_out = false);
@@ -124,6 +125,7 @@ class Control {
   std::list<Waiter> waiters_;
   uint64_t last_request_ = 0;
   uint64_t joins_ = 0;
+  std::string store_value_;  // Of the reply that comes next.
   std::map<uint64_t, std::optional<v1::StoreReply>> store_replies_;
 };
 
@@ -137,7 +139,13 @@ struct Control::Seat {
   Membership* membership;
   bool left = false;
   bool confirmed = false;
-  std::optional<net::Clock::time_point> timed_out;
+  // Of a call that is past its timeout.
+  struct Timeout {
+    net::Clock::time_point decide_at;
+    // Once asked: what the daemon of the root's host says of the root's rank.
+    std::optional<v1::Testimonies> testimonies;
+  };
+  std::optional<Timeout> timed_out;
   std::map<uint32_t, Neighbour> neighbours;
 };
 

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/control.h"
 #include "client/failure.h"
+#include "daemon/diagnosis/joining.h"
 #include "daemon/diagnosis/running.h"
 #include "proto/report.h"
 
@@ -21,6 +22,8 @@ using collectives::Fault;
 constexpr auto kWatchPeriod = 200ms;
 // How long the root has to explain a trouble before this rank says what it saw itself.
 constexpr auto kVerdictTimeout = 1800ms;
+// The last of that time is for asking the daemon of a root that has said nothing.
+constexpr auto kInquiryTime = 800ms;
 // Without a root, the time for a neighbour's verdict to come round.
 constexpr auto kRumourTimeout = 300ms;
 constexpr size_t kMaxVerdicts = 64;
@@ -90,13 +93,38 @@ void Control::Watch(Seat& seat, const v1::CommunicatorState& state) {
   if (diagnosis::Duration(state.stalled_ms()) < plan_.settings.exec_timeout) return;
   const net::Clock::time_point now = net::Clock::now();
   if (!seat.timed_out) {
-    seat.timed_out = Report(v1::Trouble::TIMEOUT, state.id(), {}) ? now + kVerdictTimeout : now;
+    seat.timed_out = {Report(v1::Trouble::TIMEOUT, state.id(), {}) ? now + kVerdictTimeout : now};
   }
-  if (*seat.timed_out <= now) Decide(TimeoutFinding(state), state.id(), /*timed_out=*/true);
+  if (seat.timed_out->decide_at <= now) {
+    Decide(TimeoutFinding(seat, state), state.id(), /*timed_out=*/true);
+  } else if (seat.timed_out->decide_at <= now + kInquiryTime && !seat.timed_out->testimonies) {
+    seat.timed_out->testimonies.emplace();
+    AskAfterRoot(state.id());
+  }
+}
+
+// A root that is frozen with its rank cannot have that rank's daemon asked.
+void Control::AskAfterRoot(uint64_t communicator) {
+  const auto holder = proto::RankSet::Parse(root_->root_rank());
+  const uint32_t port = root_->hello().profile().daemon_port();
+  if (port == 0 || !holder.ok() || holder->size() != 1 || root_->AnsweredWithin(1s)) return;
+  const uint32_t rank = holder->ToVector()[0];
+  if (rank >= plan_.size) return;
+  v1::Inquiry inquiry;
+  v1::Inquiry::Target& target = *inquiry.add_targets();
+  target.set_host(table_->host(rank).name);
+  target.set_address(diagnosis::IpText(table_->host(rank).address));
+  target.set_port(port);
+  target.set_ranks(root_->root_rank());
+  witness_.Inquire(inquiry, [this, communicator](const v1::Frame& reply) {
+    const auto seat = seats_.find(communicator);
+    if (seat == seats_.end() || !seat->second.timed_out) return;
+    seat->second.timed_out->testimonies = reply.testimonies();
+  });
 }
 
 // The root has given no cause, so all that is known is whom this rank waits for.
-v1::Finding Control::TimeoutFinding(const v1::CommunicatorState& state) const {
+v1::Finding Control::TimeoutFinding(const Seat& seat, const v1::CommunicatorState& state) const {
   std::vector<uint32_t> awaited;
   for (const v1::LinkState& link : state.links()) {
     if (link.awaits_send() || link.awaits_recv()) awaited.push_back(link.peer());
@@ -107,6 +135,11 @@ v1::Finding Control::TimeoutFinding(const v1::CommunicatorState& state) const {
   const auto holder = proto::RankSet::Parse(root_->root_rank());
   if (root_->connected() && !root_->AnsweredWithin(kVerdictTimeout + 1s) && holder.ok() &&
       !holder->empty()) {
+    const diagnosis::Findings seen =
+        diagnosis::ExplainAbsence({}, {}, holder->ToVector(),
+                                  seat.timed_out->testimonies.value_or(v1::Testimonies()))
+            .findings;
+    if (seen[0].cause() == cause::kStopped) return seen[0];
     return Blame(cause::kSilent, holder->ToVector(), confidence::kLikely,
                  "the root, which is in its process, does not answer, and " + stall,
                  "look at the process and its host");

@@ -126,6 +126,10 @@ void Peers::Try(Dialing outbound) {
           OnDialError(outbound, dialed.error);
           return;
         }
+        if (dialed.daemon) {  // Which proves no secret.
+          OnDialError(outbound, {Kind::kUnauthorized, "a musterd listens there, not the rank"});
+          return;
+        }
         outbound->connection = std::move(dialed.connection);
         outbound->connection->set_exact_reads(outbound->link.purpose() == v1::Link::DATA);
         v1::Frame frame;

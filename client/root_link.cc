@@ -137,6 +137,8 @@ void RootLink::OnRoute(Route::Result route) {
   const auto deadline =
       root_should_be_there_ ? std::max(deadline_ - kGrace, net::Clock::now() + kGrace) : deadline_;
   hello_.set_remaining_ms(std::max(Between(net::Clock::now(), deadline), 0ms).count());
+  hello_.set_dial(hello_.dial() + 1);
+  hello_.set_attempt_is_counted(plan_.identity.attempt() == 0);
   hello_.set_holds_root(own_.port == plan_.root.ports[port_index_]);
   v1::Frame frame;
   *frame.mutable_hello() = hello_;
@@ -197,6 +199,7 @@ void RootLink::OnRefusal(v1::Finding finding) {
     plan_.log->Warn("the root no longer takes this rank: " + proto::RenderLine(finding));
     Retire();
   } else if (another_jobs) {
+    refused_ = true;
     OnDialError({finding.cause() == cause::kWrongJob ? Kind::kNotMuster : Kind::kUnauthorized,
                  absl::StrCat(reached_, ": ", finding.detail())});
   } else {
@@ -333,11 +336,14 @@ void RootLink::OnDeadline() {
                             : last_error_.empty()
                                 ? "no reply"
                                 : absl::StrCat(last_error_, ", ", tries_, " tries");
-  Fail(AboutSelf(cause::kRootUnreachable,
-                 absl::StrCat("topo exchange agent get socket timeout after ",
-                              proto::FormatDuration(Between(plan_.started, net::Clock::now())),
-                              ", root ", ToString(plan_.root), ": ", error),
-                 "check that the root's process was started and still runs, and the path to it"),
+  Fail(AboutSelf(
+           cause::kRootUnreachable,
+           absl::StrCat("topo exchange agent get socket timeout after ",
+                        proto::FormatDuration(Between(plan_.started, net::Clock::now())), ", root ",
+                        ToString(plan_.root), ": ", error),
+           refused_
+               ? "give every rank the same MUSTER_JOB and token, and every job its own root"
+               : "check that the root's process was started and still runs, and the path to it"),
        /*timed_out=*/true);
 }
 

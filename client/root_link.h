@@ -94,6 +94,7 @@ class RootLink {
   uint64_t session_ = 0;
   bool joined_ = false;
   bool root_should_be_there_ = false;
+  bool refused_ = false;  // By another job's root.
   bool loss_logged_ = false;
   bool retired_ = false;
 };

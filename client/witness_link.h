@@ -44,7 +44,7 @@ class WitnessLink {
   v1::Frame testimonies_;
 };
 
-// Tells the `muster run` wrapper, if there is one, that its child has called init.
+// Tells the `muster run` wrapper, if there is one, that it need not announce its child's end.
 void TellWrapper();
 
 }  // namespace muster::client

@@ -105,12 +105,22 @@ absl::Status Ports::Register(void* buffer, size_t bytes) {
   const bool spans_hosts = std::ranges::max(options_.host_of) > 0;
   const bool within = options_.within_host == TransportKind::kOfi && options_.host_of.size() > 1;
   const bool between = options_.between_hosts == TransportKind::kOfi && spans_hosts;
-  if (!within && !between) return absl::OkStatus();
-  const absl::StatusOr<Transport*> fabric = TransportOf(TransportKind::kOfi);
-  return fabric.ok() ? (*fabric)->Register(buffer, bytes) : fabric.status();
+  if (registered_.contains(buffer)) {
+    return absl::InvalidArgumentError("the buffer is already registered");
+  }
+  absl::Status status;
+  if (within || between) {
+    const absl::StatusOr<Transport*> fabric = TransportOf(TransportKind::kOfi);
+    status = fabric.ok() ? (*fabric)->Register(buffer, bytes) : fabric.status();
+  }
+  if (status.ok()) registered_.insert(buffer);
+  return status;
 }
 
 absl::Status Ports::Deregister(void* buffer) {
+  if (registered_.erase(buffer) == 0) {
+    return absl::InvalidArgumentError("the buffer is not registered");
+  }
   const auto fabric = transports_.find(TransportKind::kOfi);
   return fabric == transports_.end() ? absl::OkStatus() : fabric->second->Deregister(buffer);
 }

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -104,6 +105,9 @@ class Ports {
   const EngineOptions& options_;
   const Fd bell_;
   std::map<TransportKind, std::unique_ptr<Transport>> transports_;
+
+  // On any transport, so that a mistake shows before the program meets a fabric.
+  std::set<const void*> registered_;
 
   mutable std::mutex mutex_;
   std::map<Key, Port> ports_;  // The engine's thread alone adds to it, and reads it unlocked.

@@ -39,7 +39,7 @@ struct Wording {
 };
 
 // clang-format off
-constexpr auto kWordings = std::to_array<Wording>({
+const auto kWordings = std::to_array<Wording>({
     {cause::kPortInUse, "EI0019", "cannot listen: the port is in use"},
     {cause::kResourceLimit, "", "ran into a resource limit"},
     {cause::kTransportUnavailable, "", "cannot use the transport"},
@@ -172,6 +172,9 @@ std::string Title(const v1::Report& report, bool colour) {
   std::vector<std::string> parts;
   if (!report.step().empty()) parts.push_back("step " + Clip(report.step(), kWordBytes));
   if (report.attempt() > 0) parts.push_back(absl::StrCat("attempt ", report.attempt()));
+  if (!report.init().empty() && report.init() != "1") {
+    parts.push_back("init " + Clip(report.init(), kWordBytes));
+  }
   if (!parts.empty()) absl::StrAppend(&title, " (", absl::StrJoin(parts, ", "), ")");
 
   absl::StrAppend(&title, "  ", report.joined(), " of ", report.world_size(), " ranks");

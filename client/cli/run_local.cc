@@ -12,6 +12,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "client/cli/run.h"
+#include "client/cli/run_check_in.h"
 #include "client/cli/run_output.h"
 #include "client/cli/run_process.h"
 #include "daemon/net/ask.h"
@@ -37,14 +38,6 @@ struct LocalJob {
   config::Variables environment;
   config::Settings settings;
   std::string loopback;
-
-  v1::Identity Identity() const {
-    v1::Identity identity;
-    identity.set_job(proto::Printable(settings.job));
-    identity.set_step(settings.step);
-    identity.set_attempt(settings.attempt);
-    return identity;
-  }
 };
 
 void SetRank(config::Variables& environment, int rank) {
@@ -86,7 +79,7 @@ absl::StatusOr<root::EmbeddedRoot> StartRoot(const LocalJob& job) {
   });
 }
 
-// The ranks' pipes and connections take three descriptors each. Returns the limit that was.
+// The ranks' pipes and connections take up to four descriptors each. Returns the limit that was.
 rlimit RaiseOpenFiles() {
   rlimit original{};
   getrlimit(RLIMIT_NOFILE, &original);
@@ -137,8 +130,10 @@ class Supervisor {
     options.stdio = {reads ? -1 : nothing_.get(), out->get(), err->get()};
     SetRank(options.environment, rank);
     const absl::StatusOr<pid_t> pid = Spawn(options);
-    if (pid.ok()) running_[*pid] = rank;
-    return pid.status();
+    if (!pid.ok()) return pid.status();
+    running_[*pid] = rank;
+    check_ins_.Started(rank, *pid);
+    return absl::OkStatus();
   }
 
   void AwaitSignal() const {
@@ -165,10 +160,12 @@ class Supervisor {
 
   void OnExit(pid_t pid, int status) {
     const auto found = running_.extract(pid);
-    if (found.empty() || ending_survivors_) return;
+    if (found.empty()) return;
     const Ending ending = Ending::FromWaitStatus(status);
+    check_ins_.Ended(found.mapped(), ending);
+    if (ending_survivors_) return;
     v1::Exit exit;
-    *exit.mutable_identity() = job_.Identity();
+    *exit.mutable_identity() = IdentityOf(job_.settings);
     exit.set_rank(found.mapped());
     exit.set_world_size(job_.size);
     exit.set_host(job_.settings.host_id);
@@ -210,6 +207,7 @@ class Supervisor {
   const pid_t group_;
   const Signals signals_{/*job_control=*/true};
   const net::Fd nothing_{open("/dev/null", O_RDONLY | O_CLOEXEC)};
+  CheckIns check_ins_{job_.settings};
   std::map<pid_t, int> running_;
   std::vector<Failure> failures_;
   bool ending_survivors_ = false;
@@ -250,16 +248,16 @@ int RunLocalJob(const std::vector<std::string>& command, int size) {
   absl::StatusOr<LocalJob> job = DescribeJob(size);
   if (!job.ok()) return Fail(job.status());
   const rlimit open_files = RaiseOpenFiles();
-  // Two pipes and a connection for each rank; and this is free only before there are threads.
-  net::ReserveDescriptors(3 * size_t{static_cast<unsigned>(size)} + 32);
+  // This is free only before there are threads.
+  net::ReserveDescriptors(4 * size_t{static_cast<unsigned>(size)} + 32);
 
   std::optional<PrefixedOutput> output(std::in_place);
   std::optional<ProcessGroup> group(std::in_place);
   if (group->id() < 0) return Fail(absl::UnavailableError("cannot fork: " + net::ErrorText(errno)));
   const absl::StatusOr<root::EmbeddedRoot> root = StartRoot(*job);
   if (!root.ok()) return Fail(root.status());
-  job->environment["MUSTER_ROOT"] =
-      config::ToString(config::RootAddress{job->loopback, {root->port()}, /*hosted=*/true});
+  job->settings.root = {job->loopback, {root->port()}, /*hosted=*/true};
+  job->environment["MUSTER_ROOT"] = config::ToString(*job->settings.root);
 
   const std::vector<Failure> failures =
       Supervisor(*job, *root, group->id())

@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/cli/run.h"
+#include "client/cli/run_check_in.h"
 #include "client/cli/run_process.h"
 #include "daemon/net/ask.h"
 #include "daemon/root/embedded.h"
@@ -25,85 +26,7 @@ using std::chrono::seconds;
 constexpr seconds kLingerAfterFailure{5};
 constexpr seconds kLingerAfterSuccess{2};
 
-v1::Identity IdentityOf(const config::Settings& settings) {
-  v1::Identity identity;
-  identity.set_job(settings.job.empty() ? config::ToString(*settings.root)
-                                        : proto::Printable(settings.job));
-  identity.set_step(settings.step);
-  identity.set_attempt(settings.attempt);
-  return identity;
-}
-
-// Keeps the child checked in with the node's daemon, whenever there is one.
-class DaemonLink {
- public:
-  DaemonLink(net::Loop& loop, const config::Settings& settings, pid_t child)
-      : loop_(loop), settings_(settings), timer_(loop) {
-    v1::CheckIn& check_in = *frame_.mutable_check_in();
-    *check_in.mutable_identity() = IdentityOf(settings);
-    check_in.set_rank(*settings.rank);
-    check_in.set_world_size(*settings.world_size);
-    check_in.set_root(config::ToString(*settings.root));
-    check_in.set_state(v1::Sighting::WRAPPED);
-    check_in.set_child_pid(child);
-    for (const auto& [name, value] : settings.noted) {
-      v1::Setting& setting = *check_in.add_noted();
-      setting.set_name(name);
-      setting.set_value(proto::Printable(value));
-    }
-    Dial(0);
-  }
-
-  // Leaves word of the child's end, then stops the loop.
-  void Finish(const Ending& ending) {
-    finishing_ = true;
-    frame_.mutable_check_in()->set_state(v1::Sighting::EXITED);
-    frame_.mutable_check_in()->set_detail(ending.how);
-    frame_.mutable_check_in()->set_success(ending.code == 0);
-    if (connection_) connection_->Send(frame_);
-    timer_.After(milliseconds(dialing_ ? 300 : 0), [this] { loop_.Stop(); });
-  }
-
- private:
-  void Dial(size_t index) {
-    dialing_ = index < settings_.daemon_sockets.size();
-    if (!dialing_) return RetryLater();
-    dial_.emplace(loop_, net::Target{settings_.daemon_sockets[index]},
-                  net::Credentials(settings_.token), seconds(5),
-                  [this, index](net::Dial::Result result) {
-                    if (!result.connection) return Dial(index + 1);
-                    OnConnected(std::move(result.connection));
-                  });
-  }
-
-  void OnConnected(std::unique_ptr<net::Connection> connection) {
-    dialing_ = false;
-    connection_ = std::move(connection);
-    connection_->Handle([](uint32_t, v1::Frame&) {},
-                        [this](const absl::Status&) {
-                          RetryLater();
-                          connection_.reset();
-                        });
-    connection_->Send(frame_);
-    if (finishing_) loop_.Stop();
-  }
-
-  void RetryLater() {
-    if (finishing_) return loop_.Stop();
-    if (!settings_.daemon_sockets.empty()) timer_.After(seconds(2), [this] { Dial(0); });
-  }
-
-  net::Loop& loop_;
-  const config::Settings& settings_;
-  v1::Frame frame_;
-  net::Timer timer_;
-  std::optional<net::Dial> dial_;
-  std::unique_ptr<net::Connection> connection_;
-  bool dialing_ = false;
-  bool finishing_ = false;
-};
-
-// Where libmuster sends a byte when init is called.
+// Where libmuster sends a byte once its root knows of it, or cannot.
 class InitNotice {
  public:
   absl::Status Bind() {
@@ -138,7 +61,7 @@ Outcome RunChild(net::Loop& loop, const config::Settings& settings, SpawnOptions
   if (!child.ok()) return {.ending = Ending::FromSpawnError(child.status())};
 
   Outcome outcome{.pid = *child};
-  DaemonLink daemon(loop, settings, *child);
+  CheckIn daemon(loop, settings, *settings.rank, *child);
   net::Watch watch(loop, signals.fd());
   net::Callback on_signals = [&] {
     while (const std::optional<signalfd_siginfo> info = signals.Next()) {
@@ -151,7 +74,7 @@ Outcome RunChild(net::Loop& loop, const config::Settings& settings, SpawnOptions
     int status = 0;
     if (waitpid(*child, &status, WNOHANG) != *child) return watch.OnReadable(on_signals);
     outcome.ending = Ending::FromWaitStatus(status);
-    daemon.Finish(outcome.ending);
+    daemon.Finish(outcome.ending, [&loop] { loop.Stop(); });
   };
   watch.OnReadable(on_signals);
   loop.Run();
@@ -206,6 +129,7 @@ void AnnounceExit(const config::Settings& settings, const Outcome& outcome, seco
   exit.set_pid(outcome.pid);
   exit.set_how(proto::Printable(outcome.ending.how));
   exit.set_success(outcome.ending.code == 0);
+  exit.set_before_joining(true);
   const net::Clock::time_point deadline = net::Clock::now() + linger;
   if (*settings.rank != 0 || settings.root->hosted) {
     TellRoot(settings, exit, deadline);
@@ -232,10 +156,8 @@ int RunWrapped(const std::vector<std::string>& command, bool roll_call) {
   config::Variables environment = config::ReadEnvironment();
   const absl::StatusOr<config::Settings> settings = config::LoadSettings({}, environment);
   if (!settings.ok()) return Fail(settings.status());
-  if (const absl::Status known = config::RequireIdentity(*settings); !known.ok()) {
-    return Fail(absl::InvalidArgumentError(
-        absl::StrCat(known.message(), "; or start local ranks with muster run -n N")));
-  }
+  if (const absl::Status known = config::RequireIdentity(*settings); !known.ok())
+    return Fail(known);
   if (const absl::Status present = roll_call ? RollCall() : absl::OkStatus(); !present.ok()) {
     return Fail(present);
   }

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <filesystem>
 #include <optional>
 #include <type_traits>
 #include <vector>
@@ -67,12 +68,14 @@ std::optional<Plugin> BindNewest(void* library) {
   return plugin;
 }
 
-// With its slash. Our own plugins are installed there.
-std::string OwnFolder() {
+// Of the file that holds this code: libmuster, or a program that has it linked in.
+std::filesystem::path OwnFolder() {
   Dl_info self{};
-  if (dladdr(reinterpret_cast<void*>(&OwnFolder), &self) == 0) return "";
-  const std::string path = self.dli_fname;
-  return path.substr(0, path.rfind('/') + 1);
+  if (dladdr(reinterpret_cast<void*>(&OwnFolder), &self) == 0) return {};
+  const std::filesystem::path path = self.dli_fname;
+  if (path.filename().string().starts_with("libmuster")) return path.parent_path();
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
 }
 
 // In the order in which to try them. An empty one is the main program.
@@ -83,8 +86,9 @@ std::vector<std::string> Candidates(const std::string& name) {
   if (!name.starts_with("lib") || !name.ends_with(".so")) {
     files.push_back(absl::StrCat("libnccl-tuner-", name, ".so"));
   }
-  if (const std::string folder = OwnFolder(); !folder.empty()) {
-    files.push_back(folder + files.back());
+  // Our own are installed in lib/.
+  if (const std::filesystem::path folder = OwnFolder(); !folder.empty()) {
+    files.push_back((folder.filename() == "bin" ? folder / "../lib" : folder) / files.back());
   }
   return files;
 }

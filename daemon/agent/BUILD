@@ -54,6 +54,7 @@ cc_library(
         "//tests:__subpackages__",
     ],
     deps = [
+        ":identity",
         "//daemon/net",
         "//proto:store_proto",
         "//third_party:absl",
@@ -108,6 +109,7 @@ cc_library(
     hdrs = ["queries.h"],
     deps = [
         ":identity",
+        ":record",
         ":store",
         ":witness",
         "//daemon/root:server",

@@ -96,9 +96,10 @@ root::Server::Options Agent::ServerOptions(const Config& config) {
       .max_jobs = config.fixed.max_jobs,
       .log = Log,
       .on_report =
-          [this](const std::string& key, const v1::Report& report) {
+          [this](const std::string& key, const v1::Report& report, bool ends_job) {
             witness_.OnRootReport(key, report);
-            ++(report.state() == proto::state::kFailed ? jobs_failed_ : jobs_finished_);
+            if (ends_job)
+              ++(report.state() == proto::state::kFailed ? jobs_failed_ : jobs_finished_);
             v1::Record record;
             record.set_key(key);
             record.set_author(v1::Record::ROOT);

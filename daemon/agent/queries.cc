@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "daemon/agent/identity.h"
+#include "daemon/agent/record.h"
 
 namespace muster::agent {
 namespace {
@@ -57,6 +58,12 @@ class JobList {
       return;
     bytes_ += size;
     *answer_.add_reports() = report;
+  }
+
+  // Also a namesake of one that is listed, as a job with another token is.
+  void AddDistinct(const v1::Report& report) {
+    listed_.erase({report.job(), report.step(), report.attempt(), report.init()});
+    Add(report);
   }
 
   void AddAll(const Answer& answer, bool ended) {
@@ -175,12 +182,15 @@ Answer Queries::ListJobs(const Query& query, const Access& access, const Answer&
     return MayRead(access, record) && Matches(query.identity(), record.report());
   };
   JobList list;
-  list.AddAll(hosted, /*ended=*/false);
+  for (const v1::Report& report : hosted.reports()) {
+    if (!HasEnded(report)) list.AddDistinct(report);
+  }
   for (const v1::Record& record : witness_.Jobs(net::Clock::now())) {
     if (wanted(record) && !list.Covers(record.report())) list.Add(record.report());
   }
+  const JobList live = list;
   for (const v1::Record& record : store_.records()) {
-    if (wanted(record)) list.Add(record.report());
+    if (wanted(record) && !live.Covers(record.report())) list.AddDistinct(record.report());
   }
   list.AddAll(hosted, /*ended=*/true);
   return list.Take();
@@ -205,6 +215,16 @@ Answer Queries::FindReport(const Query& query, const Access& access, Answer host
     return denied && hosted.error() == Answer::NOT_FOUND
                ? Failure(Answer::DENIED, "reading this job from another host needs its token")
                : hosted;
+  }
+  // The root here has chosen a failed init of the run over the one that this node sees under way.
+  if (!hosted.reports().empty() && !HasEnded(best->report()) && best->report().attempt() != 0 &&
+      best->report().init() != hosted.reports(0).init() &&
+      hosted.reports(0).state() == proto::state::kFailed &&
+      SameAttempt(IdentityOf(best->report()), IdentityOf(hosted.reports(0)))) {
+    return hosted;
+  }
+  if (query.identity().init().empty() && HasEnded(best->report())) {
+    best = &FirstFailure(*best, store_.records());
   }
   Answer answer;
   *answer.add_reports() = best->report();

@@ -1,14 +1,13 @@
 #include "daemon/agent/record.h"
 
-#include <algorithm>
 #include <filesystem>
 #include <fstream>
-#include <functional>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "daemon/agent/identity.h"
 #include "daemon/net/credentials.h"
 
 namespace muster::agent {
@@ -66,6 +65,22 @@ std::string RecordFileName(const v1::Record& record) {
   return absl::StrCat(absl::BytesToHexString(net::Sha256(name).substr(0, 16)), kRecordSuffix);
 }
 
+const v1::Record& FirstFailure(const v1::Record& newest, const std::list<v1::Record>& records) {
+  const double began =
+      static_cast<double>(newest.unix_ms()) - newest.report().elapsed_seconds() * 1000;
+  const v1::Record* first = &newest;
+  for (const v1::Record& record : records) {  // Newest first.
+    const bool sibling = record.key() == newest.key() && record.uid() == newest.uid() &&
+                         record.report().init() != newest.report().init() &&
+                         SameAttempt(IdentityOf(record.report()), IdentityOf(newest.report()));
+    if (sibling && record.report().state() == proto::state::kFailed &&
+        static_cast<double>(record.unix_ms()) >= began) {
+      first = &record;
+    }
+  }
+  return *first;
+}
+
 absl::StatusOr<RecordScan> ReadRecords(const std::string& directory) {
   RecordScan scan;
   std::error_code error;
@@ -80,7 +95,7 @@ absl::StatusOr<RecordScan> ReadRecords(const std::string& directory) {
     }
   }
   if (error) return absl::ErrnoToStatus(error.value(), "cannot read " + directory);
-  std::ranges::sort(scan.records, std::greater(), &v1::Record::unix_ms);
+  scan.records.sort([](const auto& a, const auto& b) { return a.unix_ms() > b.unix_ms(); });
   return scan;
 }
 

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstddef>
+#include <list>
 #include <string>
 #include <vector>
 
@@ -23,12 +24,16 @@ absl::StatusOr<v1::Record> DecodeRecord(absl::string_view bytes);
 // The same for records that replace each other. It holds no text from the job.
 std::string RecordFileName(const v1::Record& record);
 
+// For one who names no init: the first failure among the inits of `newest`'s run, unless `newest`
+// began after it; else `newest`.
+const v1::Record& FirstFailure(const v1::Record& newest, const std::list<v1::Record>& records);
+
 struct RecordScan {
   struct Unreadable {
     std::string file_name;
     absl::Status why;
   };
-  std::vector<v1::Record> records;  // Newest first.
+  std::list<v1::Record> records;  // Newest first.
   std::vector<Unreadable> unreadable;
 };
 

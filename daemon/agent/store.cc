@@ -42,6 +42,23 @@ bool Outranks(const v1::Record& old, const v1::Record& fresh) {
   return old_failed || fresh.report().state() != proto::state::kFailed || IsRefusal(fresh.report());
 }
 
+// A rank that was missed, and that finds the root gone when it comes after all.
+bool CameTooLate(const v1::Record& fresh, const v1::Record& old) {
+  constexpr int64_t kLatestMs = 3'600'000;
+  if (fresh.report().findings().empty() || old.report().findings().empty() ||
+      fresh.report().findings(0).cause() != proto::cause::kRootUnreachable ||
+      old.report().joined() == 0 || old.report().joined() == old.report().world_size()) {
+    return false;
+  }
+  const auto waiting = proto::RankSet::Parse(old.report().waiting());
+  const auto rank = proto::RankSet::Parse(fresh.report().findings(0).ranks());
+  const double began =
+      static_cast<double>(fresh.unix_ms()) - fresh.report().elapsed_seconds() * 1000;
+  return waiting.ok() && rank.ok() && rank->size() == 1 &&
+         !waiting->contains(rank->ToVector()[0]) &&
+         began - static_cast<double>(old.unix_ms()) < kLatestMs;
+}
+
 // Roots' reports count as one user's.
 int64_t OwnerOf(const v1::Record& record) {
   return record.author() == v1::Record::ROOT ? -1 : int64_t{record.uid()};
@@ -100,7 +117,7 @@ bool Store::Put(v1::Record record, Time since, Time now) {
   if (SizeOf(record) > kMaxRecordBytes) return false;
   const auto same_run = [&](const v1::Record& old) {
     // A rank that was turned away came after its run's end.
-    return old.unix_ms() >= UnixMs(since) || IsRefusal(record.report());
+    return old.unix_ms() >= UnixMs(since) || IsRefusal(record.report()) || CameTooLate(record, old);
   };
   if (std::ranges::any_of(records_, [&](const v1::Record& old) {
         return SameJob(old, record) && same_run(old) && Outranks(old, record);

@@ -205,6 +205,7 @@ Witness::Effects Witness::Settle(Id id) {
     exit.set_host(host_);
     exit.set_pid(process.subject.pid);
     exit.set_how(Sight(process).detail());
+    exit.set_before_joining(true);
   }
   if (std::ranges::all_of(
           job, [](const Process* other) { return other->settled || other->concluded; })) {
@@ -291,8 +292,8 @@ std::optional<Sighting> Witness::SightOther(const Process& process, const v1::Qu
   }
   const v1::Identity& identity = check_in.identity();
   const bool related = identity.job() == query.identity().job() || check_in.root() == query.root();
+  if (!related) return std::nullopt;
   if (process.subject.key != key) {
-    if (!related) return std::nullopt;
     // The asker has not proved this job's secret, and learns only that it is a different one.
     Sighting sighting;
     sighting.set_rank(check_in.rank());

@@ -54,9 +54,9 @@ constexpr Wording kWordings[] = {
      "the host's daemon has seen no such rank: it was not launched, or has not reached init", "",
      "check the launcher's log; under `muster run` the two can be told apart"},
     {cause::kNeverConnected, confidence::kObserved, "no hello has reached the root", "",
-     "check that they were launched and can reach the root; a musterd on each host would tell"},
+     "check that they were launched and can reach the root"},
     {cause::kSilent, confidence::kLikely, "it no longer answers: frozen, or cut off", "",
-     "look at the process and its host; a musterd there would tell which"},
+     "look at the process and its host"},
 };
 
 struct Seen {
@@ -131,7 +131,8 @@ v1::Finding Describe(const Roster& roster, Absence absence, const Group& group) 
     const bool placed = !roster.HostOf(seen.sighting->rank()).empty();
     const std::string host = proto::Printable(seen.testimony->host());
     if (!placed && hosts.insert(host).second) finding.add_hosts(host);
-    pids.push_back(seen.sighting->pid());
+    // A daemon says no more of a process that has another token.
+    if (seen.sighting->pid() != 0) pids.push_back(seen.sighting->pid());
   }
   if (!pids.empty()) {
     proto::AddEvidence(finding, "processes",
@@ -141,7 +142,8 @@ v1::Finding Describe(const Roster& roster, Absence absence, const Group& group) 
   if (!group.words.empty() && *wording.label != '\0') {
     proto::AddEvidence(finding, wording.label, group.words);
   }
-  if (absence == Absence::kCannotReachRoot || absence == Absence::kWrongJob) {
+  if (!pids.empty() && group.seen.front().sighting->pid() != 0 &&
+      (absence == Absence::kCannotReachRoot || absence == Absence::kWrongJob)) {
     const std::string differences = Differences(roster, group.seen.front());
     if (!differences.empty()) proto::AddEvidence(finding, "differs", differences);
   }

@@ -38,6 +38,7 @@ struct Member {
   std::string host;
   std::string address;
   uint32_t pid = 0;
+  uint32_t dial = 0;  // Of its latest hello.
   uint16_t port = 0;
   Presence presence = Presence::kHere;
   const v1::Profile* profile = nullptr;  // Owned by the roster.
@@ -57,6 +58,7 @@ class Roster {
   void SetPresence(uint32_t rank, Member::Presence presence) {
     members_.at(rank).presence = presence;
   }
+  void SetDial(uint32_t rank, uint32_t dial) { members_.at(rank).dial = dial; }
   void Expect(const std::vector<config::HostRun>& runs);
 
   const std::map<uint32_t, Member>& members() const { return members_; }

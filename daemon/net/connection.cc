@@ -13,6 +13,13 @@ namespace {
 constexpr size_t kReadBytes = size_t{64} << 10;
 constexpr size_t kMaxQueuedBytes = size_t{256} << 20;
 
+// DeadlineExceeded where TCP has given up on a peer that does not answer.
+absl::Status StatusOf(int error) {
+  const bool silence = error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH;
+  return {silence ? absl::StatusCode::kDeadlineExceeded : absl::StatusCode::kUnavailable,
+          ErrorText(error)};
+}
+
 struct alignas(cmsghdr) FileControl {
   char bytes[CMSG_SPACE(sizeof(int))] = {};
 };
@@ -78,7 +85,7 @@ void Connection::Read() {
     const ssize_t got = recvmsg(socket(), &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (got < 0 && (errno == EAGAIN || errno == EINTR)) break;
     if (got <= 0) {
-      Close(got == 0 ? write_error_ : absl::UnavailableError(ErrorText(errno)));
+      Close(got == 0 ? write_error_ : StatusOf(errno));
       return;
     }
     if (Fd file = Detach(message)) received_file_ = std::move(file);
@@ -169,7 +176,7 @@ bool Connection::WriteSome() {
   const ssize_t wrote = sendmsg(socket(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
   if (wrote < 0) {
     if (errno == EAGAIN || errno == EINTR) return false;
-    write_error_ = absl::UnavailableError(ErrorText(errno));
+    write_error_ = StatusOf(errno);
     outbox_.clear();
     shutdown(socket(), SHUT_RD);
     return true;

@@ -19,14 +19,15 @@ struct Target {
 };
 
 struct DialError {
+  // RelayOffer carries these numbers.
   enum class Kind : uint8_t {
-    kResolve,       // The name gave no address.
-    kRefused,       // The host is there, and nothing listens.
-    kNoReply,       // No packet came back, or there is no route.
-    kNotMuster,     // Something listens, and does not finish the handshake.
-    kVersion,       // Muster listens, with another framing.
-    kUnauthorized,  // The two ends do not have the same secret.
-    kExhausted,     // This process is out of descriptors.
+    kResolve = 0,       // The name gave no address.
+    kRefused = 1,       // The host is there, and nothing listens.
+    kNoReply = 2,       // No packet came back, or there is no route.
+    kNotMuster = 3,     // Something listens, and does not finish the handshake.
+    kVersion = 4,       // Muster listens, with another framing.
+    kUnauthorized = 5,  // The two ends do not have the same secret.
+    kExhausted = 6,     // This process is out of descriptors.
   };
   Kind kind = Kind::kNoReply;
   std::string text;  // "connect to 10.0.4.11:29700 from 10.0.9.6: no reply"

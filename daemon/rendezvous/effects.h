@@ -27,6 +27,13 @@ struct Stream {
   friend auto operator<=>(const Stream&, const Stream&) = default;
 };
 
+// How a connection ended.
+enum class Closure : uint8_t {
+  kClosed,    // By the peer, as when its process ends.
+  kReset,     // By the peer's host, or by the network.
+  kTimedOut,  // Nothing came back, which says nothing of the process.
+};
+
 struct Effects {
   struct Send {
     Stream to;
@@ -39,6 +46,7 @@ struct Effects {
   struct Outcome {
     std::string key;
     v1::Report report;
+    bool ends_job = false;  // True once for each job.
   };
 
   std::vector<Send> sends;

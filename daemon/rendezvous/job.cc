@@ -55,6 +55,7 @@ void Job::OnHello(Stream stream, const v1::Hello& hello, const Origin& origin, I
   const uint32_t rank = hello.rank();
   const Member* holder = roster_.Find(rank);
   const bool rival = holder != nullptr && holder->incarnation != hello.incarnation();
+  if (holder != nullptr && !rival && hello.dial() < holder->dial) return;
   if (holder == nullptr || (rival && roster_.Recognise(hello) == nullptr)) {
     if (holder == nullptr) ++present_;
     roster_.Add(hello, now);
@@ -65,7 +66,10 @@ void Job::OnHello(Stream stream, const v1::Hello& hello, const Origin& origin, I
           std::min(deadline_, now + Duration(std::min(hello.remaining_ms(), kMaxRemainingMs)));
     }
   }
-  if (!rival) losses_.erase(rank);
+  if (!rival) {
+    losses_.erase(rank);
+    roster_.SetDial(rank, hello.dial());
+  }
   if (!origin.root_address.empty()) {
     root_addresses_.try_emplace(origin.root_address.size(), origin.root_address);
   }
@@ -165,9 +169,10 @@ void Job::OnFrame(Stream stream, const v1::Frame& frame, Instant now) {
 }
 
 void Job::SendReplies(const Store::Replies& replies) {
-  for (const auto& [rank, reply] : replies) {
+  for (const auto& [rank, message, value] : replies) {
+    if (value) attendance_.Send(rank, value, effects_);
     v1::Frame frame;
-    *frame.mutable_store_reply() = reply;
+    *frame.mutable_store_reply() = message;
     attendance_.Send(rank, proto::Encode(frame), effects_);
   }
 }
@@ -194,10 +199,11 @@ void Job::OnTrouble(const v1::Trouble& trouble, Instant now) {
   }
 }
 
-void Job::OnDisconnect(ConnectionId connection, bool orderly, Instant now) {
+void Job::OnDisconnect(ConnectionId connection, Closure closure, Instant now) {
   const bool relayed = attendance_.Relayed(connection);
   const Ranks ranks = attendance_.DetachAll(connection);
-  if (!relayed) OnDetached(ranks, orderly, now);
+  if (!relayed && closure != Closure::kTimedOut)
+    OnDetached(ranks, closure == Closure::kClosed, now);
   if (attendance_.empty()) abandon_at_ = now + kAbandonAfter;
 }
 
@@ -238,6 +244,7 @@ void Job::DecideLosses(Instant now) {
 
 void Job::OnExit(const v1::Exit& exit, Instant now) {
   const Member* member = roster_.Find(exit.rank());
+  if (member != nullptr && exit.before_joining()) return;
   if (phase_ != Phase::kEnded &&
       (member == nullptr ? !formed_ : member->presence == Presence::kHere)) {
     // A goodbye may still be on its way, and the connection's end will tell.
@@ -291,6 +298,7 @@ void Job::Fail(diagnosis::Findings findings, Instant now, bool timed_out) {
 
 void Job::Announce(v1::Verdict verdict, diagnosis::Findings findings, Instant now) {
   Log(LogLevel::kError, proto::RenderLine(findings[0]));
+  failed_at_ = std::min(failed_at_, now);
   // Ranks are told what failed their communicator; the job's report keeps the order of events.
   diagnosis::Findings earlier = std::exchange(findings_, findings);
   v1::Frame frame;
@@ -315,7 +323,7 @@ void Job::End(Instant now) {
   ended_ = now;
   store_ = {};
   table_chunks_.clear();
-  effects_.outcomes.push_back({config_.key, Summary(now)});
+  effects_.outcomes.push_back({config_.key, Summary(now), /*ends_job=*/true});
   Conclude(now);
 }
 

@@ -39,7 +39,7 @@ class Job {
   // Events. Each adds to the effects given at construction; Advance follows every one.
   void OnHello(Stream stream, const v1::Hello& hello, const Origin& origin, Instant now);
   void OnFrame(Stream stream, const v1::Frame& frame, Instant now);
-  void OnDisconnect(ConnectionId connection, bool orderly, Instant now);
+  void OnDisconnect(ConnectionId connection, Closure closure, Instant now);
   void OnExit(const v1::Exit& exit, Instant now);
   void Ask(QueryId id, const v1::Query& query, Instant now);
   // Ends the join, or fails every communicator.
@@ -55,6 +55,10 @@ class Job {
   bool failed() const { return !findings_.empty(); }
   bool timed_out() const { return timed_out_; }
   bool Carries(Stream stream) const { return attendance_.RankOf(stream).has_value(); }
+  // Some rank waits for others: to join, or in a call that has stalled.
+  bool Waiting() const;
+  Instant started() const { return started_; }
+  Instant failed_at() const { return failed_at_; }
   Instant ended() const { return ended_; }
   Instant deadline() const { return deadline_; }
   // For one that failed to form: the frame that said so.
@@ -121,6 +125,7 @@ class Job {
   Instant conflict_window_end_ = kNever;
   Instant last_arrival_;
   uint32_t last_arrived_ = 0;
+  Instant failed_at_ = kNever;
   Instant ended_ = kNever;
   Instant abandon_at_ = kNever;
 

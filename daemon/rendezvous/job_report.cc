@@ -193,6 +193,18 @@ void Job::FailAtDeadline(const v1::Report& report, Instant now) {
   Fail(std::move(findings), now, /*timed_out=*/true);
 }
 
+bool Job::Waiting() const {
+  if (phase_ != Phase::kRunning) return phase_ != Phase::kEnded;
+  return std::ranges::any_of(monitor_.communicators(), [](const auto& entry) {
+    const diagnosis::Communicator& communicator = entry.second;
+    return !communicator.failed && !communicator.foreign &&
+           std::ranges::any_of(communicator.seats, [](const auto& seat) {
+             return seat.second.state &&
+                    Duration(seat.second.state->stalled_ms()) >= diagnosis::kStalled;
+           });
+  });
+}
+
 Ranks Job::Missing() const {
   if (formed_) return {};
   return roster_.Joined().Complement(roster_.world_size()).ToVector();

@@ -101,7 +101,7 @@ void Root::Handle(const event::Received& event, Instant now) {
 void Root::Handle(const event::Disconnected& event, Instant now) {
   const auto client = clients_.extract(event.connection);
   if (!client || !jobs_.contains(client.mapped().job)) return;
-  job(client.mapped().job).OnDisconnect(event.connection, event.orderly, now);
+  job(client.mapped().job).OnDisconnect(event.connection, event.closure, now);
   Settle(client.mapped().job, now);
 }
 
@@ -115,7 +115,7 @@ void Root::Handle(const event::Asked& event, Instant now) {
     return key.empty() || asker.local;
   };
   v1::Answer answer;
-  JobId chosen = 0;
+  std::vector<JobId> candidates;
   bool denied = false;
   for (const auto& [id, entry] : std::views::reverse(jobs_)) {
     if (!Matches(query.identity(), entry.job->config().identity)) continue;
@@ -123,13 +123,12 @@ void Root::Handle(const event::Asked& event, Instant now) {
       denied = true;
     } else if (query.kind() == v1::Query::JOBS) {
       *answer.add_reports() = entry.job->Summary(now);
-    } else if (chosen == 0 ||
-               (ended_.contains(chosen) && !job(chosen).failed() && !ended_.contains(id))) {
-      // The newest, unless that has finished and an older one is still under way.
-      chosen = id;
+    } else {
+      candidates.push_back(id);
     }
   }
-  if (chosen != 0) {
+  if (!candidates.empty()) {
+    const JobId chosen = Choose(candidates, event);
     job(chosen).Ask(event.id, query, now);
     Settle(chosen, now);
     return;
@@ -137,20 +136,59 @@ void Root::Handle(const event::Asked& event, Instant now) {
   if (query.kind() != v1::Query::JOBS) {
     answer.set_error(denied ? v1::Answer::DENIED : v1::Answer::NOT_FOUND);
     answer.set_message(denied ? "that needs the job's token or root info, or the cluster key"
-                              : "the root knows no such job");
+                       : query.identity().ByteSizeLong() == 0
+                           ? "no job is known"
+                           : "no job of that name, step, attempt and init is known");
   }
   effects_.answers.emplace_back(event.id, std::move(answer));
+}
+
+Root::JobId Root::Choose(const std::vector<JobId>& candidates, const event::Asked& event) const {
+  const Asker& asker = event.asker;
+  const auto own = [&](JobId id) {
+    return !asker.key.empty() && job(id).config().key == asker.key;
+  };
+  const auto namesakes = [&](JobId a, JobId b) {
+    v1::Identity run = job(a).config().identity;
+    run.clear_init();
+    return Matches(run, job(b).config().identity);
+  };
+  // The newest, unless it is finished business, or a stray with a mistyped token.
+  JobId chosen = candidates.front();
+  for (const JobId id : candidates) {
+    const Job& best = job(chosen);
+    const bool stray = namesakes(chosen, id) && best.config().key != job(id).config().key &&
+                       !best.formed() && !ended_.contains(id) &&
+                       best.roster().members().size() < job(id).roster().members().size();
+    const bool done = ended_.contains(chosen) && !best.failed() && !ended_.contains(id);
+    if (own(id) != own(chosen) ? own(id) : stray || done) chosen = id;
+  }
+  // Among that run's inits: the first failure, unless the run has begun anew since; else one that
+  // keeps its ranks waiting.
+  const Job& newest = job(chosen);
+  const auto urgency = [&](JobId id) {
+    const Instant failed = event.query.kind() == v1::Query::REPORT ? job(id).failed_at() : kNever;
+    return std::pair(failed < newest.started() ? kNever : failed, !job(id).Waiting());
+  };
+  for (const JobId id : candidates) {
+    const bool sibling = job(id).config().key == newest.config().key && namesakes(chosen, id);
+    if (sibling && urgency(id) < urgency(chosen)) chosen = id;
+  }
+  return chosen;
 }
 
 void Root::Handle(const event::Exited& event, Instant now) {
   if (config_.needs_key && event.key.empty()) return;
   const v1::Identity& identity = event.exit.identity();
+  bool delivered = false;
   for (const JobId id : JobsOf({event.key, identity.job(), identity.step()})) {
     if (!Matches(identity, job(id).config().identity)) continue;
+    delivered |= !ended_.contains(id);
     job(id).OnExit(event.exit, now);
     Settle(id, now);
   }
   // For inits that have yet to begin. On a daemon, only briefly: they might be a relaunch's.
+  if (delivered && config_.daemon_port != 0) return;
   if (early_exits_.size() == kMaxEarlyExits) early_exits_.pop_front();
   if (event.exit.ByteSizeLong() > proto::kMaxStrangerFrameBytes) return;
   early_exits_.push_back(
@@ -218,9 +256,11 @@ void Root::Route(Stream stream, const v1::Hello& hello, bool may_hold, Instant n
   const std::vector<JobId> series =
       JobsOf({clients_.at(stream.connection).origin.key, identity.job(), identity.step()});
   const auto attempt_of = [&](JobId id) { return job(id).config().identity.attempt(); };
-  const bool counted = identity.attempt() == 0;
+  const bool resumes = hello.phase() == v1::Hello::RUNNING;
+  // A root that has restarted may have begun its count anew, and a join follows that.
+  const bool counted = identity.attempt() == 0 || (hello.attempt_is_counted() && !resumes);
   const uint32_t attempt = !counted         ? identity.attempt()
-                           : series.empty() ? 1
+                           : series.empty() ? std::max(identity.attempt(), 1U)
                                             : attempt_of(series[0]);
 
   JobId current = 0;
@@ -235,7 +275,6 @@ void Root::Route(Stream stream, const v1::Hello& hello, bool may_hold, Instant n
     }
     if (known || (current == 0 && attempt_of(id) == attempt)) current = id;
   }
-  const bool resumes = hello.phase() == v1::Hello::RUNNING;
   if (!counted && !resumes && newest > attempt) {
     Refuse(stream, Stale(proto::RankSet::Of({hello.rank()}), attempt, newest));
     return;
@@ -293,6 +332,11 @@ void Root::TurnAway(Stream stream, const v1::Hello& hello, const Job& job, Insta
 }
 
 void Root::Start(Stream stream, const v1::Hello& hello, uint32_t attempt, Instant now) {
+  // Admit would refuse it, and a job without a rank has no deadline.
+  if (clients_.at(stream.connection).job != 0 || stream.id == proto::kAllStreams) {
+    effects_.closes.push_back(stream.connection);
+    return;
+  }
   if (jobs_.size() - ended_.size() >= config_.max_jobs) {
     Refuse(stream, About(hello, cause::kResourceLimit,
                          absl::StrCat("the root already serves ", config_.max_jobs, " jobs"),

@@ -34,7 +34,7 @@ struct Received {
 };
 struct Disconnected {
   ConnectionId connection;
-  bool orderly;  // The peer closed it, as opposed to a reset.
+  Closure closure;
 };
 struct Asked {
   QueryId id;
@@ -110,6 +110,8 @@ class Root {
   void Handle(const event::Exhausted& event, Instant now);
   void Handle(const event::Woken& event, Instant now);
 
+  // Of the jobs that a query could mean, newest first, the one that it does.
+  JobId Choose(const std::vector<JobId>& candidates, const event::Asked& event) const;
   std::optional<v1::Finding> Vet(const v1::Hello& hello, const Client& client) const;
   void Route(Stream stream, const v1::Hello& hello, bool may_hold, Instant now);
   void TurnAway(Stream stream, const v1::Hello& hello, const Job& job, Instant now);

@@ -17,16 +17,26 @@ std::string Full() {
 
 }  // namespace
 
+proto::Payload Store::Value::Frame() {
+  if (proto::Payload shared = frame.lock()) return shared;
+  v1::Frame message;
+  message.set_store_value(bytes);
+  proto::Payload encoded = proto::Encode(message);
+  frame = encoded;
+  return encoded;
+}
+
 Store::Replies Store::Handle(uint32_t rank, const v1::StoreRequest& request, Instant now) {
   Replies replies;
-  v1::StoreReply reply;
+  Reply answer{rank};
+  v1::StoreReply& reply = answer.message;
   reply.set_id(request.id());
   const std::string& key = request.key();
   if (key.size() > kMaxKeyBytes) {
     reply.set_error(absl::StrCat("a key is limited to ", kMaxKeyBytes, " bytes"));
   } else if (request.op() != v1::StoreRequest::GET || request.timeout_ms() == 0 ||
              values_.contains(key)) {
-    Apply(request, reply, replies);
+    Apply(request, answer, replies);
   } else if (bytes_ + key.size() + kOverhead > kMaxBytes) {
     reply.set_error(Full());
   } else {
@@ -36,25 +46,26 @@ Store::Replies Store::Handle(uint32_t rank, const v1::StoreRequest& request, Ins
     waits_.emplace(name, Wait{rank, request.id(), deadlines_.emplace(deadline, name)});
     return replies;
   }
-  replies.emplace_back(rank, std::move(reply));
+  replies.push_back(std::move(answer));
   return replies;
 }
 
-void Store::Apply(const v1::StoreRequest& request, v1::StoreReply& reply, Replies& replies) {
+void Store::Apply(const v1::StoreRequest& request, Reply& answer, Replies& replies) {
+  v1::StoreReply& reply = answer.message;
   const std::string& key = request.key();
   const auto entry = values_.find(key);
   const bool found = entry != values_.end();
-  std::string value = found ? entry->second : "";
+  const absl::string_view value = found ? entry->second.bytes : absl::string_view();
   reply.set_found(found);
   switch (request.op()) {
     case v1::StoreRequest::GET:
-      reply.set_value(std::move(value));
+      if (found) answer.value = entry->second.Frame();
       break;
     case v1::StoreRequest::SET:
       Put(key, request.value(), reply, replies);
       break;
     case v1::StoreRequest::APPEND:
-      Put(key, value + request.value(), reply, replies);
+      Put(key, absl::StrCat(value, request.value()), reply, replies);
       break;
     case v1::StoreRequest::ADD:
       if (int64_t number = 0; (found && !absl::SimpleAtoi(value, &number)) ||
@@ -66,12 +77,9 @@ void Store::Apply(const v1::StoreRequest& request, v1::StoreReply& reply, Replie
       }
       break;
     case v1::StoreRequest::COMPARE_SET:
-      if (value == request.expected()) {
-        value = request.value();
-        reply.set_found(true);
-        Put(key, value, reply, replies);
-      }
-      reply.set_value(std::move(value));
+      if (value == request.expected()) Put(key, request.value(), reply, replies);
+      reply.set_found(values_.contains(key));
+      if (reply.found()) answer.value = values_.at(key).Frame();
       break;
     case v1::StoreRequest::DELETE:
       if (found) bytes_ -= key.size() + value.size() + kOverhead;
@@ -88,7 +96,7 @@ void Store::Apply(const v1::StoreRequest& request, v1::StoreReply& reply, Replie
 void Store::Put(const std::string& key, std::string value, v1::StoreReply& reply,
                 Replies& replies) {
   const auto old = values_.find(key);
-  const size_t freed = old == values_.end() ? 0 : key.size() + old->second.size() + kOverhead;
+  const size_t freed = old == values_.end() ? 0 : key.size() + old->second.bytes.size() + kOverhead;
   const size_t bytes = bytes_ - freed + key.size() + value.size() + kOverhead;
   if (value.size() > proto::kMaxStoreValueBytes) {
     reply.set_error(
@@ -100,7 +108,7 @@ void Store::Put(const std::string& key, std::string value, v1::StoreReply& reply
     return;
   }
   bytes_ = bytes;
-  const std::string& stored = values_[key] = std::move(value);
+  Value& stored = values_[key] = {std::move(value)};
   for (auto wait = waits_.lower_bound({key, 0});
        wait != waits_.end() && wait->first.first == key;) {
     wait = Finish(wait, &stored, replies);
@@ -113,12 +121,11 @@ Store::Replies Store::Expire(Instant now) {
   return replies;
 }
 
-Store::Waits::iterator Store::Finish(Waits::iterator wait, const std::string* value,
-                                     Replies& replies) {
-  v1::StoreReply& reply = replies.emplace_back(wait->second.rank, v1::StoreReply()).second;
-  reply.set_id(wait->second.id);
-  reply.set_found(value != nullptr);
-  if (value != nullptr) reply.set_value(*value);
+Store::Waits::iterator Store::Finish(Waits::iterator wait, Value* value, Replies& replies) {
+  Reply& reply = replies.emplace_back(Reply{wait->second.rank});
+  reply.message.set_id(wait->second.id);
+  reply.message.set_found(value != nullptr);
+  if (value != nullptr) reply.value = value->Frame();
   bytes_ -= wait->first.first.size() + kOverhead;
   deadlines_.erase(wait->second.deadline);
   return waits_.erase(wait);

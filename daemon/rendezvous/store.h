@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -15,7 +16,12 @@ class Store {
   // Keys, values and waiting requests together, each with a fixed overhead.
   static constexpr size_t kMaxBytes = size_t{128} << 20;
 
-  using Replies = std::vector<std::pair<uint32_t, v1::StoreReply>>;  // With the rank to get each.
+  struct Reply {
+    uint32_t rank = 0;
+    v1::StoreReply message;
+    proto::Payload value;  // A store_value frame, or null.
+  };
+  using Replies = std::vector<Reply>;
 
   Replies Handle(uint32_t rank, const v1::StoreRequest& request, Instant now);
   // Answers the waits whose time is up.
@@ -23,6 +29,13 @@ class Store {
   Instant next_wake() const { return deadlines_.empty() ? kNever : deadlines_.begin()->first; }
 
  private:
+  struct Value {
+    // Encodes it once for all the replies that are on their way.
+    proto::Payload Frame();
+
+    std::string bytes;
+    std::weak_ptr<const std::string> frame;
+  };
   struct Wait {
     uint32_t rank;
     uint64_t id;
@@ -30,11 +43,11 @@ class Store {
   };
   using Waits = std::map<std::pair<std::string, uint64_t>, Wait>;  // By key, then by arrival.
 
-  void Apply(const v1::StoreRequest& request, v1::StoreReply& reply, Replies& replies);
+  void Apply(const v1::StoreRequest& request, Reply& answer, Replies& replies);
   void Put(const std::string& key, std::string value, v1::StoreReply& reply, Replies& replies);
-  Waits::iterator Finish(Waits::iterator wait, const std::string* value, Replies& replies);
+  Waits::iterator Finish(Waits::iterator wait, Value* value, Replies& replies);
 
-  std::map<std::string, std::string> values_;
+  std::map<std::string, Value> values_;
   Waits waits_;
   std::multimap<Instant, Waits::key_type> deadlines_;
   uint64_t arrivals_ = 0;

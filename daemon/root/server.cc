@@ -1,5 +1,7 @@
 #include "daemon/root/server.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -13,6 +15,7 @@ namespace muster::root {
 namespace {
 
 using namespace std::chrono_literals;
+using rendezvous::Closure;
 using rendezvous::ConnectionId;
 namespace event = rendezvous::event;
 
@@ -28,6 +31,22 @@ rendezvous::Root::Config CoreConfig(const Server::Options& options) {
           .needs_key = !options.credentials.empty(),
           .job = options.job,
           .max_jobs = options.max_jobs};
+}
+
+Closure ClosureOf(const absl::Status& why) {
+  if (why.ok()) return Closure::kClosed;
+  return absl::IsDeadlineExceeded(why) ? Closure::kTimedOut : Closure::kReset;
+}
+
+// A healthy job is sent nothing, so only this ends the connections of a host that has vanished. A
+// frozen process's kernel still answers. Accepted sockets inherit it.
+void KeepAlive(int listener) {
+  const auto set = [listener](int level, int name, int value) {
+    setsockopt(listener, level, name, &value, sizeof(value));
+  };
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, 60);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
 }
 
 }  // namespace
@@ -72,7 +91,9 @@ class Server::Impl {
       });
     }
     if (options_.on_report) {
-      for (const auto& outcome : effects.outcomes) options_.on_report(outcome.key, outcome.report);
+      for (const auto& [key, report, ends_job] : effects.outcomes) {
+        options_.on_report(key, report, ends_job);
+      }
     }
     for (auto& [id, answer] : effects.answers) replies_.extract(id).mapped()(std::move(answer));
     if (options_.on_idle && core_.served() && idle()) options_.on_idle();
@@ -100,7 +121,7 @@ class Server::Impl {
     const ConnectionId id = ++last_id_;
     const net::Endpoint here = net::Endpoint::LocalOf(connection->socket());
     connection->Handle(std::bind_front(&Impl::OnFrame, this, id),
-                       [this, id](const absl::Status& why) { Drop(id, why.ok()); });
+                       [this, id](const absl::Status& why) { Drop(id, ClosureOf(why)); });
     const bool local = caller.source.local() || caller.source.bytes() == here.bytes();
     clients_[id] = {std::move(connection), {caller.key, local}};
     Apply(event::Connected{id, {caller.key, here.local() ? "" : here.bytes()}});
@@ -172,7 +193,7 @@ class Server::Impl {
       const auto client = clients_.find(id);
       if (client == clients_.end()) continue;
       // A slow reader gets a while longer for its last frames.
-      client->second.connection->flushed() ? Drop(id, false) : LimitVisit(id, true);
+      client->second.connection->flushed() ? Drop(id, Closure::kReset) : LimitVisit(id, true);
     }
   }
 
@@ -185,13 +206,13 @@ class Server::Impl {
     while (!visits_.empty() && visits_.front().until <= net::Clock::now()) {
       const Visit visit = visits_.front();
       visits_.pop_front();
-      if (visit.even_if_joined || !core_.Joined(visit.id)) Drop(visit.id, false);
+      if (visit.even_if_joined || !core_.Joined(visit.id)) Drop(visit.id, Closure::kReset);
     }
     if (!visits_.empty()) sweep_.At(visits_.front().until, [this] { Sweep(); });
   }
 
-  void Drop(ConnectionId id, bool orderly) {
-    if (clients_.erase(id) != 0) Apply(event::Disconnected{id, orderly});
+  void Drop(ConnectionId id, Closure closure) {
+    if (clients_.erase(id) != 0) Apply(event::Disconnected{id, closure});
   }
 
   struct Visit {
@@ -220,7 +241,10 @@ Server::Server(net::Loop& loop, Options options)
     : impl_(std::make_unique<Impl>(loop, std::move(options))) {}
 Server::~Server() = default;
 
-void Server::AddListener(net::Fd listener) { impl_->gate().AddListener(std::move(listener)); }
+void Server::AddListener(net::Fd listener) {
+  KeepAlive(listener.get());
+  impl_->gate().AddListener(std::move(listener));
+}
 
 void Server::Ask(const v1::Query& query, const Asker& asker, Reply reply) {
   impl_->Ask(query, asker, std::move(reply));

@@ -34,7 +34,7 @@ class Server {
     LogFn log;
     // The rest are optional.
     // A job has failed or finished. A later call for it replaces the earlier report.
-    std::function<void(const std::string& key, const v1::Report&)> on_report;
+    std::function<void(const std::string& key, const v1::Report&, bool ends_job)> on_report;
     // Takes the queries that come over the network, in place of Ask.
     std::function<void(const v1::Query&, const Asker&, Reply)> on_query;
     // No rank is connected any more, and no latecomer is waited for.

@@ -51,7 +51,8 @@ void Frames(absl::string_view bytes) {
       continue;
     if (frame.has_query()) apply(event::Asked{1, frame.query(), {.administrator = true}});
     if (frame.has_exit()) apply(event::Exited{"", frame.exit()});
-    if (frame.has_accepted()) apply(event::Disconnected{stream % kConnections, true});
+    if (frame.has_accepted())
+      apply(event::Disconnected{stream % kConnections, rendezvous::Closure::kClosed});
     if (const auto table = rendezvous::DecodeTable(frame.table_chunk().data()); table.ok()) {
       Expect(rendezvous::DecodeTable(EncodeTable(*table)).value() == *table, "a table round-trips");
     }

@@ -239,7 +239,8 @@ def test_unauthorized(cluster, muster):
         return muster("why", "--root", cluster.root, "--json", host=cluster.n2, env=env)
 
     wait_until(lambda: why(token).json.get("joined") == 5, "the others to join")
-    assert_blames(why(token).json, "wrong_job", "5", ["n3"])
+    finding = assert_blames(why(token).json, "wrong_job", "5", ["n3"])
+    assert [item["label"] for item in finding["evidence"]] == ["joins"]
     # Without the token, another host learns nothing from the root.
     stranger = why({"MUSTER_DAEMON": "none"})
     assert (stranger.returncode, list(stranger.json)) == (3, ["error"])

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdlib>
 #include <iostream>
+#include <string>
 
 #include "muster/muster.hpp"
 
@@ -59,7 +60,20 @@ static_assert(muster::Dtype<uint8_t>::value == MUSTER_UINT8);
 static_assert(muster::Dtype<int>::value == MUSTER_INT32);
 static_assert(muster::Dtype<size_t>::value == MUSTER_UINT64);
 
+// By then the main thread's thread_local objects have been destroyed.
+void CallAtExit() {
+  const std::string before = muster_last_error();
+  muster_group_start();
+  muster_barrier(nullptr);
+  muster_group_end();
+  if (before.find("cancelled") != std::string::npos &&
+      std::string(muster_last_error()) == "muster_group_end: comm is NULL") {
+    std::cout << "passed\n";
+  }
+}
+
 int main() {
+  std::atexit(CallAtExit);
   auto comm = muster::Communicator::FromEnvironment();
   Collectives(comm);
   Expect(comm.RankInfo(2).local_size == 3 && comm.Rings().at(0).size() == 3, "topology");
@@ -82,5 +96,4 @@ int main() {
   const muster::Error cancelled =
       ErrorOf([&] { muster::Communicator::FromRootInfo(2, muster::GetRootInfo(), 0, options); });
   Expect(cancelled.status() == MUSTER_ABORTED, "Cancel");
-  std::cout << "passed\n";
 }

@@ -86,6 +86,14 @@ def test_a_timeout_shorter_than_the_heartbeats_still_names_the_frozen(new_job, m
         assert_blames(rank.result("all_reduce"), cause, "3")
 
 
+def test_the_daemon_tells_that_the_roots_own_rank_is_stopped(new_job, musterd):
+    ranks = form(new_job(3, MUSTER_EXEC_TIMEOUT="3s", MUSTER_DAEMON=musterd().socket))
+    ranks[0].signal(signal.SIGSTOP)
+    tell(ranks, "all_reduce")
+    for rank in ranks[1:]:
+        assert_blames(rank.result("all_reduce"), "stopped", "0")
+
+
 def test_thirty_stragglers_are_named_and_not_the_two_that_wait(new_job, muster):
     job = new_job(32)
     ranks = form(job, "barrier")

@@ -96,3 +96,11 @@ def test_a_receive_of_another_type_fails(new_job, transport):
     result = ranks[2].result("recv")
     assert result.status == Status.MISMATCH
     assert_blames(result, "collective_mismatch", "1-2")
+
+
+def test_a_group_with_a_failed_communicator_does_not_shift_the_others_calls(new_job):
+    ranks = form(new_job(2), "init as=other")
+    ranks[0].do("abort", "group_start", "all_reduce", "all_reduce comm=other", "group_end")
+    ranks[0].do("all_reduce comm=other")
+    ranks[1].do("all_reduce comm=other")
+    assert_blames(ranks[1].result("all_reduce"), "aborted", "0")

@@ -13,6 +13,7 @@ from harness.daemons import await_report, hosted, scrape, why
 from harness.fixtures import staged
 from harness.process import PREFIX, REPOSITORY, wait_until
 from harness.reports import assert_blames
+from harness.running import form, tell
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
@@ -313,3 +314,42 @@ def test_runs_for_an_ordinary_user_with_no_config(network, spawn, new_job, run, 
     command = [*as_user(60001), install / "bin/muster", "why", "train"]
     assert run(command, env=env, host=host).returncode == 0
     wait_until(lambda: list(home.glob(".local/state/muster/*/*.report")))
+
+
+@pytest.mark.parametrize("embedded", [False, True])
+def test_why_shows_the_init_that_failed_and_not_the_newest(new_job, muster, musterd, embedded):
+    daemon = musterd()
+    root = None if embedded else daemon.root
+    job = new_job(3, root=root, MUSTER_JOB="two", MUSTER_DAEMON=daemon.socket)
+    ranks = form(job, "init as=second")
+    ranks[2].do("all_reduce dtype=int32")
+    tell(ranks[:2], "all_reduce")
+    for rank in ranks:
+        rank.result("all_reduce")
+    assert_blames(why(muster, daemon), "collective_mismatch", "2")
+    for rank in ranks:
+        rank.stdin.close()
+    for rank in ranks:
+        rank.wait()
+    assert_blames(why(muster, daemon), "collective_mismatch", "2")
+    wait_until(lambda: why(muster, daemon, "--init", 2)["state"] == "finished")
+
+
+def test_a_latecomer_that_finds_no_root_leaves_the_verdict_alone(new_job, muster, musterd):
+    daemon = musterd()
+    job = new_job(2, MUSTER_JOB="late", MUSTER_DAEMON=daemon.socket, MUSTER_CONNECT_TIMEOUT="1s")
+    job.start(0, "init").wait()
+    verdict = await_report(muster, daemon, "late", state="failed")
+    assert_blames(job.start(1, "init").result("init"), "root_unreachable", "1")
+    job.ranks[1].wait()
+    assert why(muster, daemon, "late") == verdict
+
+
+def test_an_unrelated_job_on_the_node_is_not_blamed(new_job, muster, musterd):
+    daemon = musterd()
+    jobs = [new_job(2, MUSTER_JOB=name, MUSTER_DAEMON=daemon.socket) for name in ("a", "b")]
+    jobs[1].start(1, "init")
+    await_report(muster, daemon, "b", state="joining")
+    jobs[0].start(0, "init", env={"MUSTER_HOSTS": f"{socket.gethostname()}:2"})
+    jobs[0].await_joined(1)
+    assert_blames(why(muster, daemon, "a"), "not_started", "1")

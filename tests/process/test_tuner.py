@@ -42,3 +42,10 @@ def test_a_missing_plugin_is_an_error_unless_it_was_named_for_nccl(new_job):
     rank = new_job(1, NCCL_TUNER_PLUGIN="absent").start(0, "init", "all_reduce")
     rank.assert_succeeds()
     assert "using the built-in model" in rank.stderr
+
+
+def test_the_cli_finds_the_plugins_that_ship(muster):
+    env = {"MUSTER_TUNER_PLUGIN": "muster-minimal", "MUSTER_DEBUG": "info"}
+    done = muster("run", "-n", 2, "--", "muster", "bench", "all_reduce", "-b", 8, "-e", 8, env=env)
+    assert done.returncode == 0
+    assert "all_reduce(count=2, float32, sum) runs as ring" in done.stderr

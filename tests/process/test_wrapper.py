@@ -1,11 +1,13 @@
 """`muster run` around one rank of another launcher's."""
 
 import signal
+import socket
 import time
 
 import pytest
 
 from harness import PREFIX, Status, assert_blames, wait_until
+from harness.daemons import why
 
 WRAPPER = [PREFIX / "bin/muster", "run", "--"]
 ROLL_CALL = [PREFIX / "bin/muster", "run", "--roll-call", "--"]
@@ -102,3 +104,25 @@ def test_the_command_can_use_muster_after_a_roll_call(new_job):
     job = new_job(4)
     job.start_all("init", "all_reduce", under=ROLL_CALL)
     job.assert_succeeds()
+
+
+def test_a_death_inside_init_before_the_hello_fails_the_others(new_job, free_port):
+    job = new_job(2)
+    waiting = job.start(0, "init")
+    job.await_joined(1)
+    with socket.create_server(("127.0.0.1", port := free_port())):
+        job.start(1, "init", env={"MUSTER_PORT_RANGE": port}, under=WRAPPER)
+        assert_blames(waiting.result("init"), "exited", "1")
+
+
+def test_local_ranks_are_checked_in_too(spawn, muster, musterd, rank_program):
+    daemon = musterd()
+    steps = ["sleep ms=100000 only=1", "init"]
+    env = {"MUSTER_DAEMON": daemon.socket, "MUSTER_JOB": "local"}
+    spawn(["muster", "run", "-n", 3, "--", rank_program, *steps], env=env)
+
+    def findings():
+        report = why(muster, daemon, "local")
+        return report and report["joined"] == 2 and report["waiting"] == "0,2" and report
+
+    assert_blames(wait_until(findings), "not_joining", "1", confidence="observed")

@@ -43,6 +43,11 @@ def test_all_reduce_sums_a_list_by_default(ranks):
         assert comm.all_reduce(arrays) is arrays
         assert [each.sum() for each in arrays] == [9, 12, 6]
         assert comm.all_reduce([]) == []
+        whole = np.ones(4)
+        with pytest.raises(muster.ArgumentError, match="entries 0 and 2 share"):
+            comm.all_reduce([whole[:2], whole[3:], whole[1:3]])
+        outs = comm.all_reduce([whole, whole], out=[np.empty(4), np.empty(4)])
+        assert [each.sum() for each in outs] == [12, 12]
 
     ranks(3, act)
 

@@ -115,6 +115,45 @@ with muster.init() as comm:
     job.assert_succeeds()
 
 
+def test_a_signals_handler_may_close_the_communicator(new_job, start):
+    job = new_job(2)
+    peer = job.start(1, "init", "stdin")
+    code = """
+import signal, sys
+comm = muster.init()
+signal.signal(signal.SIGTERM, lambda *_: (comm.close(), sys.exit(7)))
+print("ready", flush=True)
+comm.barrier()
+"""
+    rank = start(job, 0, code)
+    wait_until(lambda: "ready" in rank.stdout)
+    time.sleep(0.3)
+    rank.signal(signal.SIGTERM)
+    peer.do("barrier")
+    assert rank.wait() == 7
+
+
+def test_an_exception_as_a_group_opens_does_not_leave_it_open(new_job, start):
+    job = new_job(2)
+    job.start(1, "init", "init as=second", "barrier comm=second", "sleep ms=100000")
+    # As a signal's handler would raise, at the worst moment.
+    code = """
+import contextlib, numpy as np
+from muster._library import library
+first, second = muster.init(), muster.init()
+group_start = library().muster_group_start
+def interrupted():
+    group_start()
+    raise TimeoutError
+library().muster_group_start = interrupted
+with contextlib.suppress(TimeoutError):
+    first.all_reduce([np.ones(1), np.ones(1)])
+second.barrier()
+"""
+    assert start(job, 0, code).wait() == 0
+    assert job.ranks[1].result("barrier").ok
+
+
 def test_the_example_matches_the_dense_product(run, package):
     done = run([PREFIX / "bin/muster", "run", "-n", 4, "--", sys.executable, EXAMPLE], env=package)
     assert (done.returncode, done.stdout.count("4 ranks match")) == (0, 3)

@@ -59,6 +59,13 @@ absl::StatusOr<v1::Answer> Exchange(const net::Target& target, const net::Creden
   return answer;
 }
 
+// To the report's run. Which of its inits matters is best known to whoever is asked next.
+void Narrow(v1::Query& query, const v1::Report& report) {
+  const std::string init = query.identity().init();
+  *query.mutable_identity() = agent::IdentityOf(report);
+  query.mutable_identity()->set_init(init);
+}
+
 absl::Status Prefixed(absl::string_view prefix, const absl::Status& status) {
   return {status.code(), absl::StrCat(prefix, ": ", status.message())};
 }
@@ -76,11 +83,12 @@ std::vector<Option> JobFlags::RootOptions() {
 
 std::vector<Option> JobFlags::JobOptions() {
   std::vector<Option> options = RootOptions();
-  options.insert(options.end(),
-                 {{"JOB", "", "The job's name (the environment's, else the newest)", &job},
-                  {"--step", "STEP", "The launcher's step (the newest)", &step},
-                  {"--attempt", "N", "The attempt (the newest)", &attempt, {}, 1},
-                  {"--init", "NAME", "The init's name or number (the newest)", &init}});
+  options.insert(
+      options.end(),
+      {{"JOB", "", "The job's name (the environment's, else the newest)", &job},
+       {"--step", "STEP", "The launcher's step (the newest)", &step},
+       {"--attempt", "N", "The attempt (the newest)", &attempt, {}, 1},
+       {"--init", "NAME", "The init's name or number (one in trouble, else the newest)", &init}});
   return options;
 }
 
@@ -165,7 +173,10 @@ absl::StatusOr<v1::Answer> Finder::FromRecords(v1::Query::Kind kind) {
   }
   v1::Answer answer;
   for (const v1::Record& record : scan->records) {
-    if (agent::Matches(identity_, record.report())) *answer.add_reports() = record.report();
+    if (!agent::Matches(identity_, record.report())) continue;
+    const bool any_init = kind == v1::Query::REPORT && identity_.init().empty();
+    *answer.add_reports() =
+        (any_init ? agent::FirstFailure(record, scan->records) : record).report();
   }
   if (kind == v1::Query::JOBS || !answer.reports().empty()) return answer;
   return absl::NotFoundError(
@@ -191,7 +202,7 @@ absl::StatusOr<v1::Answer> Finder::RootFirst(const config::RootAddress& root, v1
                 reports.end());
   if (reports.empty()) return root_error;
   if (jobs) return StandIn(*std::move(known), root_error);
-  *query.mutable_identity() = agent::IdentityOf(reports[0]);
+  Narrow(query, reports[0]);
   if (!SameRoot(root, reports[0].root())) return DaemonFirst(std::move(query));
   answer = AskDaemon(query);
   if (!answer.ok()) return root_error;
@@ -220,7 +231,7 @@ absl::StatusOr<v1::Answer> Finder::DaemonFirst(v1::Query query) {
 
   const v1::Report& report = record->reports(0);
   const absl::StatusOr<config::RootAddress> root = config::ParseRoot(report.root());
-  *query.mutable_identity() = agent::IdentityOf(report);
+  Narrow(query, report);
   const absl::StatusOr<v1::Answer> fresh =
       root.ok() ? AskRoot(*root, query) : absl::UnavailableError("the job's root is not known");
   if (fresh.ok() || !answer.ok()) return fresh;

@@ -146,7 +146,7 @@ MUSTER_API muster_status muster_comm_async_error(muster_comm* comm);
 
 /* One row of the cluster table. Its strings last as long as the communicator. */
 typedef struct {
-  size_t size; /* Set it to sizeof(muster_rank_info). */
+  size_t size; /* Set it to sizeof(muster_rank_info). It returns as the bytes filled in. */
   const char* host;
   const char* address;
   const char* transport; /* Between the caller and that rank: "shm", "tcp", "ofi" or "self". */

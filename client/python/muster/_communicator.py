@@ -51,9 +51,11 @@ class Communicator:
         outs = [None] * len(array) if out is None else out
         if not isinstance(outs, list | tuple) or len(outs) != len(array):
             raise ArgumentError(f"out must be a list of {len(array)} arrays, one for each input")
+        pairs = [_buffers(each, each_out) for each, each_out in zip(array, outs, strict=True)]
+        _refuse_overlaps(pairs)
         with self.group():
-            for each, each_out in zip(array, outs, strict=True):
-                self._same_shape("all_reduce", each, each_out, op)
+            for send, recv in pairs:
+                self._submit("all_reduce", send, recv, op, None)
         return array if out is None else out
 
     def reduce(
@@ -197,9 +199,7 @@ class Communicator:
     def _same_shape(
         self, kind: str, array: Array, out: Array | None, op: Op, root: int | None = None
     ) -> Array:
-        send = Buffer(array, "array", written=out is None)
-        recv = send if out is None else Buffer(out, "out", written=True)
-        self._submit(kind, send, recv, op, root)
+        self._submit(kind, *_buffers(array, out), op, root)
         return array if out is None else out
 
     def _reshaping(
@@ -252,6 +252,28 @@ class Communicator:
         else:
             self._engine.run((call,))
             _write_back(buffers)
+
+
+def _buffers(array: Any, out: Any) -> tuple[Buffer, Buffer]:
+    send = Buffer(array, "array", written=out is None)
+    return send, send if out is None else Buffer(out, "out", written=True)
+
+
+def _refuse_overlaps(pairs: list[tuple[Buffer, Buffer]]) -> None:
+    """Whether one entry saw another's result would depend on their sizes."""
+    spans = sorted(
+        (buffer.address, buffer.address + buffer.elements * buffer.itemsize, entry, buffer is recv)
+        for entry, (send, recv) in enumerate(pairs)
+        for buffer in {send, recv}
+        if buffer.elements > 0
+    )
+    earlier: list[tuple[int, int, bool]] = []
+    for start, end, entry, written in spans:
+        earlier = [span for span in earlier if span[0] > start]
+        for _, other, other_written in earlier:
+            if other != entry and (written or other_written):
+                raise ArgumentError(f"entries {other} and {entry} share memory that is written")
+        earlier.append((end, entry, written))
 
 
 def _write_back(buffers: tuple[Buffer | None, ...]) -> None:

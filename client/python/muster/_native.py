@@ -29,8 +29,9 @@ class _Handle:
         self._address = address
         self._lock = threading.RLock()
         self._idle = threading.Condition(self._lock)
-        self._users = 0
+        self._users: list[int] = []  # The threads that are in a call.
         self._open = True
+        self._last_frees = False
         self._finalizer = weakref.finalize(self, _destroy, address, os.getpid())
         # At exit a daemon thread may still be in a call. The library says goodbye by itself.
         self._finalizer.atexit = False
@@ -40,14 +41,16 @@ class _Handle:
         with self._lock:
             if not self._open:
                 raise UsageError("the communicator is closed")
-            self._users += 1
+            self._users.append(threading.get_ident())
         try:
             check(interruptible(self.abort, function, self._address, *args))
         finally:
             with self._lock:
-                self._users -= 1
+                self._users.remove(threading.get_ident())
                 if not self._open:
                     self._idle.notify_all()
+                if self._last_frees and not self._users:
+                    self._finalizer()
 
     def abort(self) -> None:
         with self._lock:
@@ -55,11 +58,15 @@ class _Handle:
                 library().muster_comm_abort(self._address)
 
     def close(self) -> None:
+        own = {threading.get_ident()}
         with self._lock:
-            if self._users > 0:
+            if not own.issuperset(self._users):
                 self.abort()
             self._open = False
-            self._idle.wait_for(lambda: self._users == 0)
+            self._idle.wait_for(lambda: own.issuperset(self._users))
+            if self._users:  # This is a signal handler, within a call of its own thread.
+                self._last_frees = True
+                return
         check(self._finalizer() or 0)
 
 
@@ -71,16 +78,20 @@ def _submit(comm: int, call: Call) -> int:
 
 
 def _submit_group(comm: int, calls: Sequence[Call]) -> int:
-    check(library().muster_group_start())
+    """A signal's handler may raise between any two steps, and must not leave the group open."""
+    lib = library()
     try:
+        lib.muster_group_start()
         for call in calls:
-            check(_submit(comm, call))
-    except KeyboardInterrupt:
-        library().muster_comm_abort(comm)  # Half a group must not run.
+            if _submit(comm, call) != 0:
+                break  # The group keeps the error, and runs nothing.
+        return int(lib.muster_group_end())
+    except BaseException:
+        try:
+            lib.muster_comm_abort(comm)  # Half a group must not run.
+        finally:
+            lib.muster_group_end()
         raise
-    finally:
-        status: int = library().muster_group_end()
-    return status
 
 
 class NativeStore:

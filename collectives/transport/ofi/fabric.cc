@@ -66,9 +66,6 @@ absl::StatusOr<Extent> Fabric::Prepare(Region& region, std::span<std::byte> part
 }
 
 absl::Status Fabric::Register(std::span<std::byte> bytes) {
-  if (registered_.contains(bytes.data())) {
-    return absl::InvalidArgumentError("the buffer is already registered");
-  }
   Region region{.bytes = bytes};
   for (int rail = 0; rail < rails() && !bytes.empty(); ++rail) {
     if (const auto extent = Prepare(region, bytes, rail); !extent.ok()) return extent.status();
@@ -78,9 +75,7 @@ absl::Status Fabric::Register(std::span<std::byte> bytes) {
 }
 
 absl::Status Fabric::Deregister(std::byte* start) {
-  if (registered_.erase(start) == 0) {
-    return absl::InvalidArgumentError("the buffer is not registered");
-  }
+  registered_.erase(start);
   return absl::OkStatus();
 }
 

@@ -105,12 +105,31 @@ def check_transfers(rank):
     dist.barrier()
     if rank == 1:
         dist.send(tensor([42.0]), 0, tag=7)
-        dist.send(tensor([43.0]), 0, tag=8)
     elif rank == 0:
         early.wait()
         same(received[0], 42)
+    # A wrong tag fails its group's transfers for good, so it gets a group of its own.
+    group = dist.new_group()
+    if rank == 1:
+        dist.send(tensor([43.0]), 0, group, tag=8)
+    elif rank == 0:
         with pytest.raises(muster.MismatchError, match="tag 8"):
-            dist.recv(received[:1], 1, tag=9)
+            dist.recv(received[:1], 1, group, tag=9)
+
+
+def check_a_refused_async_call_is_not_skipped(rank):
+    group = dist.new_group()
+    first = torch.ones(1).to_sparse() if rank == 0 else torch.ones(1)
+    works = [dist.all_reduce(each, group=group, async_op=True) for each in (first, torch.ones(1))]
+    for work in works:
+        with pytest.raises(muster.Error):
+            work.wait()
+
+
+def check_all_to_all_in_place(rank):
+    values = torch.full((3, 1 << 20), float(rank))
+    dist.all_to_all_single(values, values)
+    assert [row.unique().tolist() for row in values] == [[0], [1], [2]]
 
 
 def check_subgroups(rank):

@@ -94,6 +94,14 @@ class Story : public testing::Test {
     return Heard(id, v1::Frame::kStoreReply).store_reply();
   }
 
+  void ExitBeforeJoining(uint32_t rank) {
+    v1::Exit exit;
+    exit.mutable_identity()->set_job("train");
+    exit.set_rank(rank);
+    exit.set_before_joining(true);
+    On(event::Exited{"", exit});
+  }
+
   void On(const Event& event) {
     const Effects effects = root_.On(event, now_);
     for (const auto& [to, payload] : effects.sends)
@@ -202,11 +210,11 @@ TEST_F(Story, ARankBesideTheRootIsListedAtTheRootsAddress) {
 TEST_F(Story, LosingARelayCostsNoRank) {
   const auto relayed = Join(0, 3, [](v1::Hello& h) { h.set_relayed(true); });
   const auto direct = Join(1, 3);
-  On(event::Disconnected{relayed, true});
+  On(event::Disconnected{relayed, Closure::kClosed});
   Advance(5s);
   EXPECT_EQ(Outcome(direct), "");
   const auto back = Join(0, 3, [&](v1::Hello& h) { h.set_incarnation(relayed); });
-  On(event::Disconnected{direct, true});
+  On(event::Disconnected{direct, Closure::kClosed});
   Advance(100ms);
   EXPECT_EQ(Outcome(back), "exited 1 observed");
 }
@@ -251,7 +259,7 @@ TEST_F(Story, TheStoreWaitsAndIsBounded) {
   Form(2);
   Store(1, v1::StoreRequest::GET, "a");
   Store(2, v1::StoreRequest::SET, "a", "text");
-  EXPECT_EQ(Heard(1, v1::Frame::kStoreReply).store_reply().value(), "text");
+  EXPECT_EQ(Heard(1, v1::Frame::kStoreValue).store_value(), "text");
   EXPECT_THAT(Store(1, v1::StoreRequest::ADD, "a").error(), HasSubstr("number"));
   Store(1, v1::StoreRequest::GET, "b");
   Advance(2s);
@@ -264,6 +272,91 @@ TEST_F(Story, TheStoreWaitsAndIsBounded) {
   EXPECT_THAT(Store(1, v1::StoreRequest::SET, "more", value).error(), HasSubstr("full"));
   Store(1, v1::StoreRequest::DELETE, "0");
   EXPECT_EQ(Store(1, v1::StoreRequest::SET, "more", value).error(), "");
+}
+
+TEST_F(Story, AllWhoWaitForAValueShareOneCopyOfIt) {
+  Form(2);
+  for (int i = 0; i < 10; ++i) Store(1, v1::StoreRequest::GET, "a");
+  v1::Frame frame;
+  frame.mutable_store_request()->set_op(v1::StoreRequest::SET);
+  frame.mutable_store_request()->set_key("a");
+  frame.mutable_store_request()->set_value(std::string(1000, 'v'));
+  std::map<const std::string*, int> uses;
+  const Effects effects = root_.On(event::Received{{2, 1}, frame}, now_);
+  for (const auto& [to, payload] : effects.sends) {
+    if (payload->size() >= 1000) ++uses[payload.get()];
+  }
+  ASSERT_EQ(uses.size(), 1);
+  EXPECT_EQ(uses.begin()->second, 10);
+}
+
+TEST_F(Story, AnExitThatFailedOneAttemptSparesTheNext) {
+  const auto first = Join(0, 2);
+  ExitBeforeJoining(1);
+  EXPECT_EQ(Outcome(first), "exited 1 observed");
+  const auto again = Join(0, 2);
+  Join(1, 2);
+  EXPECT_EQ(Outcome(again), "");
+  EXPECT_EQ(TableOf(again).size(), 2);
+}
+
+TEST_F(Story, TheExitOfAProcessThatNeverJoinedSparesTheRankThatDid) {
+  Form(2);
+  ExitBeforeJoining(1);
+  Advance(2s);
+  EXPECT_EQ(Outcome(1), "");
+}
+
+TEST_F(Story, AfterARestartRanksMeetWhateverTheyWereToldOfTheAttempt) {
+  const auto fresh = Join(0, 2);
+  const auto returning = Join(1, 2, [](v1::Hello& hello) {
+    hello.mutable_identity()->set_attempt(2);
+    hello.set_attempt_is_counted(true);
+  });
+  EXPECT_EQ(Outcome(fresh), "");
+  EXPECT_EQ(TableOf(returning).size(), 2);
+}
+
+TEST_F(Story, AHelloThatARelayHeldBackDoesNotDisplaceItsSuccessor) {
+  const auto direct = Join(0, 2, [](v1::Hello& hello) { hello.set_dial(2); });
+  const auto relay = Join(0, 2, [&](v1::Hello& hello) {
+    hello.set_incarnation(direct);
+    hello.set_relayed(true);
+    hello.set_dial(1);
+  });
+  v1::Frame closed;
+  closed.mutable_stream_closed();
+  Say(relay, closed);
+  Advance(2s);
+  EXPECT_EQ(Outcome(direct), "");
+}
+
+TEST_F(Story, AHelloThatIsNotAdmittedStartsNoJob) {
+  const auto connection = Join(0, 2);
+  v1::Frame frame = HelloFrame(0, 2, 99);
+  frame.mutable_hello()->mutable_identity()->set_job("other");
+  On(event::Received{{connection, 2}, frame});
+  EXPECT_EQ(Ask(v1::Query::JOBS).reports_size(), 1);
+}
+
+TEST_F(Story, AConnectionThatTimesOutIsNoExitButAJobWithNoneLeftEnds) {
+  Form(2);
+  On(event::Disconnected{2, Closure::kTimedOut});
+  Advance(5s);
+  EXPECT_EQ(Outcome(1), "");
+  On(event::Disconnected{1, Closure::kTimedOut});
+  Advance(61s);
+  EXPECT_EQ(root_.Count(Job::Phase::kRunning), 0);
+  EXPECT_EQ(Brief(Ask(v1::Query::REPORT).reports(0).findings(0)), "silent 0-1 likely");
+}
+
+TEST_F(Story, AQueryMeansTheAskersOwnJobOrElseNotTheStray) {
+  Join(0, 3, {}, "right");
+  Join(1, 3, {}, "right");
+  Join(2, 3, {}, "mistyped");
+  EXPECT_EQ(Ask(v1::Query::RANKS, {.key = "right", .local = true}).reports(0).joined(), 2);
+  EXPECT_EQ(Ask(v1::Query::RANKS).reports(0).joined(), 2);
+  EXPECT_EQ(Ask(v1::Query::RANKS, {.key = "mistyped", .local = true}).reports(0).joined(), 1);
 }
 
 TEST(Table, IsCompactAndSurvivesAnyLayout) {

@@ -158,7 +158,7 @@ class Simulation {
     Deliver(wire.mapped().down_free, [this, id, process = wire.mapped().process] {
       if (process->connection == id) Dial(*process);
     });
-    if (root_) Apply(event::Disconnected{id, orderly});
+    if (root_) Apply(event::Disconnected{id, orderly ? Closure::kClosed : Closure::kReset});
   }
 
   void Drop(Process& process) {

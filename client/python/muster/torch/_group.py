@@ -159,6 +159,8 @@ class ProcessGroup(dist.ProcessGroup):
         input_splits: list[int],
         opts: Any = None,
     ) -> Work:
+        if tensor.untyped_storage().data_ptr() == output.untyped_storage().data_ptr():
+            tensor = tensor.clone()
         # Always as transfers: a rank cannot tell from its own splits whether all ranks' are even.
         sends, receives = self._cut(tensor, input_splits), self._cut(output, output_splits)
         return self._submit(opts, [output], lambda: self._exchange(sends, receives))

@@ -87,13 +87,13 @@ class Lane:
         self._changed = threading.Condition()
         self._queue: collections.deque[tuple[Callable[[], object], list[Work]]]
         self._queue = collections.deque()
-        self._running = False
+        self._running: threading.Thread | None = None
         self._closed = False
         self._thread: threading.Thread | None = None
 
     @property
     def busy(self) -> bool:
-        return self._running or bool(self._queue)
+        return bool(self._running or self._queue)
 
     def submit(self, task: Callable[[], object], works: list[Work], *, blocking: bool) -> None:
         """Runs `task` after those before it; on this thread if the caller would only wait."""
@@ -107,7 +107,7 @@ class Lane:
                     self._thread.start()
                 self._changed.notify()
                 return
-            self._running = True
+            self._running = threading.current_thread()
         self._run(task, works)
 
     def finish(self) -> None:
@@ -115,7 +115,8 @@ class Lane:
         with self._changed:
             self._closed = True
             self._changed.notify()
-        if self._thread is not None:
+        # A signal's handler may be here in the middle of its thread's task.
+        if self._thread is not None and self._running is not threading.current_thread():
             self._thread.join()
 
     def _serve(self) -> None:
@@ -124,7 +125,7 @@ class Lane:
                 self._changed.wait_for(lambda: not self._running and (self._queue or self._closed))
                 if not self._queue:
                     return
-                self._running = True
+                self._running = self._thread
                 task, works = self._queue.popleft()
             self._run(task, works)
             del task, works  # They hold tensors.
@@ -138,9 +139,12 @@ class Lane:
             if isinstance(error, muster.Error) and error.report is not None:
                 error.args = (f"{error}{self._note}",)
             failure = error
+            if self._running is self._thread:
+                # Its caller has moved on, and the peers would take the next call for this one.
+                self.communicator.abort()
         finally:
             with self._changed:
-                self._running = False
+                self._running = None
                 if self._queue or self._closed:
                     self._changed.notify()
         for work in works:
