@@ -14,7 +14,7 @@ namespace {
 
 namespace cause = proto::cause;
 
-constexpr auto kNotTheHostsFault = std::to_array<absl::string_view>(
+const auto kNotTheHostsFault = std::to_array<absl::string_view>(
     {cause::kRootUnreachable, cause::kUnauthorized, cause::kStaleAttempt, cause::kDuplicateRank,
      cause::kSizeMismatch, cause::kSettingMismatch, cause::kWrongJob, cause::kCollectiveMismatch,
      cause::kAborted});
