@@ -28,7 +28,7 @@ def wait_until(condition, what="the condition", timeout=PATIENCE):
 
 def environment(overrides=None, host=None):
     """An environment with nothing of the caller's job in it. A value of None unsets."""
-    kept = ("HOME", "TMPDIR", "ASAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS")
+    kept = ("HOME", "TMPDIR", "ASAN_OPTIONS", "LSAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS")
     env = {name: os.environ[name] for name in kept if name in os.environ}
     env |= {"PATH": f"{PREFIX}/bin:/usr/bin:/bin:/usr/sbin:/sbin", "LANG": "C.UTF-8"}
     env["MUSTER_DAEMON"] = host.daemon_socket if host else "none"

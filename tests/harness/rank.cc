@@ -49,6 +49,7 @@ constexpr int kWrongData = 100;
 constexpr int kBadScript = 101;
 
 muster_cancel* cancel_on_interrupt = nullptr;
+bool forked = false;
 
 [[noreturn]] void Fail(const std::string& why) {
   std::cerr << "rank: " << why << '\n';
@@ -240,6 +241,7 @@ class Script {
     } else if (verb == "fork") {
       const pid_t child = fork();
       if (child == 0) {
+        forked = true;
         Sleep(step.Number("ms"));
         std::exit(0);
       }
@@ -371,6 +373,11 @@ class Script {
 
 }  // namespace
 }  // namespace muster::harness
+
+// A forked child has lost its parent's threads, and with them the pointers on their stacks.
+extern "C" [[gnu::visibility("default")]] int __lsan_is_turned_off() {
+  return muster::harness::forked ? 1 : 0;
+}
 
 int main(int argc, char** argv) {
   muster::harness::Script script;

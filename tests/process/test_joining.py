@@ -177,6 +177,7 @@ def test_strangers_delay_and_displace_nobody(new_job, free_port):
     assert lines_with(job.ranks[0], "stranger")
 
 
+@pytest.mark.unsanitized  # UBSan needs descriptors of its own.
 def test_a_root_short_of_descriptors_says_so_and_does_not_spin(new_job, tmp_path):
     job = new_job(200)
     root = start_root(job, tmp_path / "info", under=["prlimit", "--nofile=64:64"])

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <list>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -20,7 +21,8 @@ namespace {
 // setenv may free the array that another thread's getenv is reading. This leaves the old one be.
 void SetDefaultVariable(const char* name, const char* assignment) {
   if (std::getenv(name) != nullptr) return;
-  auto* extended = new std::vector<char*>;
+  static auto* const environments = new std::list<std::vector<char*>>;  // Never freed.
+  std::vector<char*>* extended = &environments->emplace_back();
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
     extended->push_back(*entry);
   }

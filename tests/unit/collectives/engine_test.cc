@@ -108,7 +108,7 @@ TEST(EngineTest, WhereSingleCopyIsForbiddenItSaysSoAndCopiesTwice) {
 TEST(EngineTest, AReceiverRefusesWhatAnInterruptedSenderHadLent) {
   if (std::thread::hardware_concurrency() < 2) GTEST_SKIP() << "single copy needs a core a rank";
   Cluster cluster(OneHost(2));
-  const Signature signature{.kind = Kind::kBroadcast, .count = 100'000};
+  const Signature signature{.kind = Kind::kBroadcast, .count = 200'000};
   ExpectLikeReference(cluster, signature);
   cluster.Run([&](Rank rank, Engine& engine) {
     Bytes data(signature.count);
