@@ -12,6 +12,12 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 
+#if defined(__SANITIZE_THREAD__)
+// ThreadSanitizer would make it a fork, whose child loses the pipes and cannot report an error.
+extern "C" [[gnu::returns_twice]] pid_t __vfork();
+#define vfork __vfork
+#endif
+
 namespace muster::cli {
 namespace {
 
@@ -27,7 +33,8 @@ std::vector<char*> Pointers(const std::vector<std::string>& strings) {
 }
 
 // Runs in the parent's memory, so it only makes system calls. Returns on failure.
-void Execute(const SpawnOptions& options, pid_t parent, char* const* argv, char* const* envp) {
+[[gnu::no_sanitize_thread]] void Execute(const SpawnOptions& options, pid_t parent,
+                                         char* const* argv, char* const* envp) {
   if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) return;
   if (options.group != 0 && setpgid(0, options.group) != 0) return;
   for (int fd = 0; fd < 3; ++fd) {

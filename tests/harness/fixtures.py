@@ -93,14 +93,16 @@ def new_job(spawn, free_port, rank_program):
     return make
 
 
-def _accepts(path):
-    with socket.socket(socket.AF_UNIX) as probe:
-        return probe.connect_ex(path) == 0
+def _answers(path):
+    with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(OSError):
+        probe.settimeout(PATIENCE)
+        probe.connect(path)
+        return probe.recv(1)
 
 
 @pytest.fixture
 def musterd(spawn, free_port):
-    """musterd(*args, host=, env=, like=) starts a daemon, and waits for its socket.
+    """musterd(*args, host=, env=, like=) starts a daemon, and waits until it serves.
 
     The Process also has `socket`, `state_dir`, `address` ("ip:port") and `root` (for MUSTER_ROOT).
     What starts later on the same simulated host uses it; on loopback, set MUSTER_DAEMON to its
@@ -125,7 +127,7 @@ def musterd(spawn, free_port):
             daemons.append(daemon)
             daemon.socket, daemon.state_dir = path, state
             daemon.address, daemon.root = address, f"musterd://{address}"
-            wait_until(lambda: _accepts(path) or daemon.returncode is not None, "musterd")
+            wait_until(lambda: _answers(path) or daemon.returncode is not None, "musterd")
             assert daemon.returncode is None, daemon.stderr
             if host:
                 host.daemon_socket = path

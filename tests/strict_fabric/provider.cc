@@ -27,6 +27,9 @@
 namespace muster::strict_fabric {
 namespace {
 
+// Read when a fabric opens: events are polled in the background, while tests set variables.
+std::atomic<bool> device_fails = false;
+
 constexpr int kMrMode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 constexpr int kMaxNics = 32;
 
@@ -307,7 +310,7 @@ int OpenDomain(fid_fabric* fabric, fi_info* /*info*/, fid_domain** out, void* /*
 int OpenEvents(fid_fabric* fabric, fi_eq_attr* /*attributes*/, fid_eq** out, void* /*context*/) {
   static fi_ops_eq ops{.size = sizeof(ops),
                        .read = [](fid_eq*, uint32_t*, void*, size_t, uint64_t) -> ssize_t {
-                         return FaultIs("device") ? -FI_EAVAIL : -FI_EAGAIN;
+                         return device_fails ? -FI_EAVAIL : -FI_EAGAIN;
                        },
                        .readerr = [](fid_eq*, fi_eq_err_entry* entry, uint64_t) -> ssize_t {
                          *entry = {.err = FI_EIO, .prov_errno = 2};
@@ -407,6 +410,7 @@ EXPORTED int fi_getinfo(uint32_t version, const char* node, const char* service,
 }
 
 EXPORTED int fi_fabric(fi_fabric_attr* attr, fid_fabric** fabric, void* context) {
+  muster::strict_fabric::device_fails = muster::strict_fabric::FaultIs("device");
   if (muster::strict_fabric::IsEfa(attr)) return muster::strict_fabric::OpenFabric(*attr, fabric);
   return STRICT_FABRIC_REAL(fi_fabric)(attr, fabric, context);
 }

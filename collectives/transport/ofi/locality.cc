@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <mutex>
 
 #include "absl/strings/str_cat.h"
 
@@ -50,6 +51,9 @@ bool IsNear(const Hwloc& hwloc, const hwloc_obj* device, const cpu_set_t& cpus) 
 
 absl::StatusOr<std::vector<bool>> NearDevices(std::span<const fi_pci_attr> devices,
                                               const cpu_set_t& cpus) {
+  // It uses libudev, which is not safe on two threads at once.
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
   Hwloc hwloc;
   if (!hwloc.Load()) return absl::UnavailableError(absl::StrCat("cannot load hwloc: ", dlerror()));
   hwloc_topology_t raw = nullptr;
