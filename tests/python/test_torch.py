@@ -93,4 +93,4 @@ def test_pytorchs_own_suite(run, python, package, tmp_path):
     assert done.returncode == 0
     results = [json.loads(line) for line in done.stdout.splitlines()]
     assert [result for result in results if result["outcome"] == "failed"] == []
-    assert sum(result["outcome"] == "passed" for result in results) >= 90
+    assert sum(result["outcome"] == "passed" for result in results) >= 108

@@ -47,7 +47,7 @@ add_documents() {
   "$prefix/bin/muster" completion bash |
     install -D -m 644 /dev/stdin "$tree/usr/share/bash-completion/completions/muster"
   install -D -m 644 -t "$tree/usr/share/doc/muster" README.md
-  install -D -m 644 -t "$tree/usr/share/doc/muster/docs" docs/*.md
+  install -D -m 644 -t "$tree/usr/share/doc/muster/docs" docs/*
   cp -r examples "$tree/usr/share/doc/muster"
   rm -rf "$tree"/usr/share/doc/muster/examples/{BUILD,__pycache__}
 }
