@@ -93,6 +93,9 @@ class Process:
 
     def signal(self, number):
         os.kill(self.pid, number)
+        if number == signal.SIGSTOP:  # Its other threads run on for a moment.
+            states = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT
+            wait_until(lambda: os.waitid(os.P_PID, self.pid, states), f"{self.command} to stop")
 
     def kill(self):
         self.signal(signal.SIGKILL)
