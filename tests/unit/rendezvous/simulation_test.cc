@@ -226,6 +226,7 @@ class Simulation {
     hello.set_phase(process.phase);
     hello.set_relayed(process.relayed);
     hello.mutable_identity()->set_attempt(process.attempt);
+    hello.set_attempt_is_counted(true);
     const Duration remaining = diagnosis::Between(now_, process.deadline);
     hello.set_remaining_ms(
         (process.attempt == 0 ? std::max(remaining, 0ms) : std::max(remaining - kGrace, kGrace))
