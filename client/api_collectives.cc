@@ -29,16 +29,15 @@ struct Arguments {
   int root = 0;
 };
 
+[[gnu::cold, gnu::noinline]] absl::Status IsNoMember(const char* name, unsigned value) {
+  return absl::InvalidArgumentError(
+      absl::StrCat(name, " ", static_cast<int>(value), " is not a muster_", name));
+}
+
 absl::Status Submit(muster_comm* comm, Kind kind, const Arguments& arguments) {
   if (comm == nullptr) return IsNull("comm");
-  if (arguments.dtype > MUSTER_BFLOAT16) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("dtype ", static_cast<int>(arguments.dtype), " is not a muster_dtype"));
-  }
-  if (arguments.op > MUSTER_AVG) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("op ", static_cast<int>(arguments.op), " is not a muster_op"));
-  }
+  if (arguments.dtype > MUSTER_BFLOAT16) return IsNoMember("dtype", arguments.dtype);
+  if (arguments.op > MUSTER_AVG) return IsNoMember("op", arguments.op);
   Communicator& communicator = *Unwrap(comm);
   const collectives::Call call{
       {kind, static_cast<collectives::DataType>(arguments.dtype),
@@ -52,7 +51,8 @@ absl::Status Submit(muster_comm* comm, Kind kind, const Arguments& arguments) {
   return status;
 }
 
-muster_status Call(const char* function, muster_comm* comm, Kind kind, const Arguments& arguments) {
+[[gnu::flatten]] muster_status Call(const char* function, muster_comm* comm, Kind kind,
+                                    const Arguments& arguments) {
   return Guard(function, [&] {
     absl::Status status = Submit(comm, kind, arguments);
     if (!status.ok() && group_depth != 0) OpenGroup().error.Update(status);

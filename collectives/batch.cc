@@ -45,7 +45,7 @@ Progress Merge(Progress a, Progress b) { return a == b ? a : Progress::kMoved; }
 
 }  // namespace
 
-void Batch::Add(const Call& call) {
+[[gnu::flatten]] void Batch::Add(const Call& call) {
   const Signature& signature = call.signature;
   if (!IsPointToPoint(signature.kind)) {
     collectives_.push_back(call);
@@ -131,28 +131,32 @@ Progress Batch::AdvanceCollectives() {
 // Done if there is nothing to move.
 Progress Batch::StartCollective() {
   running_ = std::span(collectives_).subspan(finished_, CountFusable());
-  Call call = running_.front();
-  SetCurrent(call.signature);
+  const Signature& first = running_.front().signature;
+  SetCurrent(first);
   recorder_.Tick();
-  Header header = HeaderOf(options_.communicator, call.signature);
-  if (call.signature.count == 0 && call.signature.kind != Kind::kBarrier) {
-    recorder_.Enter(call.signature, 0);
+  if (first.count == 0 && first.kind != Kind::kBarrier) {
+    recorder_.Enter(first, 0);
     return Progress::kDone;
   }
-  if (running_.size() > 1 && !Pack(call)) return Progress::kFailed;
+  if (running_.size() > 1 && !Pack()) return Progress::kFailed;
+  const Call& call = running_.size() > 1 ? packed_ : running_.front();
   const Plan& plan = planner_.PlanFor(call.signature, IsInPlace(call));
-  header.algorithm = static_cast<uint8_t>(plan.choice.algorithm);
-  header.protocol = static_cast<uint8_t>(plan.choice.protocol);
-  header.channels = plan.choice.channels;
-  header.fused = running_.size() - 1;
-  const auto agreed = std::bit_cast<uint32_t>(
-      std::array{header.algorithm, header.protocol, header.channels, header.fused});
-  for (const Call& member : running_) recorder_.Enter(member.signature, agreed);
-  header.sequence = recorder_.sequence();
-  header.digest = recorder_.digest();
+  const std::array agreed = {
+      static_cast<uint8_t>(plan.choice.algorithm), static_cast<uint8_t>(plan.choice.protocol),
+      static_cast<uint8_t>(plan.choice.channels), static_cast<uint8_t>(running_.size() - 1)};
+  for (const Call& member : running_) {
+    recorder_.Enter(member.signature, std::bit_cast<uint32_t>(agreed));
+  }
   if (!Reserve(scratch_, std::max(plan.depth * plan.scratch_bytes, kLeastScratch))) {
     return Progress::kFailed;
   }
+  Header header = HeaderOf(options_.communicator, first);
+  header.algorithm = agreed[0];
+  header.protocol = agreed[1];
+  header.channels = agreed[2];
+  header.fused = agreed[3];
+  header.sequence = recorder_.sequence();
+  header.digest = recorder_.digest();
   executor_.Start(plan, call, header, scratch_.data(),
                   running_.size() + finished_ == collectives_.size() && transfers_.empty());
   return Progress::kMoved;
@@ -174,16 +178,16 @@ size_t Batch::CountFusable() const {
   return std::max<size_t>(calls, 1);
 }
 
-bool Batch::Pack(Call& fused) {
+bool Batch::Pack() {
   if (!Reserve(fused_, kFusedBytes)) return false;
-  Signature& signature = fused.signature;
+  packed_ = {running_.front().signature, fused_.data(), fused_.data()};
+  Signature& signature = packed_.signature;
   const bool has_input = signature.kind != Kind::kBroadcast || signature.root == options_.self;
-  fused.send = fused.recv = fused_.data();
   signature.count = 0;
   for (const Call& call : running_) {
     if (has_input) {
       std::copy_n(static_cast<const std::byte*>(call.send), BytesOf(call),
-                  fused_.data() + BytesOf(fused));
+                  fused_.data() + BytesOf(packed_));
     }
     signature.count += call.signature.count;
   }
@@ -212,8 +216,7 @@ bool Batch::IsInPlace(const Call& call) const {
   return send == recv + own;
 }
 
-bool Batch::Reserve(Mapping& memory, size_t bytes) {
-  if (memory.size() >= bytes) return true;
+bool Batch::Grow(Mapping& memory, size_t bytes) {
   memory = Mapping(std::bit_ceil(bytes));
   if (memory.data() != nullptr) return true;
   error_.error = SystemError(absl::StrCat("mapping ", bytes, " bytes of scratch memory"), ENOMEM);

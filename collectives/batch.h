@@ -52,15 +52,18 @@ class Batch {
   };
 
   absl::Status PairOwnTransfers() const;
-  void CopyOwnTransfers();
+  [[gnu::noinline]] void CopyOwnTransfers();
   Progress AdvanceCollectives();
   Progress StartCollective();
   size_t CountFusable() const;
-  bool Pack(Call& fused);
-  void Unpack() const;
+  [[gnu::noinline]] bool Pack();
+  [[gnu::noinline]] void Unpack() const;
   bool IsInPlace(const Call& call) const;
-  bool Reserve(Mapping& memory, size_t bytes);
-  Progress AdvanceTransfers();
+  bool Reserve(Mapping& memory, size_t bytes) {
+    return memory.size() >= bytes || Grow(memory, bytes);
+  }
+  [[gnu::cold, gnu::noinline]] bool Grow(Mapping& memory, size_t bytes);
+  [[gnu::noinline]] Progress AdvanceTransfers();
   Progress AdvanceTransfer(Transfer& transfer);
   void SetCurrent(const Signature& signature);
 
@@ -80,6 +83,7 @@ class Batch {
 
   Mapping scratch_;
   Mapping fused_;
+  Call packed_;  // The one call, in that memory, that fused calls run as.
   uint64_t greeting_ = 0;
   PortError error_;
 };

@@ -13,7 +13,7 @@ constexpr std::array kKindNames = {"all_reduce", "reduce_scatter", "reduce", "al
                                    "barrier",    "send",           "recv",   "split"};
 constexpr std::array kTypeNames = {"int8",   "uint8",   "int32",   "uint32",  "int64",
                                    "uint64", "float16", "float32", "float64", "bfloat16"};
-constexpr std::array<uint8_t, kTypeNames.size()> kTypeSizes = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2};
+static_assert(kTypeNames.size() == kTypeSizes.size());
 constexpr std::array kOpNames = {"sum", "prod", "max", "min", "avg"};
 
 // A signature may come from a peer, so any value has a name.
@@ -101,8 +101,6 @@ absl::Status CheckBuffers(const Call& call, Blocks blocks, uint64_t block_bytes,
 
 }  // namespace
 
-size_t SizeOf(DataType type) { return kTypeSizes[static_cast<size_t>(type)]; }
-
 std::string Describe(const Signature& signature) {
   const Signature unused;
   std::string text = absl::StrCat(Name(kKindNames, signature.kind), "(");
@@ -118,7 +116,7 @@ std::string Describe(const Signature& signature) {
   return text + ")";
 }
 
-absl::Status Validate(const Call& call, Rank self, int size) {
+[[gnu::flatten]] absl::Status Validate(const Call& call, Rank self, int size) {
   const Signature& signature = call.signature;
   if (static_cast<size_t>(signature.type) >= kTypeNames.size()) {
     return Invalid(call, "dtype is not a known type");

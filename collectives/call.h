@@ -1,6 +1,7 @@
 // One call on a communicator, and the signature by which ranks check that they made the same one.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -41,6 +42,8 @@ enum class DataType : uint8_t {
   kBfloat16,
 };
 
+inline constexpr std::array<uint8_t, 10> kTypeSizes = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2};
+
 enum class Op : uint8_t { kSum, kProd, kMax, kMin, kAvg };
 
 // Fields that a kind does not use keep their defaults.
@@ -60,7 +63,7 @@ struct Call {
   void* recv = nullptr;
 };
 
-size_t SizeOf(DataType type);
+constexpr size_t SizeOf(DataType type) { return kTypeSizes[static_cast<size_t>(type)]; }
 
 // Whether the kind combines its inputs with an operator.
 constexpr bool Reduces(Kind kind) { return kind <= Kind::kReduce; }

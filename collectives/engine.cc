@@ -120,8 +120,8 @@ class Engine::Impl {
   friend class Engine;
 
   Progress Advance();
-  void Fail(Fault fault, const std::string& message);
-  void FailFromBatch();
+  [[gnu::cold, gnu::noinline]] void Fail(Fault fault, const std::string& message);
+  [[gnu::cold, gnu::noinline]] void FailFromBatch();
 
   const EngineOptions options_;
   const RingGraph graph_;
@@ -255,7 +255,7 @@ absl::Status Engine::ConnectRing() {
   return impl_->Drive();
 }
 
-absl::Status Engine::Run(const Call& call) {
+[[gnu::flatten]] absl::Status Engine::Run(const Call& call) {
   if (!impl_->status_.ok()) return impl_->status_;
   impl_->batch_.Add(call);
   return impl_->Drive();

@@ -1,8 +1,5 @@
 #include "collectives/executor.h"
 
-#include <algorithm>
-#include <limits>
-
 namespace muster::collectives {
 namespace {
 
@@ -46,37 +43,16 @@ class StepSink final : public Sink {  // NOLINT(*-virtual-class-destructor): it 
 
 }  // namespace
 
-[[gnu::flatten]] void Executor::Start(const Plan& plan, const Call& call, const Header& header,
-                                      std::byte* scratch, bool last) {
-  plan_ = &plan;
-  call_ = call;
-  header_ = header;
-  scratch_ = scratch;
-  // Where nothing is reduced, the caller's buffers do not change once they have been sent from.
-  lends_ = last && !Reduces(call.signature.kind) && !plan.streamed;
-  first_round_ = std::numeric_limits<int>::max();
-  end_round_ = 0;
-  for (const auto& route : plan.routes) {
-    first_round_ = std::min(first_round_, route->first_round);
-    end_round_ = std::max(end_round_, route->first_round + route->rounds);
-  }
-  for (Cursor* cursor : {&sends_, &others_}) {
-    cursor->at = {first_round_, 0};
-    cursor->oldest = 0;
-    Seek(*cursor);
-  }
-}
-
 [[gnu::flatten]] Progress Executor::Advance() {
   Progress result = Progress::kBlocked;
   for (int i = 0; i < kStepsPerAdvance; ++i) {
     // Sends go first, since peers wait for them.
-    const Progress sent = MayRun(sends_, others_) ? Send() : Progress::kBlocked;
+    const Progress sent = MayRun(*sends_.move, *others_.move) ? Send() : Progress::kBlocked;
     if (sent == Progress::kFailed) return sent;
     Progress other = Progress::kBlocked;
-    if (sent != Progress::kDone && MayRun(others_, sends_)) other = ReceiveOrCompute();
+    if (sent != Progress::kDone && MayRun(*others_.move, *sends_.move)) other = ReceiveOrCompute();
     if (other == Progress::kFailed) return other;
-    if (sends_.step == nullptr && others_.step == nullptr) {
+    if (sends_.move->step == nullptr && others_.move->step == nullptr) {
       if (plan_->streamed) FinishStreaming();
       return Progress::kDone;
     }
@@ -86,98 +62,52 @@ class StepSink final : public Sink {  // NOLINT(*-virtual-class-destructor): it 
   return result;
 }
 
-// Moves to the first moment, from the cursor's on, at which it has a step.
-void Executor::Seek(Cursor& cursor) const {
-  Moment& at = cursor.at;
-  while (cursor.oldest < plan_->segments) {
-    for (; at.segment < plan_->segments && (at.segment * plan_->stride) + first_round_ <= at.time;
-         ++at.segment) {
-      if (EnterRound(cursor)) return;
-    }
-    ++at.time;
-    if ((cursor.oldest * plan_->stride) + end_round_ <= at.time) ++cursor.oldest;
-    at.segment = cursor.oldest;
-  }
-  cursor.step = nullptr;
-  at.time = std::numeric_limits<int64_t>::max();
-}
-
-bool Executor::EnterRound(Cursor& cursor) const {
-  const auto segment = static_cast<size_t>(cursor.at.segment);
-  // Spares small calls a division.
-  const auto turn = [segment](size_t turns) { return segment == 0 ? 0 : segment % turns; };
-  const Route& route = *plan_->routes[turn(plan_->routes.size())];
-  const int64_t round = cursor.at.time - (cursor.at.segment * plan_->stride) - route.first_round;
-  if (round < 0 || round >= route.rounds) return false;
-  const Route::Queue& queue = route.*cursor.queue;
-  cursor.step = queue.steps.data() + queue.starts[round];
-  cursor.round_end = queue.steps.data() + queue.starts[round + 1];
-  cursor.offset = segment * plan_->segment;
-  cursor.length = std::min(plan_->segment, call_.signature.count - cursor.offset);
-  cursor.scratch = scratch_ + (turn(plan_->depth) * plan_->scratch_bytes);
-  return cursor.step != cursor.round_end;
-}
-
 void Executor::Next(Cursor& cursor) const {
-  if (++cursor.step != cursor.round_end) return;
-  ++cursor.at.segment;
-  Seek(cursor);
-}
-
-bool Executor::MayRun(const Cursor& cursor, const Cursor& other) {
-  return cursor.step != nullptr && other.at > Moment{cursor.at.time - 1, cursor.at.segment};
-}
-
-size_t Executor::Elements(const Cursor& cursor) const {
-  const Range range = cursor.step->range;
-  if (!CountsWholeBuffer(call_.signature.kind)) return range.count * cursor.length;
-  const size_t begin = std::min(range.first * plan_->chunk, cursor.length);
-  return std::min(range.count * plan_->chunk, cursor.length - begin);
-}
-
-std::byte* Executor::Address(const Cursor& cursor, Place place) const {
-  const bool whole = CountsWholeBuffer(call_.signature.kind);
-  const int shift = plan_->reducer.Shift(place.buffer);
-  if (place.buffer == Buffer::kScratch) {
-    return cursor.scratch + ((place.chunk * (whole ? plan_->chunk : cursor.length)) << shift);
+  if (plan_->listed()) {
+    ++cursor.move;
+  } else {
+    cursor.walk.Next();
   }
-  const size_t within = whole ? std::min(place.chunk * plan_->chunk, cursor.length)
-                              : place.chunk * call_.signature.count;
-  // NOLINTNEXTLINE(*-const-cast): no schedule writes its input.
-  void* base = place.buffer == Buffer::kInput ? const_cast<void*>(call_.send) : call_.recv;
-  return static_cast<std::byte*>(base) + ((cursor.offset + within) << shift);
 }
 
-const Header& Executor::HeaderFor(const Step& step, size_t elements) {
-  header_.wire_type = plan_->reducer.TypeOf(step.wire);
-  header_.bytes = elements << plan_->reducer.Shift(step.wire);
+bool Executor::MayRun(const Move& move, const Move& other) {
+  return move.step != nullptr && other.at > Moment{move.at.time - 1, move.at.segment};
+}
+
+std::byte* Executor::Address(Buffer buffer, size_t offset) const {
+  return buffers_[static_cast<size_t>(buffer)] + offset;
+}
+
+const Header& Executor::HeaderFor(const Move& move) {
+  header_.wire_type = plan_->reducer.TypeOf(move.step->wire);
+  header_.bytes = move.elements << plan_->reducer.Shift(move.step->wire);
   return header_;
 }
 
 Progress Executor::Send() {
-  const Route::BoundStep& step = *sends_.step;
-  const Progress progress =
-      ports_.Send(*step.port, HeaderFor(step, Elements(sends_)), Address(sends_, step.src),
-                  lends_ && step.src.buffer != Buffer::kScratch);
+  const Move& move = *sends_.move;
+  const Buffer from = move.step->src.buffer;
+  const Progress progress = ports_.Send(*move.step->port, HeaderFor(move), Address(from, move.src),
+                                        lends_ && from != Buffer::kScratch);
   if (progress == Progress::kDone) Next(sends_);
   return progress;
 }
 
 Progress Executor::ReceiveOrCompute() {
-  const Route::BoundStep& step = *others_.step;
+  const Move& move = *others_.move;
+  const Route::BoundStep& step = *move.step;
   const Reducer& reducer = plan_->reducer;
-  const size_t elements = Elements(others_);
-  const Target dst{Address(others_, step.dst), step.dst.buffer, step.last_use && plan_->streamed};
-  const Source src{step.action == Action::kRecv ? nullptr : Address(others_, step.src),
-                   step.src.buffer};
+  const Target dst{Address(step.dst.buffer, move.dst), step.dst.buffer,
+                   step.last_use && plan_->streamed};
+  const Source src{Address(step.src.buffer, move.src), step.src.buffer};
   if (Receives(step.action)) {
     StepSink sink(reducer, step, dst, src);
-    const Progress progress = ports_.Receive(*step.port, HeaderFor(step, elements), sink);
+    const Progress progress = ports_.Receive(*step.port, HeaderFor(move), sink);
     if (progress != Progress::kDone) return progress;
-  } else if (elements != 0 && step.action == Action::kReduce) {
-    reducer.Combine(dst, {dst.data, dst.form}, src, elements);
-  } else if (elements != 0) {
-    reducer.Copy(dst, src, elements);
+  } else if (move.elements != 0 && step.action == Action::kReduce) {
+    reducer.Combine(dst, {dst.data, dst.form}, src, move.elements);
+  } else if (move.elements != 0) {
+    reducer.Copy(dst, src, move.elements);
   }
   Next(others_);
   return Progress::kDone;

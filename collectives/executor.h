@@ -1,19 +1,18 @@
-// Runs any schedule over the segments of one call, without blocking.
+// Runs any plan over the buffers of one call, without blocking.
 //
-// Segment s runs its round r at the time s * stride + r. Two cursors go through all steps in the
-// order of (time, segment), which all ranks share: one through the sends, one through the rest.
+// Two cursors go through the plan's moves in order: one through the sends, one through the rest.
 // Either may run ahead, until it needs something that the other did one round before in the same
 // segment. So links stay busy while other segments are reduced, and nothing relies on buffering.
 #pragma once
 
-#include <compare>
+#include <array>
 #include <cstddef>
-#include <cstdint>
 
 #include "collectives/call.h"
-#include "collectives/planner.h"
+#include "collectives/plan.h"
 #include "collectives/ports.h"
 #include "collectives/transport/transport.h"
+#include "collectives/walk.h"
 
 namespace muster::collectives {
 
@@ -28,47 +27,45 @@ class Executor {
   // Does a bounded amount of work. On kFailed, see Ports::error.
   Progress Advance();
 
-  const Header& header() const { return header_; }
-
  private:
-  struct Moment {
-    int64_t time = 0;
-    int64_t segment = 0;
-
-    friend auto operator<=>(const Moment&, const Moment&) = default;
-  };
-
   struct Cursor {
-    const Route::Queue Route::* queue;
-    Moment at;
-    int64_t oldest = 0;                      // Of the segments that have not ended by that time.
-    const Route::BoundStep* step = nullptr;  // Null at the end.
-    const Route::BoundStep* round_end = nullptr;
-    size_t offset = 0;  // Of the segment, in elements; as is the next.
-    size_t length = 0;
-    std::byte* scratch = nullptr;
+    Walk walk;
+    const Move* move = nullptr;  // In the plan's list, or else the walk's.
   };
 
-  void Seek(Cursor& cursor) const;
-  bool EnterRound(Cursor& cursor) const;
   void Next(Cursor& cursor) const;
-  static bool MayRun(const Cursor& cursor, const Cursor& other);
-  size_t Elements(const Cursor& cursor) const;
-  std::byte* Address(const Cursor& cursor, Place place) const;
-  const Header& HeaderFor(const Step& step, size_t elements);
+  static bool MayRun(const Move& move, const Move& other);
+  std::byte* Address(Buffer buffer, size_t offset) const;
+  const Header& HeaderFor(const Move& move);
   Progress Send();
   Progress ReceiveOrCompute();
 
   Ports& ports_;
   const Plan* plan_ = nullptr;
-  Call call_;
   Header header_;
-  std::byte* scratch_ = nullptr;
+  std::array<std::byte*, 3> buffers_{};  // By Buffer.
   bool lends_ = false;
-  int first_round_ = 0;  // Over all the plan's routes; as is the next.
-  int end_round_ = 0;
-  Cursor sends_{&Route::sends};
-  Cursor others_{&Route::others};
+  Cursor sends_{Walk(&Route::sends)};
+  Cursor others_{Walk(&Route::others)};
 };
+
+inline void Executor::Start(const Plan& plan, const Call& call, const Header& header,
+                            std::byte* scratch, bool last) {
+  plan_ = &plan;
+  header_ = header;
+  // NOLINTNEXTLINE(*-const-cast): no schedule writes its input.
+  buffers_ = {static_cast<std::byte*>(const_cast<void*>(call.send)), scratch,
+              static_cast<std::byte*>(call.recv)};
+  lends_ = last && plan.lends;
+  if (plan.listed()) {
+    sends_.move = plan.sends.data();
+    others_.move = plan.others.data();
+    return;
+  }
+  for (Cursor* cursor : {&sends_, &others_}) {
+    cursor->walk.Start(plan);
+    cursor->move = &cursor->walk.move();
+  }
+}
 
 }  // namespace muster::collectives

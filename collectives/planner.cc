@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
+#include "collectives/walk.h"
 
 namespace muster::collectives {
 namespace {
@@ -15,6 +16,8 @@ namespace {
 // Past either of these, everything is planned afresh.
 constexpr size_t kMostPlans = 1024;
 constexpr size_t kMostSteps = size_t{1} << 16;
+// With more, a call waits so much that working out its moves does not show.
+constexpr size_t kMostListedSteps = 64;
 
 constexpr size_t kScratchBytes = size_t{4} << 20;
 constexpr int kMostDepth = 6;
@@ -27,6 +30,14 @@ constexpr size_t kCacheLine = 64;
 template <typename T>
 T DivideUp(T a, T b) {
   return (a + b - 1) / b;
+}
+
+std::vector<Move> ListMoves(const Plan& plan, const Route::Queue Route::* queue) {
+  Walk walk(queue);
+  std::vector<Move> moves;
+  for (walk.Start(plan); walk.move().step != nullptr; walk.Next()) moves.push_back(walk.move());
+  moves.emplace_back();
+  return moves;
 }
 
 }  // namespace
@@ -75,16 +86,28 @@ Choice Planner::Choose(const Signature& signature) {
 
 Plan Planner::MakePlan(const Key& key) {
   const Signature& signature = key.signature;
-  Plan plan{.choice = Choose(signature), .reducer = Reducer(signature, graph_.size())};
+  Plan plan{.signature = signature,
+            .choice = Choose(signature),
+            .reducer = Reducer(signature, graph_.size())};
   Request request{.kind = signature.kind,
                   .algorithm = plan.choice.algorithm,
                   .protocol = plan.choice.protocol,
                   .root = signature.root,
                   .in_place = key.in_place};
   plan.routes.push_back(RouteFor(request));
-  Cut(signature, plan);
+  Cut(plan);
   while (++request.channel < std::min<int64_t>(plan.choice.channels, plan.segments)) {
     plan.routes.push_back(RouteFor(request));
+  }
+  const Route& route = *plan.routes.front();
+  const size_t steps = route.sends.steps.size() + route.others.steps.size();
+  // Where nothing is reduced, a buffer does not change once it has been sent from. A rank with one
+  // step would only wait for its reader, who is faster with the rank's help.
+  plan.lends = !Reduces(signature.kind) && !plan.streamed && steps > 1;
+  if (plan.segments == 1 && steps <= kMostListedSteps) {
+    plan.sends = ListMoves(plan, &Route::sends);
+    plan.others = ListMoves(plan, &Route::others);
+    steps_ += steps;
   }
   if (options_.log && options_.log_level >= LogLevel::kInfo) {
     options_.log(LogLevel::kInfo,
@@ -96,7 +119,8 @@ Plan Planner::MakePlan(const Key& key) {
 }
 
 // All but `streamed` comes out the same on every rank.
-void Planner::Cut(const Signature& signature, Plan& plan) const {
+void Planner::Cut(Plan& plan) const {
+  const Signature& signature = plan.signature;
   const Shape& shape = plan.routes.front()->shape;
   const int shift = plan.reducer.Shift(Buffer::kScratch);
   const bool eager = plan.choice.protocol == Protocol::kEager;

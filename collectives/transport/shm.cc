@@ -28,6 +28,8 @@ constexpr size_t kSmallestSlot = 128;
 constexpr size_t kBudget = size_t{6} << 20;
 // Below this, two copies cost less than a system call and the wait for it.
 constexpr size_t kLeastDirectBytes = size_t{128} << 10;
+// Of a slot, fetched as soon as it is seen to be full.
+constexpr size_t kPrefetchedBytes = 1024;
 // Processors fetch cache lines in pairs.
 constexpr size_t kApart = 128;
 
@@ -123,6 +125,12 @@ class Envelope {
                   .msg_controllen = control_.size()};
 };
 
+void Prefetch(const std::byte* data, size_t bytes) {
+  for (size_t i = 0; i < std::min(bytes, kPrefetchedBytes); i += sizeof(Slot)) {
+    __builtin_prefetch(data + i);
+  }
+}
+
 // Returns 0 or an errno.
 int ReadProcess(pid_t pid, const void* from, void* to, size_t bytes) {
   const iovec local{to, bytes};
@@ -201,6 +209,7 @@ class ShmLink final : public Link {
         if (std::optional<LinkError> error = Borrow(slot, sink)) return Fail(*std::move(error));
         bytes = expected.bytes;
       } else if (bytes != 0) {
+        Prefetch(slot.data(bytes), bytes);
         sink.Take(received_, {slot.data(bytes), bytes});
         if (expected.bytes >= kLeastDirectBytes && !lender_ && host_.lends) Probe();
       }

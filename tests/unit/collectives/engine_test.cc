@@ -111,13 +111,15 @@ TEST(EngineTest, AReceiverRefusesWhatAnInterruptedSenderHadLent) {
   const Signature signature{.kind = Kind::kBroadcast, .count = 200'000};
   ExpectLikeReference(cluster, signature);
   cluster.Run([&](Rank rank, Engine& engine) {
+    // Out of place, since a root with nothing else to do does not lend.
+    const Bytes input(signature.count);
     Bytes data(signature.count);
     Engine& root = cluster.engine(0);
     if (rank == 1) {
       EXPECT_TRUE(Eventually([&] { return root.ReadFlight().links[0].awaits_send; }));
       root.Interrupt();
     } else {
-      EXPECT_TRUE(absl::IsAborted(engine.Run({signature, data.data(), data.data()})));
+      EXPECT_TRUE(absl::IsAborted(engine.Run({signature, input.data(), data.data()})));
     }
   });
   Bytes data(signature.count);
