@@ -1,8 +1,3 @@
-package(default_visibility = [
-    "//collectives:__subpackages__",
-    "//tests:__subpackages__",
-])
-
 cc_library(
     name = "transport",
     hdrs = [
@@ -12,8 +7,9 @@ cc_library(
         "transport.h",
     ],
     visibility = [
-        "//client:__subpackages__",
-        "//collectives:__subpackages__",
+        "//collectives/links:__pkg__",
+        "//collectives/runtime:__pkg__",
+        "//collectives/transport:__subpackages__",
         "//tests:__subpackages__",
     ],
     deps = [
@@ -24,18 +20,19 @@ cc_library(
 
 cc_library(
     name = "factory",
-    srcs = [
-        "factory.cc",
-        "shm.cc",
-        "shm.h",
-        "tcp.cc",
-        "tcp.h",
-    ],
+    srcs = ["factory.cc"],
     hdrs = ["factory.h"],
+    visibility = [
+        "//collectives/links:__pkg__",
+        "//collectives/runtime:__pkg__",
+        "//tests:__subpackages__",
+    ],
     deps = [
         ":transport",
         "//collectives:call",
         "//collectives/transport/ofi",
+        "//collectives/transport/shm",
+        "//collectives/transport/tcp",
         "//third_party:absl",
     ],
 )

@@ -1,8 +1,8 @@
 #include "collectives/transport/factory.h"
 
 #include "collectives/transport/ofi/ofi_transport.h"
-#include "collectives/transport/shm.h"
-#include "collectives/transport/tcp.h"
+#include "collectives/transport/shm/shm.h"
+#include "collectives/transport/tcp/tcp.h"
 
 namespace muster::collectives {
 

@@ -22,6 +22,7 @@ cc_library(
     deps = [
         ":abi",
         "//collectives:call",
+        "//collectives/algorithms:choice",
         "//third_party:absl",
     ],
 )

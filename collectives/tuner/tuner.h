@@ -8,8 +8,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "collectives/algorithms/choice.h"
 #include "collectives/call.h"
-#include "collectives/choice.h"
 #include "collectives/options.h"
 #include "collectives/tuner/plugin.h"
 

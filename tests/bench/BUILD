@@ -2,7 +2,7 @@ cc_binary(
     name = "rings",
     testonly = True,
     srcs = ["rings.cc"],
-    deps = ["//collectives:ring_graph"],
+    deps = ["//collectives/topology"],
 )
 
 cc_binary(

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <vector>
 
-#include "collectives/ring_graph.h"
+#include "collectives/topology/ring_graph.h"
 
 int main(int argc, char** argv) {
   if (argc != 2) return 2;

@@ -33,7 +33,7 @@ cc_library(
     deps = [
         ":finder",
         "//client/cli:command",
-        "//collectives:ring_graph",
+        "//collectives/topology",
         "//config:address",
         "//daemon/net",
         "//daemon/rendezvous:table",

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "collectives/ring_graph.h"
+#include "collectives/topology/ring_graph.h"
 #include "daemon/rendezvous/table.h"
 #include "proto/wire.pb.h"
 

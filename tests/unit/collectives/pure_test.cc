@@ -9,10 +9,10 @@
 #include <numeric>
 #include <random>
 
-#include "collectives/cost_model.h"
-#include "collectives/reducer.h"
-#include "collectives/ring_graph.h"
-#include "collectives/schedule.h"
+#include "collectives/algorithms/cost_model.h"
+#include "collectives/algorithms/schedule.h"
+#include "collectives/kernels/reducer.h"
+#include "collectives/topology/ring_graph.h"
 #include "tests/unit/collectives/reference.h"
 #include "tests/unit/collectives/verifier.h"
 
@@ -93,7 +93,7 @@ TEST(RingGraphTest, BuildsAMillionRanks) {
   EXPECT_EQ(graph.ring(3).order().back(), (1 << 20) - 6);
 }
 
-std::vector<Schedule> Schedules(const RingGraph& graph, Request request, uint64_t in_place) {
+std::vector<Schedule> Schedules(const RingGraph& graph, ScheduleKey request, uint64_t in_place) {
   std::vector<Schedule> schedules;
   for (Rank rank = 0; rank < graph.size(); ++rank, in_place /= 2) {
     request.in_place = in_place % 2 == 1;
@@ -104,7 +104,7 @@ std::vector<Schedule> Schedules(const RingGraph& graph, Request request, uint64_
 
 void VerifyAll(const RingGraph& graph, std::mt19937_64& random) {
   for (int i = 0; i < 8 * 4 * 2; ++i) {
-    const Request request{
+    const ScheduleKey request{
         static_cast<Kind>(i / 8), static_cast<Algorithm>(i / 2 % 4), static_cast<Protocol>(i % 2),
         static_cast<int>(random() % graph.channels()), static_cast<Rank>(random() % graph.size())};
     if (!Offers(graph, request.kind, request.algorithm)) continue;

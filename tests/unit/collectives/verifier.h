@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "collectives/schedule.h"
+#include "collectives/algorithms/schedule.h"
 
 namespace muster::collectives {
 

@@ -1,0 +1,164 @@
+#include "collectives/algorithms/cost_model.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <limits>
+
+#include "collectives/algorithms/schedule.h"
+
+namespace muster::collectives {
+namespace {
+
+// More than this many spread the load no better, and each has its own schedule to keep.
+constexpr int kUsualChannels = 4;
+
+// What an algorithm asks of its busiest rank.
+struct Load {
+  double rounds = 0;
+  double messages = 0;
+  double bytes = 0;  // In multiples of the buffer.
+  double peers = 1;
+};
+
+// In microseconds. Those within a host are fitted to measurements.
+struct Path {
+  double round;
+  double message;
+  double byte;
+  double shared;     // For every message on the host, whose ranks share its memory.
+  double footprint;  // How much each further peer's buffers, in the caches, slow every byte.
+
+  double Cost(const Load& load, double bytes, double host_messages = 0) const {
+    return (load.rounds * round) + (load.messages * message) + (host_messages * shared) +
+           (load.bytes * bytes * byte * (1 + ((load.peers - 1) * footprint)));
+  }
+};
+
+constexpr Path kSharedMemory{
+    .round = 0.6, .message = 0.1, .byte = 1.0 / 8000, .shared = 0.1, .footprint = 0.1};
+constexpr Path kLoopback{.round = 2, .message = 1, .byte = 1.0 / 2000, .shared = 2};
+// Where ranks take turns on the cores, a round costs a context switch, and what counts is the work
+// of all ranks, not that of the busiest.
+constexpr Path kCrowdedMemory{.round = 2.1, .message = 0.4, .byte = 1.0 / 5200, .footprint = 0.07};
+constexpr Path kCrowdedLoopback{.round = 2.1, .message = 12, .byte = 1.0 / 1700, .footprint = 0.02};
+constexpr Path kNetwork{.round = 15, .message = 5, .byte = 1.0 / 1250};
+
+// An eager all-reduce does its additions on every rank.
+constexpr double kRedundantSums = 1.25;
+
+double Log2(int size) { return std::bit_width(size - 1U); }
+
+Load AllReduceLoad(Algorithm algorithm, bool eager, int size) {
+  const double peers = size - 1;
+  const double twice = 2 * peers / size;
+  if (algorithm == Algorithm::kRing) return {2 * peers, 2 * peers, twice};
+  if (algorithm == Algorithm::kMesh) {
+    return eager ? Load{1, peers, peers * kRedundantSums, peers} : Load{2, 2 * peers, twice, peers};
+  }
+  const double extra = std::has_single_bit(static_cast<unsigned>(size)) ? 0 : 2;
+  const double log = Log2(size) - (extra / 2);
+  if (eager) return {log + extra, log + extra, (log + extra) * kRedundantSums, Log2(size)};
+  return {(2 * log) + extra, (2 * log) + extra, twice + extra, Log2(size)};
+}
+
+Load FlatLoad(Kind kind, Algorithm algorithm, bool eager, int size) {
+  if (kind == Kind::kAllReduce || kind == Kind::kBarrier) {
+    return AllReduceLoad(algorithm, eager, size);
+  }
+  const double peers = size - 1;
+  const double log = Log2(size);
+  if (CountsWholeBuffer(kind)) {
+    if (algorithm == Algorithm::kRing) return {peers, peers, eager ? peers : 1};
+    return algorithm == Algorithm::kRdh ? Load{log, log, log, log} : Load{1, peers, peers, peers};
+  }
+  if (algorithm == Algorithm::kRing) return {peers, peers, peers / size};
+  // Rdh also copies everything through scratch memory.
+  return algorithm == Algorithm::kRdh ? Load{log, log, 2, log}
+                                      : Load{1, peers, peers / size, peers};
+}
+
+double Leaders(const RingGraph& graph, bool eager) {
+  return eager ? 1 : std::min(graph.smallest_host(), kMostLeaders);
+}
+
+// On one host, for a collective without a root.
+Load MeanLoad(const RingGraph& graph, Kind kind, Algorithm algorithm, bool eager) {
+  if (algorithm != Algorithm::kHier) return FlatLoad(kind, algorithm, eager, graph.size());
+  const double peers = graph.size() - 1;
+  const double twice = 2 * peers / graph.size();
+  return {2, twice * Leaders(graph, eager), twice, peers};
+}
+
+double HierarchicalCost(const RingGraph& graph, const Path& local, bool eager, double bytes) {
+  const double leaders = Leaders(graph, eager);
+  const double peers = graph.largest_host() - 1;
+  const double within = local.Cost({2, 2 * peers, 2 * peers / leaders, std::max(peers, 1.0)}, bytes,
+                                   2 * peers * leaders);
+  if (graph.hosts() == 1) return within;
+  const bool ring = !eager && graph.hosts() <= kMostHostsInRing;
+  const Load across =
+      AllReduceLoad(ring ? Algorithm::kRing : Algorithm::kRdh, eager, graph.hosts());
+  return within + kNetwork.Cost(across, bytes);
+}
+
+}  // namespace
+
+const char* NameOf(Algorithm algorithm) {
+  constexpr std::array kNames = {"ring", "rdh", "mesh", "hier"};
+  return static_cast<size_t>(algorithm) < kNames.size() ? kNames[static_cast<size_t>(algorithm)]
+                                                        : "unknown";
+}
+
+const char* NameOf(Protocol protocol) {
+  return protocol == Protocol::kEager ? "eager" : "pipelined";
+}
+
+double CostModel::Bytes(const Signature& signature) const {
+  return static_cast<double>(signature.count * SizeOf(signature.type)) *
+         (CountsWholeBuffer(signature.kind) ? 1 : graph_.size());
+}
+
+double CostModel::Cost(Kind kind, double bytes, Algorithm algorithm, Protocol protocol) const {
+  if (!Offers(graph_, kind, algorithm)) return std::numeric_limits<double>::infinity();
+  if (graph_.size() == 1) return 0;
+  const bool eager = protocol == Protocol::kEager;
+  const bool rooted = kind == Kind::kBroadcast || kind == Kind::kReduce;
+  const bool shm = within_host_ == TransportKind::kShm;
+  if (graph_.hosts() == 1 && graph_.size() > cores_ && !rooted) {
+    const Load mean = MeanLoad(graph_, kind, algorithm, eager);
+    return (shm ? kCrowdedMemory : kCrowdedLoopback).Cost(mean, bytes) * graph_.size() / cores_;
+  }
+  const Path& local = shm ? kSharedMemory : kLoopback;
+  if (algorithm == Algorithm::kHier) return HierarchicalCost(graph_, local, eager, bytes);
+  Load load = FlatLoad(kind, algorithm, eager, graph_.size());
+  const double host_messages = rooted ? 0 : load.messages * graph_.largest_host();
+  if (graph_.hosts() == 1) return local.Cost(load, bytes, host_messages);
+  // A host's ranks share its link. Only a ring crosses it once; the others do from every rank.
+  const double within = local.Cost({.bytes = load.bytes}, bytes, host_messages);
+  if (algorithm != Algorithm::kRing && !rooted) load.bytes *= graph_.largest_host();
+  return within + kNetwork.Cost(load, bytes);
+}
+
+Choice CostModel::Cheapest(const Signature& signature, std::optional<Algorithm> fixed) const {
+  const Algorithm only = fixed.value_or(Algorithm::kMesh);
+  const bool free = !fixed || !Offers(graph_, signature.kind, only);
+  Choice best;
+  double lowest = std::numeric_limits<double>::infinity();
+  for (const Algorithm algorithm :
+       {Algorithm::kMesh, Algorithm::kRing, Algorithm::kRdh, Algorithm::kHier}) {
+    if (!free && algorithm != only) continue;
+    for (const Protocol protocol : {Protocol::kPipelined, Protocol::kEager}) {
+      const double cost = Cost(signature.kind, Bytes(signature), algorithm, protocol);
+      if (cost >= lowest) continue;
+      lowest = cost;
+      best = {algorithm, protocol, 1};
+    }
+  }
+  if (best.algorithm == Algorithm::kRing) {
+    best.channels = std::min(graph_.channels(), kUsualChannels);
+  }
+  return best;
+}
+
+}  // namespace muster::collectives

@@ -1,0 +1,18 @@
+cc_library(
+    name = "kernels",
+    srcs = ["reducer.cc"],
+    hdrs = ["reducer.h"],
+    copts = [
+        "-fopenmp-simd",
+        "-fno-trapping-math",
+    ],
+    visibility = [
+        "//collectives/planning:__pkg__",
+        "//collectives/runtime:__pkg__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//collectives:call",
+        "//collectives/algorithms:buffer",
+    ],
+)

@@ -1,0 +1,159 @@
+#include "collectives/links/link_table.h"
+
+#include <sys/eventfd.h>
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "collectives/transport/factory.h"
+#include "collectives/transport/ofi/ofi_transport.h"
+
+namespace muster::collectives {
+namespace {
+
+LinkError FromStatus(const absl::Status& status) {
+  LinkError error{.kind = Fault::Kind::kLocal,
+                  .what = std::string(status.message()),
+                  .advice = OfiAdvice(status)};
+  if (absl::IsResourceExhausted(status)) error.kind = Fault::Kind::kResource;
+  if (absl::IsUnavailable(status)) error.kind = Fault::Kind::kUnavailable;
+  return error;
+}
+
+}  // namespace
+
+LinkTable::LinkTable(const EngineOptions& options)
+    : options_(options), bell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {}
+
+LinkSlot& LinkTable::Get(Rank peer, Lane lane) {
+  if (const auto found = slots_.find({peer, lane}); found != slots_.end()) return found->second;
+  std::unique_lock lock(mutex_);
+  LinkSlot& slot = slots_[{peer, lane}];
+  slot.peer = peer;
+  slot.lane = lane;
+  lock.unlock();
+  waits_.reserve(2 * slots_.size());
+  published_.reserve(waits_.capacity());
+  options_.request_link(peer, lane);
+  return slot;
+}
+
+Progress LinkTable::Flush() {
+  while (!unflushed_.empty()) {
+    LinkSlot& slot = *unflushed_.back();
+    const Progress progress = slot.link->Flush();
+    if (progress != Progress::kDone) return Note(progress, slot, Direction::kSend);
+    slot.unflushed = false;
+    unflushed_.pop_back();
+  }
+  return Progress::kDone;
+}
+
+void LinkTable::Abandon() {
+  for (auto& [key, slot] : slots_) {
+    if (slot.link != nullptr) slot.link->Abandon();
+  }
+}
+
+void LinkTable::PublishWaits() {
+  for (const Wait& wait : published_) {
+    LinkSlot::Side& side = wait.slot->side(wait.direction);
+    if (side.busy_in_pass != pass_) side.awaited = false;
+  }
+  for (const Wait& wait : waits_) wait.slot->side(wait.direction).awaited = true;
+  published_ = waits_;
+}
+
+void LinkTable::WithdrawWaits() {
+  for (const Wait& wait : published_) wait.slot->side(wait.direction).awaited = false;
+  published_.clear();
+}
+
+absl::StatusOr<Transport*> LinkTable::TransportOf(TransportKind kind) {
+  if (!transports_.contains(kind)) {
+    absl::StatusOr<std::unique_ptr<Transport>> made = MakeTransport(kind, options_);
+    if (!made.ok()) return made.status();
+    transports_[kind] = *std::move(made);
+  }
+  return transports_[kind].get();
+}
+
+Progress LinkTable::Open(LinkSlot& slot) {
+  std::unique_lock lock(mutex_);
+  auto adopted = adopted_.extract({slot.peer, slot.lane});
+  lock.unlock();
+  if (adopted.empty()) return Progress::kBlocked;
+  const TransportKind kind = TransportTo(slot.peer);
+  const absl::StatusOr<Transport*> transport = TransportOf(kind);
+  absl::StatusOr<std::unique_ptr<Link>> link =
+      transport.ok() ? (*transport)->Open(slot.peer, slot.lane, std::move(adopted.mapped()))
+                     : transport.status();
+  if (!link.ok()) {
+    error_.error = FromStatus(link.status());
+    return Progress::kFailed;
+  }
+  slot.link = *std::move(link);
+  if (options_.log && options_.log_level >= LogLevel::kTrace) {
+    options_.log(LogLevel::kTrace, absl::StrCat("opened lane ", slot.lane, " to rank ", slot.peer,
+                                                " over ", NameOf(kind)));
+  }
+  return Progress::kMoved;
+}
+
+// Only a fabric registers memory, and one that no link would use is not opened for it.
+absl::Status LinkTable::Register(void* buffer, size_t bytes) {
+  const bool spans_hosts = std::ranges::max(options_.host_of) > 0;
+  const bool within = options_.within_host == TransportKind::kOfi && options_.host_of.size() > 1;
+  const bool between = options_.between_hosts == TransportKind::kOfi && spans_hosts;
+  if (registered_.contains(buffer)) {
+    return absl::InvalidArgumentError("the buffer is already registered");
+  }
+  absl::Status status;
+  if (within || between) {
+    const absl::StatusOr<Transport*> fabric = TransportOf(TransportKind::kOfi);
+    status = fabric.ok() ? (*fabric)->Register(buffer, bytes) : fabric.status();
+  }
+  if (status.ok()) registered_.insert(buffer);
+  return status;
+}
+
+absl::Status LinkTable::Deregister(void* buffer) {
+  if (registered_.erase(buffer) == 0) {
+    return absl::InvalidArgumentError("the buffer is not registered");
+  }
+  const auto fabric = transports_.find(TransportKind::kOfi);
+  return fabric == transports_.end() ? absl::OkStatus() : fabric->second->Deregister(buffer);
+}
+
+void LinkTable::Ring() const { eventfd_write(bell_.get(), 1); }
+
+void LinkTable::Silence() const {
+  eventfd_t rings = 0;
+  eventfd_read(bell_.get(), &rings);
+}
+
+void LinkTable::Adopt(Rank peer, Lane lane, Fd socket) {
+  std::unique_lock lock(mutex_);
+  adopted_.try_emplace({peer, lane}, std::move(socket));
+  lock.unlock();
+  Ring();
+}
+
+std::vector<LinkProgress> LinkTable::ReadProgress() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<LinkProgress> links;
+  links.reserve(slots_.size());
+  for (const auto& [key, slot] : slots_) {
+    const auto& [out, in] = slot.sides;
+    links.push_back(
+        {slot.peer, slot.lane, out.messages.get(), in.messages.get(), out.awaited, in.awaited});
+  }
+  return links;
+}
+
+TransportKind LinkTable::TransportTo(Rank peer) const {
+  return options_.host_of[peer] == options_.host_of[options_.self] ? options_.within_host
+                                                                   : options_.between_hosts;
+}
+
+}  // namespace muster::collectives

@@ -1,0 +1,152 @@
+// An engine's links, made on first use from the sockets that its owner hands it.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "collectives/flight.h"
+#include "collectives/links/counter.h"
+#include "collectives/options.h"
+#include "collectives/transport/transport.h"
+
+namespace muster::collectives {
+
+inline constexpr Lane kCollectiveLane = 1;
+
+// The place of a link, from the time it is asked for.
+struct LinkSlot {
+  // What is kept for each direction.
+  struct Side {
+    Counter messages;
+    std::atomic<bool> awaited = false;
+    uint64_t busy_in_pass = 0;  // Keeps a group's transfers in order.
+  };
+  Side& side(Direction direction) { return sides[static_cast<size_t>(direction)]; }
+
+  Rank peer = 0;
+  Lane lane = 0;
+  std::unique_ptr<Link> link;  // Null until the socket has come.
+  bool unflushed = false;
+  std::array<Side, 2> sides;
+};
+
+struct Wait {
+  LinkSlot* slot;
+  Direction direction;
+};
+
+// What made LinkTable return kFailed.
+struct SlotError {
+  Rank peer = -1;
+  LinkError error;
+  Header expected;  // For a mismatch.
+};
+
+class LinkTable {
+ public:
+  // The options outlive this.
+  explicit LinkTable(const EngineOptions& options);
+
+  // Asks for the link, the first time. A slot lasts as long as this does.
+  LinkSlot& Get(Rank peer, Lane lane);
+
+  // As those of Link, but blocked while there is none.
+  Progress Send(LinkSlot& slot, const Header& header, const std::byte* payload, bool lend = false);
+  Progress Receive(LinkSlot& slot, const Header& expected, Sink& sink);
+  // Of every link that has sent since it was last flushed.
+  Progress Flush();
+  void Abandon();
+  const SlotError& error() const { return error_; }
+
+  // Starts a pass over the engine's work; `waits` lists where that was blocked.
+  void BeginPass();
+  uint64_t pass() const { return pass_; }
+  const std::vector<Wait>& waits() const { return waits_; }
+  // Shows the waits in the flight record, until they change.
+  void PublishWaits();
+  void WithdrawWaits();
+
+  absl::Status Register(void* buffer, size_t bytes);
+  absl::Status Deregister(void* buffer);
+
+  // Readable after Ring, until Silence; invalid if the process had no descriptor to spare.
+  const Fd& bell() const { return bell_; }
+  void Silence() const;
+
+  // The rest may be called from any thread.
+  void Ring() const;
+  void Adopt(Rank peer, Lane lane, Fd socket);
+  std::vector<LinkProgress> ReadProgress() const;
+  TransportKind TransportTo(Rank peer) const;
+
+ private:
+  using Key = std::pair<Rank, Lane>;
+
+  absl::StatusOr<Transport*> TransportOf(TransportKind kind);
+  Progress Open(LinkSlot& slot);
+  Progress Note(Progress progress, LinkSlot& slot, Direction direction);
+
+  const EngineOptions& options_;
+  const Fd bell_;
+  std::map<TransportKind, std::unique_ptr<Transport>> transports_;
+
+  // On any transport, so that a mistake shows before the program meets a fabric.
+  std::set<const void*> registered_;
+
+  mutable std::mutex mutex_;
+  std::map<Key, LinkSlot> slots_;  // The engine's thread alone adds to it, and reads it unlocked.
+  std::map<Key, Fd> adopted_;
+
+  std::vector<LinkSlot*> unflushed_;
+  uint64_t pass_ = 0;
+  std::vector<Wait> waits_;
+  std::vector<Wait> published_;
+  SlotError error_;
+};
+
+// Every message passes through these.
+
+inline Progress LinkTable::Send(LinkSlot& slot, const Header& header, const std::byte* payload,
+                                bool lend) {
+  if (slot.link == nullptr) return Note(Open(slot), slot, Direction::kSend);
+  const Progress progress =
+      lend ? slot.link->Lend(header, payload) : slot.link->Send(header, payload);
+  if (progress == Progress::kDone && !std::exchange(slot.unflushed, true)) {
+    unflushed_.push_back(&slot);
+  }
+  return Note(progress, slot, Direction::kSend);
+}
+
+inline Progress LinkTable::Receive(LinkSlot& slot, const Header& expected, Sink& sink) {
+  if (slot.link == nullptr) return Note(Open(slot), slot, Direction::kRecv);
+  const Progress progress = slot.link->Receive(expected, sink);
+  if (progress == Progress::kFailed) error_.expected = expected;
+  return Note(progress, slot, Direction::kRecv);
+}
+
+inline Progress LinkTable::Note(Progress progress, LinkSlot& slot, Direction direction) {
+  LinkSlot::Side& side = slot.side(direction);
+  if (progress == Progress::kDone) {
+    side.messages.Increment();
+  } else if (progress == Progress::kBlocked) {
+    if (std::exchange(side.busy_in_pass, pass_) != pass_) waits_.push_back({&slot, direction});
+  } else if (progress == Progress::kFailed) {
+    error_.peer = slot.peer;
+    if (slot.link != nullptr) error_.error = slot.link->error();
+  }
+  return progress;
+}
+
+inline void LinkTable::BeginPass() {
+  ++pass_;
+  waits_.clear();
+}
+
+}  // namespace muster::collectives

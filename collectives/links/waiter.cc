@@ -1,0 +1,128 @@
+#include "collectives/links/waiter.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace muster::collectives {
+namespace {
+
+using std::chrono::microseconds;
+
+constexpr microseconds kSpinAlone(50);
+constexpr microseconds kSpinCrowded(1);
+constexpr int kSpinsPerClockRead = 8;
+constexpr microseconds kYieldFor(500);
+constexpr int kLeastYields = 16;
+// A yield that takes longer has run another thread.
+constexpr std::chrono::nanoseconds kIdleYield(1500);
+// One that takes this long gave a whole time slice to a thread that does not yield back. A sleeper
+// would have been woken ahead of that thread.
+constexpr microseconds kLostSlice(2000);
+constexpr int kWaitsAfterLostSlice = 64;
+constexpr microseconds kSleepWithoutBell(2000);
+constexpr size_t kUsualDescriptors = 8;
+
+void Relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+}  // namespace
+
+Waiter::Waiter(int ranks_on_host) : oversubscribed_(ranks_on_host > sysconf(_SC_NPROCESSORS_ONLN)) {
+  descriptors_.reserve(kUsualDescriptors);
+}
+
+void Waiter::Idle(std::span<LinkTable* const> engines) {
+  if (stage_ == Stage::kFresh) Begin();
+  switch (stage_) {
+    case Stage::kFresh:
+    case Stage::kSpin:
+      Spin();
+      break;
+    case Stage::kYield:
+      Yield();
+      break;
+    case Stage::kNap:
+      Nap(engines);
+      stage_ = Stage::kArm;
+      break;
+    case Stage::kArm:
+      Arm(engines);
+      stage_ = Stage::kPoll;
+      break;
+    case Stage::kPoll:
+      Poll(engines);
+      stage_ = Stage::kArm;
+      break;
+  }
+}
+
+void Waiter::Begin() {
+  turns_ = 0;
+  stage_ = crowded_ && oversubscribed_ ? Stage::kYield : Stage::kSpin;
+}
+
+void Waiter::Spin() {
+  Relax();
+  if (++turns_ % kSpinsPerClockRead != 0) return;
+  const Clock::time_point now = Clock::now();
+  if (turns_ == kSpinsPerClockRead) since_ = now;
+  if (now - since_ < (crowded_ ? kSpinCrowded : kSpinAlone)) return;
+  turns_ = 0;
+  stage_ = Stage::kYield;
+}
+
+void Waiter::Yield() {
+  if (waits_unyielding_ > 0) {
+    --waits_unyielding_;
+    stage_ = Stage::kNap;
+    return;
+  }
+  const Clock::time_point before = Clock::now();
+  sched_yield();
+  const Clock::time_point after = Clock::now();
+  if (turns_++ == 0) since_ = before;
+  crowded_ = after - before > kIdleYield;
+  if (after - before > kLostSlice) waits_unyielding_ = kWaitsAfterLostSlice;
+  if (turns_ >= kLeastYields && after - since_ > kYieldFor) stage_ = Stage::kNap;
+}
+
+void Waiter::Nap(std::span<LinkTable* const> engines) {
+  if (engines.size() != 1 || engines[0]->waits().size() != 1) return;
+  const Wait& wait = engines[0]->waits().front();
+  if (wait.slot->link != nullptr) wait.slot->link->Nap(wait.direction);
+}
+
+void Waiter::Arm(std::span<LinkTable* const> engines) {
+  descriptors_.clear();
+  timeout_ = Wakeup().at_most;
+  for (const LinkTable* links : engines) {
+    descriptors_.push_back({.fd = links->bell().get(), .events = POLLIN});
+    if (!links->bell().valid()) timeout_ = kSleepWithoutBell;
+  }
+  for (LinkTable* links : engines) {
+    links->PublishWaits();
+    for (const Wait& wait : links->waits()) {
+      if (wait.slot->link == nullptr) continue;
+      const Wakeup wakeup = wait.slot->link->Arm(wait.direction);
+      descriptors_.push_back({.fd = wakeup.fd, .events = wakeup.events});
+      timeout_ = std::min(timeout_, wakeup.at_most);
+    }
+  }
+}
+
+void Waiter::Poll(std::span<LinkTable* const> engines) {
+  const timespec timeout{.tv_nsec = std::chrono::nanoseconds(timeout_).count()};
+  if (ppoll(descriptors_.data(), descriptors_.size(), &timeout, nullptr) <= 0) return;
+  for (size_t i = 0; i < engines.size(); ++i) {
+    if (descriptors_[i].revents != 0) engines[i]->Silence();
+  }
+}
+
+}  // namespace muster::collectives

@@ -1,0 +1,178 @@
+#include "collectives/planning/planner.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <tuple>
+
+#include "absl/strings/str_cat.h"
+#include "collectives/planning/step_cursor.h"
+
+namespace muster::collectives {
+namespace {
+
+// Past either of these, everything is planned afresh.
+constexpr size_t kMostPlans = 1024;
+constexpr size_t kMostSteps = size_t{1} << 16;
+// With more, a call waits so much that working out its moves does not show.
+constexpr size_t kMostListedSteps = 64;
+
+constexpr size_t kScratchBytes = size_t{4} << 20;
+constexpr int kMostDepth = 6;
+// The size of a pipelined message.
+constexpr size_t kSharedMemoryMessage = size_t{256} << 10;
+constexpr size_t kNetworkMessage = size_t{512} << 10;
+constexpr double kStreamedBytes = 8 << 20;
+constexpr size_t kCacheLine = 64;
+
+template <typename T>
+T DivideUp(T a, T b) {
+  return (a + b - 1) / b;
+}
+
+std::vector<SegmentStep> ListSteps(const Plan& plan,
+                                   const BoundSchedule::Queue BoundSchedule::* queue) {
+  StepCursor walk(queue);
+  std::vector<SegmentStep> moves;
+  for (walk.Start(plan); walk.move().step != nullptr; walk.Next()) moves.push_back(walk.move());
+  moves.emplace_back();
+  return moves;
+}
+
+}  // namespace
+
+bool Planner::Key::operator<(const Key& other) const {
+  const auto tie = [](const Key& key) {
+    const Signature& s = key.signature;
+    return std::tie(s.count, s.kind, s.type, s.op, s.root, key.in_place);
+  };
+  return tie(*this) < tie(other);
+}
+
+Planner::Planner(const EngineOptions& options, const RingGraph& graph,
+                 std::optional<Algorithm> fixed, std::unique_ptr<Tuner> tuner, LinkTable& links)
+    : options_(options),
+      graph_(graph),
+      model_(graph, options.within_host, static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN))),
+      fixed_(fixed),
+      tuner_(std::move(tuner)),
+      links_(links) {}
+
+void Planner::Find(const Key& key) {
+  auto found = plans_.find(key);
+  if (found == plans_.end()) {
+    if (plans_.size() >= kMostPlans || steps_ >= kMostSteps) {
+      last_ = nullptr;
+      plans_.clear();
+      schedules_.clear();
+      steps_ = 0;
+    }
+    found = plans_.emplace(key, MakePlan(key)).first;
+  }
+  last_ = &*found;
+}
+
+Choice Planner::Choose(const Signature& signature) {
+  const Choice own = model_.Cheapest(signature, fixed_);
+  if (tuner_ == nullptr) return own;
+  const auto cost = [&](Algorithm algorithm, Protocol protocol) {
+    const double time = model_.Cost(signature.kind, model_.Bytes(signature), algorithm, protocol);
+    const bool allowed = std::isfinite(time) && fixed_.value_or(algorithm) == algorithm;
+    return allowed ? std::optional(time) : std::nullopt;
+  };
+  return tuner_->Choose(signature, own, graph_.channels(), cost);
+}
+
+Plan Planner::MakePlan(const Key& key) {
+  const Signature& signature = key.signature;
+  Plan plan{.signature = signature,
+            .choice = Choose(signature),
+            .reducer = Reducer(signature, graph_.size())};
+  ScheduleKey wanted{.kind = signature.kind,
+                     .algorithm = plan.choice.algorithm,
+                     .protocol = plan.choice.protocol,
+                     .root = signature.root,
+                     .in_place = key.in_place};
+  plan.schedules.push_back(Bind(wanted));
+  Cut(plan);
+  while (++wanted.channel < std::min<int64_t>(plan.choice.channels, plan.segments)) {
+    plan.schedules.push_back(Bind(wanted));
+  }
+  const BoundSchedule& bound = *plan.schedules.front();
+  const size_t steps = bound.sends.steps.size() + bound.others.steps.size();
+  // Where nothing is reduced, a buffer does not change once it has been sent from. A rank with one
+  // step would only wait for its reader, who is faster with the rank's help.
+  plan.lends = !Reduces(signature.kind) && !plan.streamed && steps > 1;
+  if (plan.segments == 1 && steps <= kMostListedSteps) {
+    plan.sends = ListSteps(plan, &BoundSchedule::sends);
+    plan.others = ListSteps(plan, &BoundSchedule::others);
+    steps_ += steps;
+  }
+  if (options_.log && options_.log_level >= LogLevel::kInfo) {
+    options_.log(LogLevel::kInfo,
+                 absl::StrCat(Describe(signature), " runs as ", NameOf(plan.choice.algorithm), ", ",
+                              NameOf(plan.choice.protocol), ", channels=", plan.choice.channels,
+                              ", segments=", plan.segments));
+  }
+  return plan;
+}
+
+// All but `streamed` comes out the same on every rank.
+void Planner::Cut(Plan& plan) const {
+  const Signature& signature = plan.signature;
+  const Shape& shape = plan.schedules.front()->shape;
+  const int shift = plan.reducer.Shift(Buffer::kScratch);
+  const bool eager = plan.choice.protocol == Protocol::kEager;
+  plan.stride = eager ? shape.span : DivideUp(shape.span, kMostDepth);
+  plan.depth = DivideUp(shape.span, plan.stride);
+  // A chain reaches a rank at another time on each channel, so these cannot share scratch memory.
+  if (signature.kind == Kind::kReduce) plan.depth *= plan.choice.channels;
+
+  const bool shared = graph_.hosts() == 1 && options_.within_host == TransportKind::kShm;
+  size_t message = shared ? kSharedMemoryMessage : kNetworkMessage;
+  if (eager) message = kMaxMessageBytes;
+  const size_t room = kScratchBytes / plan.depth / std::max(shape.scratch, 1);
+  const size_t most = std::max<size_t>(std::min(message / shape.widest, room) >> shift, 1);
+
+  // Segments come out nearly equal, and large chunks start at cache lines.
+  const size_t chunks = shape.chunks;
+  const size_t count = std::max<size_t>(signature.count, 1);
+  plan.chunk = DivideUp(count, DivideUp(count, most * chunks) * chunks);
+  if (plan.chunk >= 4 * kCacheLine) {
+    plan.chunk = std::min(most, DivideUp(plan.chunk, kCacheLine) * kCacheLine);
+  }
+  plan.segment = plan.chunk * chunks;
+  plan.segments = static_cast<int64_t>(DivideUp(count, plan.segment));
+  plan.depth = static_cast<int>(std::min<int64_t>(plan.depth, plan.segments));
+  plan.scratch_bytes = (plan.chunk * shape.scratch) << shift;
+  plan.streamed = model_.Bytes(signature) >= kStreamedBytes;
+}
+
+std::shared_ptr<const BoundSchedule> Planner::Bind(const ScheduleKey& wanted) {
+  if (const auto found = schedules_.find(wanted); found != schedules_.end()) return found->second;
+  const Schedule schedule = MakeSchedule(graph_, options_.self, wanted);
+  auto bound = std::make_shared<BoundSchedule>();
+  bound->shape = schedule.shape;
+  if (!schedule.steps.empty()) {
+    bound->first_round = schedule.steps.front().round;
+    bound->rounds = schedule.steps.back().round - bound->first_round + 1;
+  }
+  bound->sends.starts.resize(bound->rounds + 1);
+  bound->others.starts.resize(bound->rounds + 1);
+  for (const Step& step : schedule.steps) {
+    BoundSchedule::Queue& queue = step.action == Action::kSend ? bound->sends : bound->others;
+    queue.steps.push_back(
+        {step, step.peer < 0 ? nullptr : &links_.Get(step.peer, kCollectiveLane)});
+    ++queue.starts[step.round - bound->first_round + 1];
+  }
+  for (BoundSchedule::Queue* queue : {&bound->sends, &bound->others}) {
+    std::partial_sum(queue->starts.begin(), queue->starts.end(), queue->starts.begin());
+  }
+  steps_ += schedule.steps.size();
+  schedules_[wanted] = bound;
+  return bound;
+}
+
+}  // namespace muster::collectives

@@ -1,0 +1,84 @@
+#include "collectives/planning/step_cursor.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace muster::collectives {
+
+void StepCursor::Start(const Plan& plan) {
+  plan_ = &plan;
+  first_round_ = std::numeric_limits<int>::max();
+  end_round_ = 0;
+  for (const auto& bound : plan.schedules) {
+    first_round_ = std::min(first_round_, bound->first_round);
+    end_round_ = std::max(end_round_, bound->first_round + bound->rounds);
+  }
+  move_.at = {first_round_, 0};
+  oldest_ = 0;
+  Seek();
+}
+
+void StepCursor::Next() {
+  if (++move_.step != round_end_) {
+    Locate();
+  } else {
+    ++move_.at.segment;
+    Seek();
+  }
+}
+
+// Goes to the first moment, from the move's on, that has a step.
+void StepCursor::Seek() {
+  PipelineTime& at = move_.at;
+  while (oldest_ < plan_->segments) {
+    for (; at.segment < plan_->segments && (at.segment * plan_->stride) + first_round_ <= at.time;
+         ++at.segment) {
+      if (!EnterRound()) continue;
+      Locate();
+      return;
+    }
+    ++at.time;
+    if ((oldest_ * plan_->stride) + end_round_ <= at.time) ++oldest_;
+    at.segment = oldest_;
+  }
+  move_ = {};
+}
+
+bool StepCursor::EnterRound() {
+  const auto segment = static_cast<size_t>(move_.at.segment);
+  const BoundSchedule& bound = *plan_->schedules[segment % plan_->schedules.size()];
+  const int64_t round = move_.at.time - (move_.at.segment * plan_->stride) - bound.first_round;
+  if (round < 0 || round >= bound.rounds) return false;
+  const BoundSchedule::Queue& queue = bound.*queue_;
+  move_.step = queue.steps.data() + queue.starts[round];
+  round_end_ = queue.steps.data() + queue.starts[round + 1];
+  offset_ = segment * plan_->segment;
+  length_ = std::min(plan_->segment, plan_->signature.count - offset_);
+  scratch_ = (segment % plan_->depth) * plan_->scratch_bytes;
+  return move_.step != round_end_;
+}
+
+void StepCursor::Locate() {
+  const Step& step = *move_.step;
+  move_.elements = step.range.count * length_;
+  if (CountsWholeBuffer(plan_->signature.kind)) {
+    const size_t begin = std::min(step.range.first * plan_->chunk, length_);
+    move_.elements = std::min(step.range.count * plan_->chunk, length_ - begin);
+  }
+  // A buffer that the step does not use may be null.
+  move_.src = step.action == Action::kRecv ? 0 : OffsetOf(step.src);
+  move_.dst = step.action == Action::kSend ? 0 : OffsetOf(step.dst);
+}
+
+size_t StepCursor::OffsetOf(Place place) const {
+  const bool whole = CountsWholeBuffer(plan_->signature.kind);
+  const int shift = plan_->reducer.Shift(place.buffer);
+  if (place.buffer == Buffer::kScratch) {
+    return scratch_ + ((place.chunk * (whole ? plan_->chunk : length_)) << shift);
+  }
+  const size_t within =
+      whole ? std::min(place.chunk * plan_->chunk, length_) : place.chunk * plan_->signature.count;
+  return (offset_ + within) << shift;
+}
+
+}  // namespace muster::collectives

@@ -1,0 +1,11 @@
+cc_library(
+    name = "shm",
+    srcs = ["shm.cc"],
+    hdrs = ["shm.h"],
+    visibility = ["//collectives/transport:__pkg__"],
+    deps = [
+        "//collectives:call",
+        "//collectives/transport",
+        "//third_party:absl",
+    ],
+)
