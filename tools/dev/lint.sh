@@ -54,7 +54,7 @@ lint() {
   fi
   check '^tools/.*\.py$' "$cache/lint/bin/mypy"
   check '^tests/bench/peers/.*\.c$' clang-tidy-peers
-  mapfile -t files < <(printf '%s\n' "${files[@]}" | grep -v '^tests/bench/peers/')
+  mapfile -t files < <(printf '%s\n' "${files[@]}" | grep -Ev '^tests/(bench/peers|compatibility)/')
   check '\.(c|cc|h|hpp)$' clang-tidy
 
   ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"

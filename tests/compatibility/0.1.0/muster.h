@@ -1,0 +1,246 @@
+/* Muster: forms the communicator of a distributed job, runs collectives on host memory, and says
+ * which rank is missing and why when that fails.
+ *
+ * Calls block. One thread at a time uses a communicator, except where a function says otherwise;
+ * different communicators are independent. Counts are in elements, with NCCL's meaning and
+ * in-place rules. Returned strings last until the thread's next call.
+ */
+#ifndef MUSTER_MUSTER_H_
+#define MUSTER_MUSTER_H_
+
+/* NOLINTBEGIN(modernize-*, readability-identifier-naming, performance-enum-size): this is C. */
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define MUSTER_API __attribute__((visibility("default")))
+
+#define MUSTER_VERSION "0.1.0"
+
+typedef enum {
+  MUSTER_OK = 0,
+  MUSTER_INVALID_ARGUMENT = 1, /* An argument or a setting is wrong. */
+  MUSTER_INVALID_USAGE = 2,    /* The call is not allowed here. */
+  MUSTER_SYSTEM_ERROR = 3,     /* This process or its host failed. */
+  MUSTER_TIMEOUT = 4,
+  MUSTER_PEER_FAILED = 5,
+  MUSTER_MISMATCH = 6, /* Ranks disagree, in who they are, their settings or their calls. */
+  MUSTER_ABORTED = 7
+} muster_status;
+
+typedef enum {
+  MUSTER_INT8 = 0,
+  MUSTER_UINT8 = 1,
+  MUSTER_INT32 = 2,
+  MUSTER_UINT32 = 3,
+  MUSTER_INT64 = 4,
+  MUSTER_UINT64 = 5,
+  MUSTER_FLOAT16 = 6,
+  MUSTER_FLOAT32 = 7,
+  MUSTER_FLOAT64 = 8,
+  MUSTER_BFLOAT16 = 9
+} muster_dtype;
+
+typedef enum {
+  MUSTER_SUM = 0,
+  MUSTER_PROD = 1,
+  MUSTER_MAX = 2,
+  MUSTER_MIN = 3,
+  MUSTER_AVG = 4
+} muster_op;
+
+typedef enum {
+  MUSTER_LOG_ERROR = 0,
+  MUSTER_LOG_WARN = 1,
+  MUSTER_LOG_INFO = 2,
+  MUSTER_LOG_TRACE = 3
+} muster_log_level;
+
+typedef struct muster_comm muster_comm;
+typedef struct muster_cancel muster_cancel;
+
+/* The address and secret of a root. Plain bytes: pass them to every rank by any private means.
+ * One root info forms one communicator. */
+typedef struct {
+  char bytes[128];
+} muster_root_info;
+
+/* Called from any thread, until the init has failed or its last communicator is destroyed; for
+ * muster_get_root_info, until muster_root_release. It must not call Muster. */
+typedef void (*muster_log_fn)(void* context, muster_log_level level, const char* line);
+
+/* Start from MUSTER_OPTIONS_INIT. A field left NULL or 0 is unset; one that is set beats the
+ * variable named beside it, and has that variable's format. */
+typedef struct {
+  size_t size;                /* sizeof(muster_options), so that the struct can grow. */
+  const char* name;           /* Matches this init across ranks, in place of the order of calls. */
+  const char* job;            /* MUSTER_JOB */
+  const char* root;           /* MUSTER_ROOT */
+  const char* hosts;          /* MUSTER_HOSTS */
+  const char* host_id;        /* MUSTER_HOST_ID */
+  const char* socket_ifname;  /* MUSTER_SOCKET_IFNAME */
+  const char* port_range;     /* MUSTER_PORT_RANGE */
+  const char* transport;      /* MUSTER_TRANSPORT */
+  const char* provider;       /* MUSTER_PROVIDER */
+  const char* algo;           /* MUSTER_ALGO */
+  const char* ring_order;     /* MUSTER_RING_ORDER */
+  const char* token;          /* MUSTER_TOKEN */
+  const char* debug;          /* MUSTER_DEBUG */
+  int64_t connect_timeout_ms; /* MUSTER_CONNECT_TIMEOUT */
+  int64_t exec_timeout_ms;    /* MUSTER_EXEC_TIMEOUT */
+  int32_t rank;               /* MUSTER_RANK; read only when world_size is set. */
+  int32_t world_size;         /* MUSTER_WORLD_SIZE */
+  muster_log_fn log;          /* Takes the place of stderr. */
+  void* log_context;
+  muster_cancel* cancel; /* Ends an init that is waiting. */
+} muster_options;
+
+#define MUSTER_OPTIONS_INIT {.size = sizeof(muster_options)}
+
+/* Forming a communicator. Options may be NULL. Init succeeds on all ranks or on none. */
+
+/* Starts a root in this process and returns at once. */
+MUSTER_API muster_status muster_get_root_info(const muster_options* options, muster_root_info* out);
+/* Stops a root of this process that will not be used. One in use ends with its last rank, and one
+ * that has ended needs nothing. */
+MUSTER_API muster_status muster_root_release(const muster_root_info* info);
+MUSTER_API muster_status muster_comm_init_root_info(int size, const muster_root_info* info,
+                                                    int rank, const muster_options* options,
+                                                    muster_comm** out);
+/* Takes rank, size and root from the options, MUSTER_* or the launcher's variables. */
+MUSTER_API muster_status muster_comm_init_env(const muster_options* options, muster_comm** out);
+
+#define MUSTER_SPLIT_NOCOLOR (-1)
+/* All ranks call it. Those of one color form a communicator, ordered by key and then by rank;
+ * MUSTER_SPLIT_NOCOLOR gets NULL. */
+MUSTER_API muster_status muster_comm_split(muster_comm* comm, int color, int key,
+                                           muster_comm** out);
+/* All ranks but the excluded call it, with the same list; it works on a failed communicator.
+ * Survivors keep their order. The old communicator must still be destroyed. */
+MUSTER_API muster_status muster_comm_shrink(muster_comm* comm, const int* excluded, int count,
+                                            muster_comm** out);
+
+/* Fails the communicator here at once, and on the other ranks soon after. Callable from any
+ * thread; frees nothing. */
+MUSTER_API muster_status muster_comm_abort(muster_comm* comm);
+/* Frees the communicator, whatever it returns. It waits up to a second for the others to confirm
+ * this rank's last calls, and returns a failure that no call has reported yet. */
+MUSTER_API muster_status muster_comm_destroy(muster_comm* comm);
+
+/* A handle serves any number of inits, and must outlive them. Once triggered, from any thread or
+ * from a signal handler, they return MUSTER_ABORTED. */
+MUSTER_API muster_status muster_cancel_create(muster_cancel** out);
+MUSTER_API void muster_cancel_trigger(muster_cancel* cancel);
+MUSTER_API void muster_cancel_destroy(muster_cancel* cancel);
+
+/* Queries, callable from any thread. Rank and size are -1 for NULL. */
+
+MUSTER_API int muster_comm_rank(const muster_comm* comm);
+MUSTER_API int muster_comm_size(const muster_comm* comm);
+/* The failure that the next call would return, or MUSTER_OK. Does not block. */
+MUSTER_API muster_status muster_comm_async_error(muster_comm* comm);
+
+/* One row of the cluster table. Its strings last as long as the communicator. */
+typedef struct {
+  size_t size; /* Set it to sizeof(muster_rank_info). It returns as the bytes filled in. */
+  const char* host;
+  const char* address;
+  const char* transport; /* Between the caller and that rank: "shm", "tcp", "ofi" or "self". */
+  int port;
+  int host_index; /* From 0; ranks with the same index share memory. */
+  int local_rank; /* Among those ranks. */
+  int local_size;
+} muster_rank_info;
+
+MUSTER_API muster_status muster_comm_rank_info(const muster_comm* comm, int rank,
+                                               muster_rank_info* out);
+MUSTER_API muster_status muster_comm_channels(const muster_comm* comm, int* out);
+/* Writes the ranks of one channel's ring, in order. `capacity` is at least the size. */
+MUSTER_API muster_status muster_comm_ring(const muster_comm* comm, int channel, int* ranks,
+                                          int capacity);
+
+/* Collectives. With n ranks: */
+
+/* `count` in both buffers. In place when send == recv. */
+MUSTER_API muster_status muster_all_reduce(muster_comm* comm, const void* send, void* recv,
+                                           size_t count, muster_dtype dtype, muster_op op);
+/* send holds n * count. In place when recv == send + rank * count. */
+MUSTER_API muster_status muster_reduce_scatter(muster_comm* comm, const void* send, void* recv,
+                                               size_t count, muster_dtype dtype, muster_op op);
+/* recv matters only at the root. In place when send == recv. */
+MUSTER_API muster_status muster_reduce(muster_comm* comm, const void* send, void* recv,
+                                       size_t count, muster_dtype dtype, muster_op op, int root);
+/* recv holds n * count. In place when send == recv + rank * count. */
+MUSTER_API muster_status muster_all_gather(muster_comm* comm, const void* send, void* recv,
+                                           size_t count, muster_dtype dtype);
+/* Both hold n * count. In place when send == recv. */
+MUSTER_API muster_status muster_all_to_all(muster_comm* comm, const void* send, void* recv,
+                                           size_t count, muster_dtype dtype);
+/* send matters only at the root. In place when send == recv. */
+MUSTER_API muster_status muster_broadcast(muster_comm* comm, const void* send, void* recv,
+                                          size_t count, muster_dtype dtype, int root);
+/* The root's recv holds n * count. In place when send == recv + root * count. */
+MUSTER_API muster_status muster_gather(muster_comm* comm, const void* send, void* recv,
+                                       size_t count, muster_dtype dtype, int root);
+/* The root's send holds n * count. In place when recv == send + root * count. */
+MUSTER_API muster_status muster_scatter(muster_comm* comm, const void* send, void* recv,
+                                        size_t count, muster_dtype dtype, int root);
+MUSTER_API muster_status muster_barrier(muster_comm* comm);
+
+/* Transfers between two ranks match in order, and must agree in count and type. A send may wait
+ * for its receive, so put exchanges, and a send to oneself, in a group. */
+MUSTER_API muster_status muster_send(muster_comm* comm, const void* buffer, size_t count,
+                                     muster_dtype dtype, int peer);
+MUSTER_API muster_status muster_recv(muster_comm* comm, void* buffer, size_t count,
+                                     muster_dtype dtype, int peer);
+
+/* Calls between these two are held back, and run together by the thread's outermost end. */
+MUSTER_API muster_status muster_group_start(void);
+MUSTER_API muster_status muster_group_end(void);
+
+/* Registers a buffer with the fabric ahead of the calls that use it; other transports need
+ * nothing. Deregister it before it is freed. */
+MUSTER_API muster_status muster_comm_register(muster_comm* comm, void* buffer, size_t bytes);
+MUSTER_API muster_status muster_comm_deregister(muster_comm* comm, void* buffer);
+
+/* A bounded key-value store, kept by the root and private to the ranks of one init. Callable from
+ * any thread. A value that is returned lasts until the thread's next call. */
+
+MUSTER_API muster_status muster_store_set(muster_comm* comm, const char* key, const void* value,
+                                          size_t bytes);
+MUSTER_API muster_status muster_store_append(muster_comm* comm, const char* key, const void* value,
+                                             size_t bytes);
+/* Waits for the key to be set. A timeout, which may be 0, leaves the communicator usable. */
+MUSTER_API muster_status muster_store_get(muster_comm* comm, const char* key, int64_t timeout_ms,
+                                          const void** value, size_t* bytes);
+/* Adds to a number kept as decimal text; an unset key counts as 0. */
+MUSTER_API muster_status muster_store_add(muster_comm* comm, const char* key, int64_t amount,
+                                          int64_t* sum);
+/* Sets the key if it holds `expected`, an unset key counting as empty. Returns what it holds
+ * afterwards, which is NULL if it is still unset. */
+MUSTER_API muster_status muster_store_compare_set(muster_comm* comm, const char* key,
+                                                  const void* expected, size_t expected_bytes,
+                                                  const void* desired, size_t desired_bytes,
+                                                  const void** value, size_t* bytes);
+MUSTER_API muster_status muster_store_delete(muster_comm* comm, const char* key, int* existed);
+MUSTER_API muster_status muster_store_count(muster_comm* comm, int64_t* keys);
+
+/* This thread's last failure, as text and as JSON; "" when there is none. Only a failure of the
+ * job has a report: a bad argument has not. */
+MUSTER_API const char* muster_last_error(void);
+MUSTER_API const char* muster_last_report(void);
+MUSTER_API const char* muster_status_name(muster_status status);
+/* Of the library that is loaded. */
+MUSTER_API const char* muster_version(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+/* NOLINTEND(modernize-*, readability-identifier-naming, performance-enum-size) */
+
+#endif /* MUSTER_MUSTER_H_ */
