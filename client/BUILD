@@ -5,36 +5,6 @@ cc_library(
     visibility = ["//visibility:public"],
 )
 
-# libmuster in static form, for the CLI and for tests.
-cc_library(
-    name = "muster",
-    srcs = glob([
-        "*.cc",
-        "*.h",
-    ]),
-    linkstatic = True,
-    visibility = [
-        "//client:__subpackages__",
-        "//tests:__subpackages__",
-    ],
-    deps = [
-        ":headers",
-        "//collectives:engine",
-        "//collectives/transport/ofi:efa_sysfs",
-        "//config:hosts",
-        "//config:settings",
-        "//daemon/diagnosis",
-        "//daemon/net",
-        "//daemon/rendezvous:table",
-        "//daemon/root:embedded",
-        "//daemon/root:root_info",
-        "//proto:report",
-        "//third_party:absl",
-        "//third_party:spdlog",
-    ],
-    alwayslink = True,
-)
-
 # It cannot be unloaded, since its threads and its exit handler would outlive the code.
 cc_binary(
     name = "libmuster.so",
@@ -48,6 +18,6 @@ cc_binary(
     visibility = ["//visibility:public"],
     deps = [
         "exports.lds",
-        ":muster",
+        "//client/capi",
     ],
 )

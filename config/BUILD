@@ -1,8 +1,20 @@
 package(default_visibility = [
     "//client:__subpackages__",
     "//daemon:__subpackages__",
+    "//proto:__subpackages__",
     "//tests:__subpackages__",
 ])
+
+cc_library(
+    name = "log_level",
+    hdrs = ["log_level.h"],
+    visibility = ["//:__subpackages__"],
+)
+
+cc_library(
+    name = "limits",
+    hdrs = ["limits.h"],
+)
 
 cc_library(
     name = "text",
@@ -59,6 +71,8 @@ cc_library(
     deps = [
         ":address",
         ":hosts",
+        ":limits",
+        ":log_level",
         ":text",
         ":toml_file",
         "//third_party:absl",

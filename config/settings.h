@@ -10,12 +10,12 @@
 
 #include "absl/status/statusor.h"
 #include "config/address.h"
+#include "config/limits.h"
+#include "config/log_level.h"
 
 namespace muster::config {
 
 inline constexpr uint16_t kDaemonPort = 29700;
-inline constexpr int kMaxWorldSize = 1 << 21;
-inline constexpr size_t kMaxNameBytes = 255;  // Of a job, a step, a communicator or a host.
 
 using Variables = std::map<std::string, std::string>;
 
@@ -38,8 +38,6 @@ inline constexpr absl::string_view kSystemDaemonSocket = "/run/muster/musterd.so
 
 // Where a musterd that this user starts by hand listens.
 std::string UserDaemonSocket(const Variables& environment);
-
-enum class LogLevel : uint8_t { kError, kWarn, kInfo, kTrace };
 
 absl::StatusOr<LogLevel> ParseLogLevel(absl::string_view text);
 

@@ -39,12 +39,12 @@ struct Arguments {
 };
 
 // Before any thread starts, so that all inherit the mask.
-net::Fd TakeSignals() {
+net::ForkClosedFd TakeSignals() {
   sigset_t signals;
   sigemptyset(&signals);
   for (const int number : {SIGHUP, SIGINT, SIGTERM, SIGPIPE, SIGXFSZ}) sigaddset(&signals, number);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  return net::Fd(signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC));
+  return net::ForkClosedFd(signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC));
 }
 
 // Each rank of a hosted job takes a descriptor.
@@ -58,7 +58,7 @@ void RaiseDescriptorLimit() {
 // Signals, and the talk with systemd.
 class Service {
  public:
-  Service(net::Loop& loop, net::Fd signals, agent::Agent& agent, net::Callback reload)
+  Service(net::Loop& loop, net::ForkClosedFd signals, agent::Agent& agent, net::Callback reload)
       : loop_(loop),
         signals_(std::move(signals)),
         agent_(agent),
@@ -98,7 +98,7 @@ class Service {
   }
 
   net::Loop& loop_;
-  net::Fd signals_;
+  net::ForkClosedFd signals_;
   agent::Agent& agent_;
   net::Callback reload_;
   net::Watch watch_;
@@ -123,7 +123,7 @@ void Reload(const Arguments& arguments, const Config::Fixed& running, agent::Age
 }
 
 absl::Status Serve(const Arguments& arguments, const Config& config) {
-  net::Fd signals = TakeSignals();
+  net::ForkClosedFd signals = TakeSignals();
   if (!signals) return absl::ErrnoToStatus(errno, "signalfd");
   RaiseDescriptorLimit();
   agent::SetLogLevel(config.log_level);
@@ -133,7 +133,7 @@ absl::Status Serve(const Arguments& arguments, const Config& config) {
   if (!identity.ok()) return identity.status();
   agent::Listeners listeners;
   if (absl::Status status = listeners.Open(config.fixed); !status.ok()) return status;
-  const auto store = agent::Store::Open(config.fixed.state_dir);
+  const auto store = agent::ReportArchive::Open(config.fixed.state_dir);
   if (!store.ok()) return store.status();
   const auto loop = net::Loop::Create();
   if (!loop.ok()) return loop.status();
@@ -141,7 +141,7 @@ absl::Status Serve(const Arguments& arguments, const Config& config) {
   admin::GrpcPeers peers(**loop, *identity);
   peers.SetPeers(config.peers);
   agent::Agent agent(**loop, config, listeners.port(), **store, peers);
-  for (net::Fd& listener : listeners.Take()) agent.AddListener(std::move(listener));
+  for (net::ForkClosedFd& listener : listeners.Take()) agent.AddListener(std::move(listener));
 
   admin::Bridge bridge(**loop, agent);
   const auto grpc = admin::GrpcServer::Start(config.fixed, *identity, bridge);

@@ -3,6 +3,7 @@ load("//tools:proto.bzl", "cc_proto")
 package(default_visibility = [
     "//client:__subpackages__",
     "//daemon:__subpackages__",
+    "//proto:__subpackages__",
     "//tests:__subpackages__",
 ])
 
@@ -21,35 +22,6 @@ cc_proto(
     src = "wire.proto",
     imports = ["report.proto"],
     deps = [":report_proto"],
-)
-
-cc_library(
-    name = "framing",
-    srcs = ["framing.cc"],
-    hdrs = ["framing.h"],
-    deps = [
-        ":wire_proto",
-        "//third_party:absl",
-    ],
-)
-
-cc_library(
-    name = "rank_set",
-    srcs = ["rank_set.cc"],
-    hdrs = ["rank_set.h"],
-    deps = ["//third_party:absl"],
-)
-
-cc_library(
-    name = "report",
-    srcs = ["report.cc"],
-    hdrs = ["report.h"],
-    deps = [
-        ":rank_set",
-        ":report_proto",
-        "//third_party:absl",
-        "//third_party:protobuf",
-    ],
 )
 
 cc_proto(

@@ -8,7 +8,7 @@ cc_library(
     srcs = ["command.cc"],
     hdrs = ["command.h"],
     deps = [
-        "//proto:report",
+        "//proto/report",
         "//third_party:absl",
     ],
 )
@@ -30,12 +30,12 @@ cc_library(
     deps = [
         ":command",
         ":completion",
-        ":doctor",
-        ":run",
         "//client/cli/bench",
         "//client/cli/bootstrap",
+        "//client/cli/doctor",
         "//client/cli/preflight",
         "//client/cli/query",
+        "//client/cli/run",
     ],
 )
 
@@ -51,59 +51,5 @@ cc_binary(
         "//config:text",
         "//third_party:absl",
         "//third_party:cli11",
-    ],
-)
-
-cc_library(
-    name = "check",
-    hdrs = ["check.h"],
-)
-
-cc_library(
-    name = "doctor",
-    srcs = ["doctor.cc"],
-    hdrs = ["doctor.h"],
-    deps = [
-        ":check",
-        ":command",
-        ":fabric_checks",
-        "//client/cli/query:finder",
-        "//config:address",
-        "//config:settings",
-        "//daemon/net",
-        "//proto:report",
-        "//third_party:absl",
-    ],
-)
-
-cc_library(
-    name = "fabric_checks",
-    srcs = ["fabric_checks.cc"],
-    hdrs = ["fabric_checks.h"],
-    deps = [
-        ":check",
-        "//collectives/transport/ofi",
-        "//collectives/transport/ofi:efa_sysfs",
-        "//config:settings",
-        "//third_party:absl",
-    ],
-)
-
-cc_library(
-    name = "run",
-    srcs = glob([
-        "run*.cc",
-        "run_*.h",
-    ]),
-    hdrs = ["run.h"],
-    deps = [
-        ":command",
-        "//client:muster",
-        "//config:settings",
-        "//daemon/net",
-        "//daemon/root:embedded",
-        "//proto:rank_set",
-        "//proto:report",
-        "//third_party:absl",
     ],
 )

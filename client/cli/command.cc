@@ -12,7 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "proto/report.h"
+#include "proto/report/text.h"
 
 namespace muster::cli {
 namespace {

@@ -6,10 +6,10 @@
 #include "client/cli/bench/bench.h"
 #include "client/cli/bootstrap/command.h"
 #include "client/cli/completion.h"
-#include "client/cli/doctor.h"
+#include "client/cli/doctor/doctor.h"
 #include "client/cli/preflight/preflight.h"
 #include "client/cli/query/query.h"
-#include "client/cli/run.h"
+#include "client/cli/run/run.h"
 
 namespace muster::cli {
 

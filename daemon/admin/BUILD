@@ -3,9 +3,7 @@ package(default_visibility = ["//daemon:__pkg__"])
 cc_library(
     name = "bridge",
     hdrs = ["bridge.h"],
-    deps = [
-        "//daemon/agent",
-    ],
+    deps = ["//daemon/agent"],
 )
 
 cc_library(
@@ -13,7 +11,7 @@ cc_library(
     srcs = ["tls.cc"],
     hdrs = ["tls.h"],
     deps = [
-        "//daemon/net",
+        "//proto/net",
         "//third_party:absl",
         "//third_party:crypto",
     ],
@@ -29,7 +27,7 @@ cc_library(
         "//daemon/agent:log",
         "//daemon/agent:queries",
         "//proto:admin_proto",
-        "//proto:framing",
+        "//proto/wire:framing",
         "//third_party:absl",
         "//third_party:grpc",
     ],
@@ -43,10 +41,10 @@ cc_library(
         ":bridge",
         ":tls",
         "//daemon/agent:config",
-        "//daemon/agent:identity",
         "//daemon/agent:listeners",
         "//daemon/agent:log",
         "//proto:admin_proto",
+        "//proto/archive",
         "//third_party:absl",
         "//third_party:grpc",
         "//third_party/grpc_health",
@@ -62,8 +60,7 @@ cc_library(
         "//config:address",
         "//daemon/agent:listeners",
         "//daemon/agent:log",
-        "//proto:rank_set",
-        "//proto:report",
+        "//proto/report",
         "//third_party:absl",
         "//third_party:prometheus",
     ],

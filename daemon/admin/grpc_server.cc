@@ -7,10 +7,10 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "daemon/agent/identity.h"
 #include "daemon/agent/listeners.h"
 #include "daemon/agent/log.h"
 #include "proto/admin.grpc.pb.h"
+#include "proto/archive/identity.h"
 
 namespace muster::admin {
 namespace {
@@ -86,10 +86,10 @@ class AdminService final : public v1::Admin::Service {
       v1::Report report;
       if (Status status = AskForReport(query, report); !status.ok()) return status;
       // Stay with this job when a newer one matches too.
-      *query.mutable_identity() = agent::IdentityOf(report);
+      *query.mutable_identity() = archive::IdentityOf(report);
       const std::string gist = Gist(report);
       if (std::exchange(last, gist) != gist && !writer->Write(report)) break;
-      if (agent::HasEnded(report)) return Status::OK;
+      if (archive::HasEnded(report)) return Status::OK;
       std::this_thread::sleep_for(kWatchInterval);
     }
     return Status::CANCELLED;

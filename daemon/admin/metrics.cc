@@ -11,8 +11,9 @@
 #include "absl/strings/str_cat.h"
 #include "daemon/agent/listeners.h"
 #include "daemon/agent/log.h"
-#include "proto/rank_set.h"
-#include "proto/report.h"
+#include "proto/report/finding.h"
+#include "proto/report/rank_set.h"
+#include "proto/report/text.h"
 
 namespace muster::admin {
 namespace {

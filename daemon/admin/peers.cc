@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "daemon/agent/log.h"
 #include "proto/admin.grpc.pb.h"
-#include "proto/framing.h"
+#include "proto/wire/framing.h"
 
 namespace muster::admin {
 namespace {

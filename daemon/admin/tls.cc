@@ -11,7 +11,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "daemon/net/credentials.h"
+#include "proto/net/credentials.h"
 
 namespace muster::admin {
 namespace {

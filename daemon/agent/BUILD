@@ -5,25 +5,12 @@ package(default_visibility = [
 ])
 
 cc_library(
-    name = "identity",
-    hdrs = ["identity.h"],
-    visibility = [
-        "//client/cli/query:__pkg__",
-        "//daemon/admin:__pkg__",
-    ],
-    deps = [
-        "//proto:report",
-        "//proto:wire_proto",
-    ],
-)
-
-cc_library(
     name = "log",
     srcs = ["log.cc"],
     hdrs = ["log.h"],
     deps = [
         "//config:settings",
-        "//proto:report",
+        "//proto/report",
         "//third_party:absl",
         "//third_party:spdlog",
         "//third_party:systemd",
@@ -35,42 +22,25 @@ cc_library(
     srcs = ["witness.cc"],
     hdrs = ["witness.h"],
     deps = [
-        ":identity",
         "//config:settings",
-        "//proto:rank_set",
-        "//proto:report",
         "//proto:store_proto",
         "//proto:wire_proto",
+        "//proto/archive",
+        "//proto/report",
         "//third_party:absl",
     ],
 )
 
 cc_library(
-    name = "record",
-    srcs = ["record.cc"],
-    hdrs = ["record.h"],
-    visibility = [
-        "//client/cli:__subpackages__",
-        "//tests:__subpackages__",
-    ],
+    name = "report_archive",
+    srcs = ["report_archive.cc"],
+    hdrs = ["report_archive.h"],
     deps = [
-        ":identity",
-        "//daemon/net",
-        "//proto:store_proto",
-        "//third_party:absl",
-    ],
-)
-
-cc_library(
-    name = "store",
-    srcs = ["store.cc"],
-    hdrs = ["store.h"],
-    deps = [
-        ":identity",
         ":log",
-        ":record",
-        "//daemon/net",
         "//proto:store_proto",
+        "//proto/archive",
+        "//proto/net",
+        "//proto/report",
         "//third_party:absl",
     ],
 )
@@ -80,7 +50,7 @@ cc_library(
     srcs = ["config.cc"],
     hdrs = ["config.h"],
     deps = [
-        ":store",
+        ":report_archive",
         "//config:hosts",
         "//config:settings",
         "//config:text",
@@ -96,8 +66,8 @@ cc_library(
     deps = [
         ":config",
         "//config:text",
-        "//daemon/net",
-        "//proto:report",
+        "//proto/net",
+        "//proto/report",
         "//third_party:absl",
         "//third_party:systemd",
     ],
@@ -108,11 +78,11 @@ cc_library(
     srcs = ["queries.cc"],
     hdrs = ["queries.h"],
     deps = [
-        ":identity",
-        ":record",
-        ":store",
+        ":report_archive",
         ":witness",
         "//daemon/root:server",
+        "//proto/archive",
+        "//proto/report",
         "//third_party:absl",
     ],
 )
@@ -123,15 +93,15 @@ cc_library(
     hdrs = ["agent.h"],
     deps = [
         ":config",
-        ":identity",
         ":log",
         ":queries",
-        ":store",
+        ":report_archive",
         ":witness",
-        "//daemon/net",
         "//daemon/relay",
         "//daemon/root:server",
-        "//proto:report",
+        "//proto/archive",
+        "//proto/net",
+        "//proto/report",
         "//third_party:absl",
     ],
 )

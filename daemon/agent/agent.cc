@@ -9,9 +9,10 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "daemon/agent/identity.h"
 #include "daemon/agent/log.h"
-#include "proto/report.h"
+#include "proto/archive/identity.h"
+#include "proto/report/finding.h"
+#include "proto/report/render.h"
 
 namespace muster::agent {
 namespace {
@@ -50,22 +51,23 @@ pid_t RankProcess(const net::Caller& caller, const v1::CheckIn& check_in) {
 }  // namespace
 
 // A local connection, and the process that it checked in, which may outlive it.
-struct Agent::Session {
-  Session(net::Loop& loop, net::Caller who) : caller(std::move(who)), expiry(loop) {}
+struct Agent::LocalClient {
+  LocalClient(net::Loop& loop, net::Caller who) : caller(std::move(who)), expiry(loop) {}
 
   net::Caller caller;
-  Store::Time since = std::chrono::system_clock::now();
+  ReportArchive::Time since = std::chrono::system_clock::now();
   std::unique_ptr<net::Connection> connection;
   net::Timer expiry;
   std::optional<v1::Identity> identity;  // Once it has checked in.
   std::string root;
   bool hosted = false;  // By some daemon.
   pid_t pid = 0;
-  net::Fd pidfd;
+  net::ForkClosedFd pidfd;
   std::optional<net::Watch> watch;
 };
 
-Agent::Agent(net::Loop& loop, const Config& config, uint16_t port, Store& store, Peers& peers)
+Agent::Agent(net::Loop& loop, const Config& config, uint16_t port, ReportArchive& store,
+             Peers& peers)
     : loop_(loop),
       port_(port),
       store_(store),
@@ -105,15 +107,16 @@ root::Server::Options Agent::ServerOptions(const Config& config) {
             record.set_author(v1::Record::ROOT);
             *record.mutable_report() = report;
             const auto age = std::chrono::duration<double>(report.elapsed_seconds());
-            Keep(std::move(record), std::chrono::system_clock::now() -
-                                        std::chrono::duration_cast<Store::Time::duration>(age));
+            Keep(std::move(record),
+                 std::chrono::system_clock::now() -
+                     std::chrono::duration_cast<ReportArchive::Time::duration>(age));
           },
-      .on_query = [this](const v1::Query& query, const root::Server::Asker& asker,
+      .on_query = [this](const v1::Query& query, const root::Asker& asker,
                          Reply reply) { Ask(query, {.asker = asker}, std::move(reply)); },
   };
 }
 
-void Agent::AddListener(net::Fd listener) {
+void Agent::AddListener(net::ForkClosedFd listener) {
   if (net::Endpoint::LocalOf(listener.get()).family() == AF_UNIX) {
     gate_.AddListener(std::move(listener));
   } else {
@@ -121,7 +124,7 @@ void Agent::AddListener(net::Fd listener) {
   }
 }
 
-void Agent::SetReportLimits(const Store::Limits& limits) {
+void Agent::SetReportLimits(const ReportArchive::Limits& limits) {
   limits_ = limits;
   Tidy();
 }
@@ -149,16 +152,16 @@ void Agent::OnLocalCaller(std::unique_ptr<net::Connection> connection, const net
     return;
   }
   const Id id = next_id_++;
-  Session& session = *(sessions_[id] = std::make_unique<Session>(loop_, caller));
-  session.connection = std::move(connection);
+  LocalClient& client = *(clients_[id] = std::make_unique<LocalClient>(loop_, caller));
+  client.connection = std::move(connection);
   if (++connections_by_user_[*caller.uid] > kMaxConnectionsPerUser) {
     Refuse(id, absl::ResourceExhaustedError(
                    absl::StrCat("a user may have ", kMaxConnectionsPerUser, " connections")));
     return;
   }
-  session.expiry.After(kQuerySessionLife, [this, id] { Disconnect(id); });
-  session.connection->Handle([this, id](uint32_t, v1::Frame& frame) { OnFrame(id, frame); },
-                             [this, id](const absl::Status&) { Disconnect(id); });
+  client.expiry.After(kQuerySessionLife, [this, id] { Disconnect(id); });
+  client.connection->Handle([this, id](uint32_t, v1::Frame& frame) { OnFrame(id, frame); },
+                            [this, id](const absl::Status&) { Disconnect(id); });
   OnFrame(id, first);
 }
 
@@ -179,16 +182,16 @@ void Agent::OnFrame(Id id, v1::Frame& frame) {
 }
 
 void Agent::OnQuery(Id id, const v1::Query& query) {
-  Session& session = *sessions_.at(id);
-  if (!session.identity) session.expiry.After(kQuerySessionLife, [this, id] { Disconnect(id); });
-  const net::Caller& caller = session.caller;
+  LocalClient& client = *clients_.at(id);
+  if (!client.identity) client.expiry.After(kQuerySessionLife, [this, id] { Disconnect(id); });
+  const net::Caller& caller = client.caller;
   const bool administrator = caller.uid == uid_t{0} || caller.uid == geteuid();
   const Access access{.asker = {.key = caller.key, .local = true, .administrator = administrator},
                       .uid = caller.uid,
                       .forward = true};
   Ask(query, access, [this, id](v1::Answer answer) {
-    const auto asker = sessions_.find(id);
-    if (asker == sessions_.end() || !asker->second->connection) return;
+    const auto asker = clients_.find(id);
+    if (asker == clients_.end() || !asker->second->connection) return;
     v1::Frame frame;
     *frame.mutable_answer() = std::move(answer);
     asker->second->connection->Send(frame);
@@ -196,52 +199,52 @@ void Agent::OnQuery(Id id, const v1::Query& query) {
 }
 
 void Agent::OnCheckIn(Id id, v1::CheckIn check_in) {
-  Session& session = *sessions_.at(id);
-  const bool first = !session.identity;
+  LocalClient& client = *clients_.at(id);
+  const bool first = !client.identity;
   if (first) {
-    session.pid = RankProcess(session.caller, check_in);
-    session.pidfd = net::Fd(static_cast<int>(syscall(SYS_pidfd_open, session.pid, 0)));
+    client.pid = RankProcess(client.caller, check_in);
+    client.pidfd = net::ForkClosedFd(static_cast<int>(syscall(SYS_pidfd_open, client.pid, 0)));
   }
-  session.identity = check_in.identity();
-  session.root = check_in.reached().empty() ? check_in.root() : check_in.reached();
-  session.hosted = absl::StartsWith(check_in.root(), "musterd://");
-  const Witness::Subject subject{session.caller.key, session.caller.uid.value_or(0),
-                                 session.pidfd ? session.pid : 0};
+  client.identity = check_in.identity();
+  client.root = check_in.reached().empty() ? check_in.root() : check_in.reached();
+  client.hosted = absl::StartsWith(check_in.root(), "musterd://");
+  const Witness::Subject subject{client.caller.key, client.caller.uid.value_or(0),
+                                 client.pidfd ? client.pid : 0};
   const absl::Status status = witness_.CheckIn(id, subject, std::move(check_in), net::Clock::now());
   if (!status.ok()) {
     Refuse(id, status);
     return;
   }
   if (first) {
-    session.expiry.Cancel();
-    session.connection->Trust();
+    client.expiry.Cancel();
+    client.connection->Trust();
     WatchProcess(id);
     v1::Frame reply;
     reply.mutable_checked_in()->set_port(port_);
-    session.connection->Send(reply);
+    client.connection->Send(reply);
     DropForgotten();
   }
   Settle(id);
 }
 
 void Agent::WatchProcess(Id id) {
-  Session& session = *sessions_.at(id);
-  if (!session.pidfd) return;
-  session.watch.emplace(loop_, session.pidfd.get()).OnReadable([this, id] {
-    sessions_.at(id)->watch.reset();
+  LocalClient& client = *clients_.at(id);
+  if (!client.pidfd) return;
+  client.watch.emplace(loop_, client.pidfd.get()).OnReadable([this, id] {
+    clients_.at(id)->watch.reset();
     witness_.OnProcessEnd(id, net::Clock::now());
     Settle(id);
   });
 }
 
 void Agent::OnVerdict(Id id, v1::Report report) {
-  const Session& session = *sessions_.at(id);
-  if (!session.identity || !HasEnded(report)) return;
+  const LocalClient& client = *clients_.at(id);
+  if (!client.identity || !archive::HasEnded(report)) return;
   // A process speaks only for the job that it checked in for.
-  report.set_job(session.identity->job());
-  report.set_step(session.identity->step());
-  if (report.init().empty()) report.set_init(session.identity->init());
-  if (report.root().empty()) report.set_root(session.root);
+  report.set_job(client.identity->job());
+  report.set_step(client.identity->step());
+  if (report.init().empty()) report.set_init(client.identity->init());
+  if (report.root().empty()) report.set_root(client.root);
   witness_.OnReport(id, report, net::Clock::now());
   if (report.ByteSizeLong() > kMaxLeftReportBytes) {
     Log(LogLevel::kWarn,
@@ -249,42 +252,42 @@ void Agent::OnVerdict(Id id, v1::Report report) {
     return;
   }
   v1::Record record;
-  record.set_key(session.caller.key);
+  record.set_key(client.caller.key);
   record.set_author(v1::Record::RANK);
-  record.set_uid(session.caller.uid.value_or(0));
+  record.set_uid(client.caller.uid.value_or(0));
   *record.mutable_report() = std::move(report);
-  Keep(std::move(record), session.since);
+  Keep(std::move(record), client.since);
 }
 
 void Agent::Refuse(Id id, const absl::Status& why) {
-  const char* cause = proto::cause::kLocalError;
-  if (absl::IsPermissionDenied(why)) cause = proto::cause::kUnauthorized;
-  if (absl::IsResourceExhausted(why)) cause = proto::cause::kResourceLimit;
+  proto::Cause cause = proto::Cause::kLocalError;
+  if (absl::IsPermissionDenied(why)) cause = proto::Cause::kUnauthorized;
+  if (absl::IsResourceExhausted(why)) cause = proto::Cause::kResourceLimit;
   v1::Frame frame;
   *frame.mutable_refusal()->mutable_finding() =
       proto::MakeFinding(cause, {}, proto::confidence::kObserved, std::string(why.message()), "");
-  const Session& session = *sessions_.at(id);
-  session.connection->Send(frame);
-  Log(LogLevel::kInfo, absl::StrCat("refused pid ", session.caller.pid, ": ", why.message()));
+  const LocalClient& client = *clients_.at(id);
+  client.connection->Send(frame);
+  Log(LogLevel::kInfo, absl::StrCat("refused pid ", client.caller.pid, ": ", why.message()));
   Disconnect(id);
 }
 
 void Agent::Disconnect(Id id) {
-  Session& session = *sessions_.at(id);
-  session.connection.reset();
-  session.expiry.Cancel();
-  const uid_t uid = session.caller.uid.value_or(0);
+  LocalClient& client = *clients_.at(id);
+  client.connection.reset();
+  client.expiry.Cancel();
+  const uid_t uid = client.caller.uid.value_or(0);
   if (--connections_by_user_[uid] == 0) connections_by_user_.erase(uid);
   witness_.OnDisconnect(id, net::Clock::now());
   Settle(id);
 }
 
 void Agent::Settle(Id id) {
-  const Session& session = *sessions_.at(id);
+  const LocalClient& client = *clients_.at(id);
   Witness::Effects effects = witness_.Settle(id);
-  if (effects.record) Keep(*std::move(effects.record), session.since);
-  if (effects.exit && session.hosted) TellRoot(session.caller.key, *effects.exit);
-  if (!session.connection && !session.watch) sessions_.erase(id);
+  if (effects.record) Keep(*std::move(effects.record), client.since);
+  if (effects.exit && client.hosted) TellRoot(client.caller.key, *effects.exit);
+  if (!client.connection && !client.watch) clients_.erase(id);
 }
 
 // Only a root that is already waiting here: any other learns of it by asking.
@@ -298,8 +301,8 @@ void Agent::TellRoot(const std::string& key, const v1::Exit& exit) {
   });
 }
 
-void Agent::Keep(v1::Record record, Store::Time since) {
-  const Store::Time now = std::chrono::system_clock::now();
+void Agent::Keep(v1::Record record, ReportArchive::Time since) {
+  const ReportArchive::Time now = std::chrono::system_clock::now();
   if (!store_.Put(std::move(record), since, now)) return;
   // A root here has logged its own.
   const v1::Record& kept = store_.records().front();
@@ -311,7 +314,7 @@ void Agent::Keep(v1::Record record, Store::Time since) {
 }
 
 void Agent::DropForgotten() {
-  std::erase_if(sessions_, [this](const auto& entry) {
+  std::erase_if(clients_, [this](const auto& entry) {
     return !entry.second->connection && !witness_.Knows(entry.first);
   });
 }

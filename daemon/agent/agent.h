@@ -8,11 +8,11 @@
 
 #include "daemon/agent/config.h"
 #include "daemon/agent/queries.h"
-#include "daemon/agent/store.h"
+#include "daemon/agent/report_archive.h"
 #include "daemon/agent/witness.h"
-#include "daemon/net/gate.h"
 #include "daemon/relay/relay.h"
 #include "daemon/root/server.h"
+#include "proto/net/gate.h"
 
 namespace muster::agent {
 
@@ -30,21 +30,21 @@ class Agent {
   };
 
   // `port` is the one that ranks are told. `store` and `peers` outlive the agent.
-  Agent(net::Loop& loop, const Config& config, uint16_t port, Store& store, Peers& peers);
+  Agent(net::Loop& loop, const Config& config, uint16_t port, ReportArchive& store, Peers& peers);
   Agent(const Agent&) = delete;
   Agent& operator=(const Agent&) = delete;
   ~Agent();
 
   // TCP or Unix.
-  void AddListener(net::Fd listener);
-  void SetReportLimits(const Store::Limits& limits);
+  void AddListener(net::ForkClosedFd listener);
+  void SetReportLimits(const ReportArchive::Limits& limits);
 
   void Ask(const v1::Query& query, const Access& access, Reply reply);
   [[nodiscard]] Stats stats() const;
 
  private:
   using Id = Witness::Id;
-  struct Session;
+  struct LocalClient;
 
   root::Server::Options ServerOptions(const Config& config);
   void OnLocalCaller(std::unique_ptr<net::Connection> connection, const net::Caller& caller,
@@ -58,20 +58,20 @@ class Agent {
   void Disconnect(Id id);
   void Settle(Id id);
   void TellRoot(const std::string& key, const v1::Exit& exit);
-  void Keep(v1::Record record, Store::Time since);
+  void Keep(v1::Record record, ReportArchive::Time since);
   void DropForgotten();
   void Tidy();
 
   net::Loop& loop_;
   const uint16_t port_;
-  Store& store_;
-  Store::Limits limits_;
+  ReportArchive& store_;
+  ReportArchive::Limits limits_;
   Witness witness_;
   root::Server server_;
   Queries queries_;
   relay::Relay relay_;
   net::Gate gate_;
-  std::map<Id, std::unique_ptr<Session>> sessions_;
+  std::map<Id, std::unique_ptr<LocalClient>> clients_;
   std::map<uid_t, size_t> connections_by_user_;
   Id next_id_ = 1;
   net::Timer tidy_;

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "config/settings.h"
-#include "daemon/agent/store.h"
+#include "daemon/agent/report_archive.h"
 
 namespace muster::agent {
 
@@ -33,7 +33,7 @@ struct Config {
 
   Fixed fixed;
   config::LogLevel log_level = config::LogLevel::kInfo;
-  Store::Limits reports;
+  ReportArchive::Limits reports;
   std::vector<config::HostPort> peers;
 };
 

@@ -10,31 +10,32 @@
 
 #include "absl/strings/str_cat.h"
 #include "config/text.h"
-#include "proto/report.h"
+#include "proto/report/finding.h"
+#include "proto/report/render.h"
 
 namespace muster::agent {
 namespace {
 
-absl::StatusOr<net::Fd> ListenOnNetwork(const config::HostPort& address) {
+absl::StatusOr<net::ForkClosedFd> ListenOnNetwork(const config::HostPort& address) {
   const absl::StatusOr<std::string> ip = ResolveListenHost(address.host);
   if (!ip.ok()) return ip.status();
-  absl::StatusOr<net::Fd> socket = net::ListenTcp(*ip, std::array{address.port});
+  absl::StatusOr<net::ForkClosedFd> socket = net::ListenTcp(*ip, std::array{address.port});
   if (!absl::IsAlreadyExists(socket.status())) return socket;
   const std::string owner = net::PortOwner(address.port);
   return absl::AlreadyExistsError(proto::RenderLine(
-      proto::MakeFinding(proto::cause::kPortInUse, {}, proto::confidence::kObserved,
+      proto::MakeFinding(proto::Cause::kPortInUse, {}, proto::confidence::kObserved,
                          absl::StrCat("cannot listen on ", ToString(address), ": it is in use",
                                       owner.empty() ? "" : " by ", owner),
                          "stop that program, or give --listen")));
 }
 
-absl::StatusOr<net::Fd> ListenLocally(const std::string& path) {
+absl::StatusOr<net::ForkClosedFd> ListenLocally(const std::string& path) {
   if (absl::Status status = ClearSocketPath(path); !status.ok()) return status;
   const std::optional<net::Endpoint> endpoint = net::Endpoint::Unix(path);
   if (!endpoint) return absl::InvalidArgumentError(path + " is too long for a socket's path");
   // Every user may connect: the daemon tells them apart.
   const mode_t mask = umask(S_IXUSR | S_IXGRP | S_IXOTH);
-  absl::StatusOr<net::Fd> socket = net::Listen(*endpoint);
+  absl::StatusOr<net::ForkClosedFd> socket = net::Listen(*endpoint);
   umask(mask);
   return socket;
 }
@@ -62,10 +63,10 @@ absl::Status Listeners::Open(const Config::Fixed& config) {
       return absl::InvalidArgumentError(
           absl::StrCat("descriptor ", fd, " from systemd is not a listening stream socket"));
     }
-    Add(net::Fd(fd));
+    Add(net::ForkClosedFd(fd));
   }
   if (port_ == 0) {
-    absl::StatusOr<net::Fd> socket = ListenOnNetwork(config.listen);
+    absl::StatusOr<net::ForkClosedFd> socket = ListenOnNetwork(config.listen);
     if (!socket.ok()) return socket.status();
     Add(*std::move(socket));
   }
@@ -73,14 +74,14 @@ absl::Status Listeners::Open(const Config::Fixed& config) {
   if (config.socket == config::UserDaemonSocket(config::ReadEnvironment())) {
     if (absl::Status status = MakeUserFolder(config.socket); !status.ok()) return status;
   }
-  absl::StatusOr<net::Fd> socket = ListenLocally(config.socket);
+  absl::StatusOr<net::ForkClosedFd> socket = ListenLocally(config.socket);
   if (!socket.ok()) return socket.status();
   own_file_ = config.socket;
   Add(*std::move(socket));
   return absl::OkStatus();
 }
 
-void Listeners::Add(net::Fd socket) {
+void Listeners::Add(net::ForkClosedFd socket) {
   const net::Endpoint endpoint = net::Endpoint::LocalOf(socket.get());
   if (endpoint.family() == AF_UNIX) {
     has_local_ = true;
@@ -114,7 +115,7 @@ absl::Status ClearSocketPath(const std::string& path) {
   if (!S_ISSOCK(file.st_mode) || !endpoint) {
     return absl::InvalidArgumentError(path + " exists, and is not a socket");
   }
-  const net::Fd probe(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  const net::ForkClosedFd probe(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (connect(probe.get(), endpoint->address(), endpoint->length()) == 0 || errno == EAGAIN) {
     return absl::AlreadyExistsError("another daemon listens on " + path);
   }

@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "daemon/agent/config.h"
-#include "daemon/net/socket.h"
+#include "proto/net/socket.h"
 
 namespace muster::agent {
 
@@ -19,16 +19,16 @@ class Listeners {
   ~Listeners();
 
   absl::Status Open(const Config::Fixed& config);
-  std::vector<net::Fd> Take() { return std::move(sockets_); }
+  std::vector<net::ForkClosedFd> Take() { return std::move(sockets_); }
 
   [[nodiscard]] uint16_t port() const { return port_; }
   // "0.0.0.0:29700 and /run/muster/musterd.sock".
   [[nodiscard]] const std::string& description() const { return description_; }
 
  private:
-  void Add(net::Fd socket);
+  void Add(net::ForkClosedFd socket);
 
-  std::vector<net::Fd> sockets_;
+  std::vector<net::ForkClosedFd> sockets_;
   uint16_t port_ = 0;
   bool has_local_ = false;
   std::string description_;

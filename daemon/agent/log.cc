@@ -9,7 +9,7 @@
 #include <array>
 
 #include "absl/strings/str_cat.h"
-#include "proto/report.h"
+#include "proto/report/text.h"
 
 namespace muster::agent {
 namespace {

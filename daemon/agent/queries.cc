@@ -7,8 +7,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "daemon/agent/identity.h"
-#include "daemon/agent/record.h"
+#include "proto/archive/identity.h"
+#include "proto/archive/record.h"
+#include "proto/report/finding.h"
+#include "proto/report/text.h"
 
 namespace muster::agent {
 namespace {
@@ -31,11 +33,11 @@ bool IsWrite(const Query& query) {
 }
 
 bool IsLive(const Answer& answer) {
-  return !answer.reports().empty() && !HasEnded(answer.reports(0));
+  return !answer.reports().empty() && !archive::HasEnded(answer.reports(0));
 }
 
 bool MayRead(const Access& access, const v1::Record& record) {
-  const root::Server::Asker& asker = access.asker;
+  const root::Asker& asker = access.asker;
   return asker.administrator || asker.local || record.key().empty() || record.key() == asker.key;
 }
 
@@ -68,15 +70,16 @@ class JobList {
 
   void AddAll(const Answer& answer, bool ended) {
     for (const v1::Report& report : answer.reports()) {
-      if (HasEnded(report) == ended) Add(report);
+      if (archive::HasEnded(report) == ended) Add(report);
     }
   }
 
   // A node's view of a job that its root has already described.
   [[nodiscard]] bool Covers(const v1::Report& report) const {
-    const v1::Identity identity = IdentityOf(report);
+    const v1::Identity identity = archive::IdentityOf(report);
     return std::ranges::any_of(answer_.reports(), [&](const v1::Report& other) {
-      return other.job() == report.job() && SameRendezvous(IdentityOf(other), identity);
+      return other.job() == report.job() &&
+             archive::SameRendezvous(archive::IdentityOf(other), identity);
     });
   }
 
@@ -120,7 +123,7 @@ Answer MergeLists(const Answer& own, const std::vector<Peers::Response>& respons
   };
   for_each_answer([&](const Answer& answer) {
     for (const v1::Report& report : answer.reports()) {
-      if (!HasEnded(report)) live.push_back(&report);
+      if (!archive::HasEnded(report)) live.push_back(&report);
     }
   });
   // A root's own account beats a node's; only a root knows the deadline.
@@ -179,11 +182,11 @@ void Queries::AskHere(const Query& query, const Access& access, Reply reply) {
 
 Answer Queries::ListJobs(const Query& query, const Access& access, const Answer& hosted) const {
   const auto wanted = [&](const v1::Record& record) {
-    return MayRead(access, record) && Matches(query.identity(), record.report());
+    return MayRead(access, record) && archive::Matches(query.identity(), record.report());
   };
   JobList list;
   for (const v1::Report& report : hosted.reports()) {
-    if (!HasEnded(report)) list.AddDistinct(report);
+    if (!archive::HasEnded(report)) list.AddDistinct(report);
   }
   for (const v1::Record& record : witness_.Jobs(net::Clock::now())) {
     if (wanted(record) && !list.Covers(record.report())) list.Add(record.report());
@@ -201,7 +204,7 @@ Answer Queries::FindReport(const Query& query, const Access& access, Answer host
   const v1::Record* best = nullptr;
   bool denied = false;
   const auto consider = [&](const v1::Record& record) {
-    if (!Matches(query.identity(), record.report())) return;
+    if (!archive::Matches(query.identity(), record.report())) return;
     if (!MayRead(access, record)) {
       denied = true;
     } else if (best == nullptr || Closeness(access, record) > Closeness(access, *best)) {
@@ -217,14 +220,15 @@ Answer Queries::FindReport(const Query& query, const Access& access, Answer host
                : hosted;
   }
   // The root here has chosen a failed init of the run over the one that this node sees under way.
-  if (!hosted.reports().empty() && !HasEnded(best->report()) && best->report().attempt() != 0 &&
-      best->report().init() != hosted.reports(0).init() &&
+  if (!hosted.reports().empty() && !archive::HasEnded(best->report()) &&
+      best->report().attempt() != 0 && best->report().init() != hosted.reports(0).init() &&
       hosted.reports(0).state() == proto::state::kFailed &&
-      SameAttempt(IdentityOf(best->report()), IdentityOf(hosted.reports(0)))) {
+      archive::SameAttempt(archive::IdentityOf(best->report()),
+                           archive::IdentityOf(hosted.reports(0)))) {
     return hosted;
   }
-  if (query.identity().init().empty() && HasEnded(best->report())) {
-    best = &FirstFailure(*best, store_.records());
+  if (query.identity().init().empty() && archive::HasEnded(best->report())) {
+    best = &archive::FirstFailure(*best, store_.records());
   }
   Answer answer;
   *answer.add_reports() = best->report();
@@ -239,12 +243,13 @@ void Queries::WriteAsOwner(Query query, uid_t uid, Answer denial, Reply reply) {
   list.set_kind(Query::JOBS);
   server_.Ask(list, {.administrator = true}, [=, this](const Answer& all) mutable {
     const std::optional<std::string> key =
-        all.reports().empty() ? std::nullopt : witness_.KeyOfOwner(IdentityOf(all.reports(0)), uid);
+        all.reports().empty() ? std::nullopt
+                              : witness_.KeyOfOwner(archive::IdentityOf(all.reports(0)), uid);
     if (!key) {
       reply(std::move(denial));
       return;
     }
-    *query.mutable_identity() = IdentityOf(all.reports(0));
+    *query.mutable_identity() = archive::IdentityOf(all.reports(0));
     if (!key->empty()) {
       server_.Ask(query, {.key = *key, .local = true}, reply);
       return;

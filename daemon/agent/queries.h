@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/agent/store.h"
+#include "daemon/agent/report_archive.h"
 #include "daemon/agent/witness.h"
 #include "daemon/root/server.h"
 
@@ -18,7 +18,7 @@ namespace muster::agent {
 using Reply = root::Server::Reply;
 
 struct Access {
-  root::Server::Asker asker;
+  root::Asker asker;
   std::optional<uid_t> uid;  // Of a local user.
   bool forward = false;      // What is not known here may be asked of the peers.
 };
@@ -39,7 +39,7 @@ class Peers {
 
 class Queries {
  public:
-  Queries(root::Server& server, const Witness& witness, const Store& store, Peers& peers)
+  Queries(root::Server& server, const Witness& witness, const ReportArchive& store, Peers& peers)
       : server_(server), witness_(witness), store_(store), peers_(peers) {}
 
   // Replies once.
@@ -57,7 +57,7 @@ class Queries {
 
   root::Server& server_;
   const Witness& witness_;
-  const Store& store_;
+  const ReportArchive& store_;
   Peers& peers_;
 };
 

@@ -7,9 +7,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "config/settings.h"
-#include "daemon/agent/identity.h"
-#include "proto/rank_set.h"
-#include "proto/report.h"
+#include "proto/archive/identity.h"
+#include "proto/report/finding.h"
+#include "proto/report/rank_set.h"
+#include "proto/report/text.h"
 
 namespace muster::agent {
 namespace {
@@ -51,10 +52,10 @@ int Weight(const Sighting& sighting, bool wrapper) {
   return 6;
 }
 
-const char* AdviceFor(absl::string_view cause) {
-  if (cause == proto::cause::kExited) return "read the rank's own output";
-  if (cause == proto::cause::kStopped) return "continue the process, or detach its debugger";
-  if (cause == proto::cause::kNotJoining) return "see what the process is doing before init";
+const char* AdviceFor(proto::Cause cause) {
+  if (cause == proto::Cause::kExited) return "read the rank's own output";
+  if (cause == proto::Cause::kStopped) return "continue the process, or detach its debugger";
+  if (cause == proto::Cause::kNotJoining) return "see what the process is doing before init";
   return "check that the root is running, and that this host can reach its address";
 }
 
@@ -68,7 +69,7 @@ struct Suspects {
     ranks.push_back(rank);
   }
 
-  void AddTo(v1::Report& report, const char* cause, const std::string& host) const {
+  void AddTo(v1::Report& report, proto::Cause cause, const std::string& host) const {
     if (ranks.empty()) return;
     v1::Finding& finding = *report.add_findings();
     finding = proto::MakeFinding(cause, proto::RankSet::Of(ranks), proto::confidence::kObserved,
@@ -115,7 +116,7 @@ absl::Status Witness::Admit(const Subject& subject, const v1::CheckIn& check_in)
       ++count;
       if (other.ended && !oldest_ended) oldest_ended = id;
     } else if (subject.key.empty() && other.subject.key.empty() && other.active() &&
-               SameAttempt(other.check_in.identity(), check_in.identity()) &&
+               archive::SameAttempt(other.check_in.identity(), check_in.identity()) &&
                other.check_in.root() == check_in.root()) {
       return absl::PermissionDeniedError(
           absl::StrCat("user ", other.subject.uid, " runs a job of that name on this host"));
@@ -136,17 +137,17 @@ void Witness::OnReport(Id id, const v1::Report& report, Instant now) {
   Process& author = found->second;
   author.left = author.left.value_or(now);
   if (!report.findings().empty() && author.check_in.state() == Sighting::DIALING &&
-      report.findings(0).cause() == proto::cause::kRootUnreachable) {
+      proto::HasCause(report.findings(0), proto::Cause::kRootUnreachable)) {
     author.failure = report.findings(0).detail().substr(0, kMaxCheckInBytes);
     author.failure = proto::Printable(author.failure);
   }
-  author.unauthorized =
-      !report.findings().empty() && report.findings(0).cause() == proto::cause::kUnauthorized;
-  const bool whole_job = report.state() == proto::state::kFailed && !IsRefusal(report);
+  author.unauthorized = !report.findings().empty() &&
+                        proto::HasCause(report.findings(0), proto::Cause::kUnauthorized);
+  const bool whole_job = report.state() == proto::state::kFailed && !archive::IsRefusal(report);
   for (auto& [other_id, other] : processes_) {
     if (other.subject.key != author.subject.key || other.subject.uid != author.subject.uid ||
         other.check_in.root() != author.check_in.root() ||
-        !SameRendezvous(other.check_in.identity(), author.check_in.identity())) {
+        !archive::SameRendezvous(other.check_in.identity(), author.check_in.identity())) {
       continue;
     }
     const bool its_wrapper = other.wrapper && other.check_in.rank() == author.check_in.rank();
@@ -155,9 +156,10 @@ void Witness::OnReport(Id id, const v1::Report& report, Instant now) {
 }
 
 void Witness::OnRootReport(const std::string& key, const v1::Report& report) {
-  const v1::Identity identity = IdentityOf(report);
+  const v1::Identity identity = archive::IdentityOf(report);
   for (auto& [id, process] : processes_) {
-    if (process.subject.key == key && SameRendezvous(process.check_in.identity(), identity)) {
+    if (process.subject.key == key &&
+        archive::SameRendezvous(process.check_in.identity(), identity)) {
       process.concluded = true;
     }
   }
@@ -210,7 +212,7 @@ Witness::Effects Witness::Settle(Id id) {
   if (std::ranges::all_of(
           job, [](const Process* other) { return other->settled || other->concluded; })) {
     v1::Record record = Describe(job, process.since, process.left.value_or(process.since));
-    if (HasEnded(record.report())) effects.record = std::move(record);
+    if (archive::HasEnded(record.report())) effects.record = std::move(record);
   }
   return effects;
 }
@@ -227,7 +229,7 @@ Witness::Group Witness::JobOf(const Process& member) const {
   for (const auto& [id, other] : processes_) {
     if (other.subject.key == member.subject.key && other.subject.uid == member.subject.uid &&
         other.check_in.root() == member.check_in.root() &&
-        SameRendezvous(other.check_in.identity(), member.check_in.identity())) {
+        archive::SameRendezvous(other.check_in.identity(), member.check_in.identity())) {
       job.push_back(&other);
     }
   }
@@ -254,7 +256,7 @@ Sighting Witness::Sight(const Process& process) const {
 
 std::optional<Sighting> Witness::SightOwn(const Process& process, const v1::Query& query,
                                           Instant horizon) const {
-  const bool this_init = SameRendezvous(process.check_in.identity(), query.identity());
+  const bool this_init = archive::SameRendezvous(process.check_in.identity(), query.identity());
   const bool recent = process.left.value_or(horizon) >= horizon;
   // A process that has had its verdict may be the last run's, slow to end.
   const bool spent = process.concluded && process.failure.empty();
@@ -321,7 +323,7 @@ v1::Testimony Witness::Testify(const v1::Query& query, const std::string& key, I
   }
   const auto is_own = [&](const Process& process) {
     return process.subject.key == key &&
-           SameAttempt(process.check_in.identity(), query.identity()) &&
+           archive::SameAttempt(process.check_in.identity(), query.identity()) &&
            !AtAnotherRoot(process.check_in, query);
   };
   // This run began no later than its oldest process here that is still at work. A launcher's step
@@ -329,7 +331,7 @@ v1::Testimony Witness::Testify(const v1::Query& query, const std::string& key, I
   Instant horizon = now - std::chrono::milliseconds(std::min(query.age_ms(), kMaxAgeMs));
   for (const auto& [id, process] : processes_) {
     if (process.active() && !process.wrapper && is_own(process) &&
-        SameRendezvous(process.check_in.identity(), query.identity())) {
+        archive::SameRendezvous(process.check_in.identity(), query.identity())) {
       horizon = std::min(horizon, process.since);
     }
   }
@@ -405,17 +407,17 @@ v1::Record Witness::Describe(const Group& job, Instant horizon, Instant now) con
   if (running && !stopped.ranks.empty()) report.set_state(proto::state::kStuck);
   if (!exited.ranks.empty()) report.set_state(proto::state::kFailed);
 
-  exited.AddTo(report, proto::cause::kExited, host_);
-  stopped.AddTo(report, proto::cause::kStopped, host_);
+  exited.AddTo(report, proto::Cause::kExited, host_);
+  stopped.AddTo(report, proto::Cause::kStopped, host_);
   if (!running && !dialing.ranks.empty()) {
     // These ranks only wait: the suspect is the root.
     *report.add_findings() =
-        proto::MakeFinding(proto::cause::kRootUnreachable, {}, proto::confidence::kObserved,
-                           dialing.detail, AdviceFor(proto::cause::kRootUnreachable));
+        proto::MakeFinding(proto::Cause::kRootUnreachable, {}, proto::confidence::kObserved,
+                           dialing.detail, AdviceFor(proto::Cause::kRootUnreachable));
     report.set_waiting(proto::RankSet::Of(dialing.ranks).ToString());
     report.add_waiting_hosts(host_);
   }
-  if (!running) absent.AddTo(report, proto::cause::kNotJoining, host_);
+  if (!running) absent.AddTo(report, proto::Cause::kNotJoining, host_);
   return record;
 }
 
@@ -441,7 +443,8 @@ std::vector<v1::Record> Witness::Jobs(Instant now) const {
 std::optional<std::string> Witness::KeyOfOwner(const v1::Identity& identity, uid_t uid) const {
   bool open_job_is_anothers = false;
   for (const auto& [id, process] : processes_) {
-    if (!process.active() || !SameRendezvous(process.check_in.identity(), identity)) continue;
+    if (!process.active() || !archive::SameRendezvous(process.check_in.identity(), identity))
+      continue;
     const bool open = process.subject.key.empty();
     if (process.subject.uid != uid) {
       open_job_is_anothers = open_job_is_anothers || open;

@@ -7,7 +7,7 @@ cc_library(
         "//tests:__subpackages__",
     ],
     deps = [
-        "//daemon/net",
+        "//proto/net",
         "//third_party:absl",
     ],
 )

@@ -16,9 +16,9 @@ constexpr size_t kMaxTableBytes = size_t{256} << 20;
 constexpr size_t kMaxRanksPerUser = 8192;
 
 // Null where the file cannot be made.
-std::shared_ptr<const net::Fd> Seal(const std::string& bytes) {
-  auto file =
-      std::make_shared<net::Fd>(memfd_create("muster-table", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+std::shared_ptr<const net::ForkClosedFd> Seal(const std::string& bytes) {
+  auto file = std::make_shared<net::ForkClosedFd>(
+      memfd_create("muster-table", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   const bool sealed =
       write(file->get(), bytes.data(), bytes.size()) == static_cast<ssize_t>(bytes.size()) &&
       fcntl(file->get(), F_ADD_SEALS, F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE) ==
@@ -78,7 +78,7 @@ class Relay::Trunk {
     }
   }
 
-  void Open(net::Fd socket, const v1::Frame& offer) {
+  void Open(net::ForkClosedFd socket, const v1::Frame& offer) {
     // A file that is no socket could not be waited on.
     const bool open = offer.relay_offer().state() == v1::RelayOffer::OPEN &&
                       !net::Endpoint::PeerOf(socket.get()).bytes().empty();

@@ -7,7 +7,7 @@
 #include <memory>
 #include <string>
 
-#include "daemon/net/gate.h"
+#include "proto/net/gate.h"
 
 namespace muster::relay {
 

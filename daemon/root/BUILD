@@ -1,35 +1,28 @@
-package(default_visibility = [
-    "//client:__subpackages__",
-    "//daemon:__subpackages__",
-    "//tests:__subpackages__",
-])
-
-cc_library(
-    name = "root_info",
-    srcs = ["root_info.cc"],
-    hdrs = ["root_info.h"],
-    deps = [
-        "//config:address",
-        "//daemon/net",
-        "//third_party:absl",
-    ],
-)
-
 cc_library(
     name = "server",
     srcs = ["server.cc"],
     hdrs = ["server.h"],
+    visibility = [
+        "//daemon:__subpackages__",
+        "//tests:__subpackages__",
+    ],
     deps = [
         "//config:address",
         "//config:settings",
-        "//daemon/net",
-        "//daemon/rendezvous",
+        "//daemon/root/core",
+        "//daemon/root/core:asker",
+        "//proto/net",
     ],
 )
 
+# The only part of //daemon that //client may see.
 cc_library(
     name = "embedded",
     srcs = ["embedded.cc"],
     hdrs = ["embedded.h"],
+    visibility = [
+        "//client:__subpackages__",
+        "//tests:__subpackages__",
+    ],
     deps = [":server"],
 )

@@ -9,20 +9,17 @@
 #include <unordered_map>
 
 #include "config/address.h"
-#include "daemon/rendezvous/root.h"
+#include "daemon/root/core/root.h"
 
 namespace muster::root {
 namespace {
 
 using namespace std::chrono_literals;
-using rendezvous::Closure;
-using rendezvous::ConnectionId;
-namespace event = rendezvous::event;
 
 // A connection that carries no rank is closed after this long.
 constexpr auto kVisitLimit = 10s;
 
-rendezvous::Root::Config CoreConfig(const Server::Options& options) {
+Root::Config CoreConfig(const Server::Options& options) {
   const auto address = config::ParseHostPort(options.address.substr(options.address.rfind('/') + 1),
                                              config::kDaemonPort);
   const uint16_t port = address.ok() ? address->port : config::kDaemonPort;
@@ -75,18 +72,18 @@ class Server::Impl {
 
   void Ask(const v1::Query& query, const Asker& asker, Reply reply) {
     replies_[++last_id_] = std::move(reply);
-    Apply(event::Asked{last_id_, query, {asker.key, asker.local, asker.administrator}});
+    Apply(event::Asked{last_id_, query, asker});
   }
 
-  void Apply(const rendezvous::Event& event) {
-    rendezvous::Effects effects = core_.On(event, net::Clock::now());
+  void Apply(const Event& event) {
+    Effects effects = core_.On(event, net::Clock::now());
     for (const auto& log : effects.logs) options_.log(log.level, log.line);
     for (auto& send : effects.sends) Queue(send.to, std::move(send.payload));
     for (const ConnectionId id : effects.closes) Close(id);
     if (core_.next_wake() < armed_) {
       armed_ = core_.next_wake();
       wake_.At(armed_, [this] {
-        armed_ = rendezvous::kNever;
+        armed_ = kNever;
         Apply(event::Woken{});
       });
     }
@@ -102,7 +99,7 @@ class Server::Impl {
   bool idle() const { return clients_.empty() && core_.Idle(); }
 
   Stats stats() const {
-    using Phase = rendezvous::Job::Phase;
+    using Phase = Job::Phase;
     return {core_.Count(Phase::kJoining) + core_.Count(Phase::kLinking),
             core_.Count(Phase::kRunning), clients_.size(), gate_.strangers()};
   }
@@ -162,7 +159,7 @@ class Server::Impl {
   }
 
   // Frames are written after the turn, so that a relay gets the replies to all its ranks at once.
-  void Queue(rendezvous::Stream to, proto::Payload payload) {
+  void Queue(Stream to, proto::Payload payload) {
     const auto client = clients_.find(to.connection);
     if (client == clients_.end()) return;
     client->second.connection->Queue(std::move(payload), to.id);
@@ -223,14 +220,14 @@ class Server::Impl {
 
   net::Loop& loop_;
   const Options options_;
-  rendezvous::Root core_;
+  Root core_;
   net::Gate gate_;
   net::Timer wake_;
   net::Timer sweep_;
-  rendezvous::Instant armed_ = rendezvous::kNever;
+  Instant armed_ = kNever;
   uint64_t last_id_ = 0;
   std::unordered_map<ConnectionId, Client> clients_;
-  std::unordered_map<rendezvous::QueryId, Reply> replies_;
+  std::unordered_map<QueryId, Reply> replies_;
   std::vector<ConnectionId> dirty_;
   std::vector<ConnectionId> closing_;
   std::deque<Visit> visits_;
@@ -241,7 +238,7 @@ Server::Server(net::Loop& loop, Options options)
     : impl_(std::make_unique<Impl>(loop, std::move(options))) {}
 Server::~Server() = default;
 
-void Server::AddListener(net::Fd listener) {
+void Server::AddListener(net::ForkClosedFd listener) {
   KeepAlive(listener.get());
   impl_->gate().AddListener(std::move(listener));
 }

@@ -1,4 +1,4 @@
-// Serves the rendezvous of any number of jobs on a loop: the shell around rendezvous::Root.
+// Serves the rendezvous of any number of jobs on a loop: the shell around root::Root.
 #pragma once
 
 #include <functional>
@@ -6,7 +6,8 @@
 #include <string>
 
 #include "config/settings.h"
-#include "daemon/net/gate.h"
+#include "daemon/root/core/asker.h"
+#include "proto/net/gate.h"
 
 namespace muster::root {
 
@@ -15,15 +16,6 @@ using LogFn = std::function<void(config::LogLevel, const std::string& line)>;
 class Server {
  public:
   using Reply = std::function<void(v1::Answer)>;
-
-  // Who asks. A job is open to whoever proved its key, or is an administrator. Besides, local
-  // callers may read any job, anyone may read a job without a key, and local callers may write to
-  // such a job if it is an embedded root's.
-  struct Asker {
-    std::string key;
-    bool local = false;
-    bool administrator = false;
-  };
 
   struct Options {
     std::string address;           // As reports name this root.
@@ -53,7 +45,7 @@ class Server {
   Server& operator=(const Server&) = delete;
   ~Server();
 
-  void AddListener(net::Fd listener);
+  void AddListener(net::ForkClosedFd listener);
 
   // Replies once, at once or within a second. WITNESS is not the root's to answer. A job is
   // forgotten some minutes after it has ended.

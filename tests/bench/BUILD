@@ -9,5 +9,5 @@ cc_binary(
     name = "pingpong",
     testonly = True,
     srcs = ["pingpong.cc"],
-    deps = ["//client:muster"],
+    deps = ["//client/capi"],
 )

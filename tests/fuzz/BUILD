@@ -6,10 +6,11 @@ cc_library(
     deps = [
         "//config:hosts",
         "//config:settings",
-        "//daemon/agent:record",
-        "//daemon/rendezvous",
-        "//daemon/root:root_info",
-        "//proto:report",
+        "//daemon/root/core",
+        "//proto/archive",
+        "//proto/net:root_info",
+        "//proto/report",
+        "//proto/wire:cluster_table",
         "//third_party:absl",
     ],
 )

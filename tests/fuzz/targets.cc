@@ -7,11 +7,11 @@
 #include "absl/strings/str_split.h"
 #include "config/hosts.h"
 #include "config/settings.h"
-#include "daemon/agent/record.h"
-#include "daemon/rendezvous/root.h"
-#include "daemon/rendezvous/table.h"
-#include "daemon/root/root_info.h"
-#include "proto/report.h"
+#include "daemon/root/core/root.h"
+#include "proto/archive/record.h"
+#include "proto/net/root_info.h"
+#include "proto/report/render.h"
+#include "proto/wire/cluster_table.h"
 
 namespace muster::fuzz {
 namespace {
@@ -33,12 +33,12 @@ void Render(const v1::Report& report) {
 
 // Frames go into a real root; a frame's stream number also picks its connection.
 void Frames(absl::string_view bytes) {
-  namespace event = rendezvous::event;
+  namespace event = root::event;
   constexpr uint32_t kConnections = 4;
-  rendezvous::Root root({.daemon_port = 1});
-  rendezvous::Instant now;
-  const auto apply = [&](const rendezvous::Event& event) {
-    const rendezvous::Effects effects = root.On(event, now);
+  root::Root root({.daemon_port = 1});
+  Instant now;
+  const auto apply = [&](const root::Event& event) {
+    const root::Effects effects = root.On(event, now);
     for (const auto& outcome : effects.outcomes) Render(outcome.report);
   };
   for (uint32_t id = 0; id < kConnections; ++id) apply(event::Connected{id, {}});
@@ -52,9 +52,9 @@ void Frames(absl::string_view bytes) {
     if (frame.has_query()) apply(event::Asked{1, frame.query(), {.administrator = true}});
     if (frame.has_exit()) apply(event::Exited{"", frame.exit()});
     if (frame.has_accepted())
-      apply(event::Disconnected{stream % kConnections, rendezvous::Closure::kClosed});
-    if (const auto table = rendezvous::DecodeTable(frame.table_chunk().data()); table.ok()) {
-      Expect(rendezvous::DecodeTable(EncodeTable(*table)).value() == *table, "a table round-trips");
+      apply(event::Disconnected{stream % kConnections, root::Closure::kClosed});
+    if (const auto table = proto::DecodeTable(frame.table_chunk().data()); table.ok()) {
+      Expect(proto::DecodeTable(EncodeTable(*table)).value() == *table, "a table round-trips");
     }
     apply(event::Received{{stream % kConnections, stream}, frame});
     apply(event::Woken{});
@@ -63,22 +63,22 @@ void Frames(absl::string_view bytes) {
 }
 
 void RootInfo(absl::string_view bytes) {
-  const auto info = root::DecodeRootInfo(bytes);
+  const auto info = net::DecodeRootInfo(bytes);
   if (!info.ok()) return;
-  const auto again = root::EncodeRootInfo(*info);
-  Expect(root::DecodeRootInfo({again.data(), again.size()})->address == info->address,
+  const auto again = net::EncodeRootInfo(*info);
+  Expect(net::DecodeRootInfo({again.data(), again.size()})->address == info->address,
          "a root info round-trips");
 }
 
 // As a whole file, and as the body of one, since the checksum stops a search at the door.
 void Record(absl::string_view bytes) {
-  if (const auto record = agent::DecodeRecord(bytes); record.ok()) Render(record->report());
+  if (const auto record = archive::DecodeRecord(bytes); record.ok()) Render(record->report());
   const google::protobuf::LogSilencer silencer;
   v1::Record record;
   if (!record.ParseFromString(std::string(bytes))) return;
-  Expect(agent::RecordFileName(record).find('/') == std::string::npos,
+  Expect(archive::RecordFileName(record).find('/') == std::string::npos,
          "a name stays in its folder");
-  if (const auto read = agent::DecodeRecord(agent::EncodeRecord(record)); read.ok())
+  if (const auto read = archive::DecodeRecord(archive::EncodeRecord(record)); read.ok())
     Render(read->report());
 }
 

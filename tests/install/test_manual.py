@@ -13,8 +13,8 @@ def anchors(page):
 
 
 def test_every_cause_has_an_entry_with_its_log_line():
-    header = (REPOSITORY / "proto/report.h").read_text()
-    causes = re.findall(r'"(\w+)"', re.search(r"namespace cause \{(.*?)\}", header, re.DOTALL)[1])
+    table = (REPOSITORY / "proto/report/cause.cc").read_text()
+    causes = re.findall(r'Cause::k\w+,\s+"(\w+)"', table)
     page = (REPOSITORY / "docs/troubleshooting.md").read_text()
     assert sorted(re.findall(r"^### `(\w+)`\n\n```text\n\1\b", page, re.MULTILINE)) == sorted(
         causes

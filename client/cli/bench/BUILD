@@ -23,9 +23,10 @@ cc_library(
     hdrs = ["bench.h"],
     deps = [
         ":pattern",
-        "//client:muster",
+        "//client:headers",
+        "//client/capi",
         "//client/cli:command",
-        "//proto:report",
+        "//proto/report",
         "//third_party:absl",
     ],
 )

@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/bench/trial.h"
-#include "proto/report.h"
+#include "proto/report/text.h"
 
 namespace muster::cli {
 namespace {

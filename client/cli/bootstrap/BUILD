@@ -5,10 +5,12 @@ cc_library(
     visibility = ["//client/cli:__pkg__"],
     deps = [
         "//client/cli:command",
-        "//daemon/net",
-        "//daemon/rendezvous:table",
         "//daemon/root:embedded",
-        "//proto:report",
+        "//proto:wire_proto",
+        "//proto/net",
+        "//proto/report",
+        "//proto/wire:cluster_table",
+        "//proto/wire:framing",
         "//third_party:absl",
     ],
 )

@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "proto/framing.h"
+#include "proto/wire/framing.h"
 
 namespace muster::cli::bootstrap {
 namespace {
@@ -61,8 +61,8 @@ std::string Cluster::HostList() const {
   return absl::StrFormat("sim-[%07d-%07d]:%d", 0, hosts() - 1, ranks_per_host);
 }
 
-rendezvous::Table Cluster::Table() const {
-  rendezvous::Table table;
+proto::ClusterTable Cluster::Table() const {
+  proto::ClusterTable table;
   for (uint32_t host = 0; host < hosts(); ++host) {
     table.hosts.push_back({NameOf(host), AddressOf(host), static_cast<int32_t>(host)});
   }

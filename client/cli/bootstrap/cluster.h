@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "daemon/rendezvous/table.h"
-#include "proto/rank_set.h"
+#include "proto/report/rank_set.h"
 #include "proto/wire.pb.h"
+#include "proto/wire/cluster_table.h"
 
 namespace muster::cli::bootstrap {
 
@@ -24,7 +24,7 @@ struct Cluster {
   // As in MUSTER_HOSTS.
   std::string HostList() const;
   // What the root should send, but for the session.
-  rendezvous::Table Table() const;
+  proto::ClusterTable Table() const;
 };
 
 // With its header.

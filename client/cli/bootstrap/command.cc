@@ -12,9 +12,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/bootstrap/load.h"
-#include "daemon/net/ask.h"
 #include "daemon/root/embedded.h"
-#include "proto/report.h"
+#include "proto/net/one_shot_query.h"
+#include "proto/report/finding.h"
+#include "proto/report/render.h"
 
 namespace muster::cli {
 namespace {
@@ -43,7 +44,7 @@ class Child {
   explicit Child(const std::function<void(int control)>& body) {
     int ends[2];
     Require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0, "socketpair");
-    control_ = net::Fd(ends[0]);
+    control_ = net::ForkClosedFd(ends[0]);
     pid_ = fork();
     Require(pid_ >= 0, "fork");
     if (pid_ == 0) {
@@ -82,7 +83,7 @@ class Child {
   }
 
  private:
-  net::Fd control_;
+  net::ForkClosedFd control_;
   pid_t pid_ = 0;
 };
 

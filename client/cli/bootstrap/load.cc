@@ -8,9 +8,9 @@
 #include <array>
 #include <stdexcept>
 
-#include "daemon/net/credentials.h"
-#include "daemon/net/socket.h"
-#include "proto/framing.h"
+#include "proto/net/credentials.h"
+#include "proto/net/socket.h"
+#include "proto/wire/framing.h"
 
 namespace muster::cli::bootstrap {
 namespace {
@@ -43,7 +43,7 @@ class Poller {
   }
 
  private:
-  net::Fd epoll_;
+  net::ForkClosedFd epoll_;
   std::array<epoll_event, 256> events_{};
   std::vector<char> buffer_ = std::vector<char>(size_t{256} << 10);
 };
@@ -76,7 +76,7 @@ struct End {
     unread.erase(0, unread.size() - rest.size());
   }
 
-  net::Fd socket;
+  net::ForkClosedFd socket;
   std::string unread;
   bool greeted = false;
   size_t frames = 0;
@@ -141,7 +141,7 @@ class Load {
 
   void Connect() {
     Host& host = hosts_[connected_];
-    host.socket = net::Fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    host.socket = net::ForkClosedFd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
     const int fd = host.socket.get();
     const int on = 1;
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
@@ -233,8 +233,8 @@ class Load {
   }
 
   void CheckTable() {
-    auto table = rendezvous::DecodeTable(table_);
-    if (table.ok()) table->session = 0;
+    auto table = proto::DecodeTable(table_);
+    if (table.ok()) table->rendezvous_id = 0;
     if (!table.ok() || *table != cluster_.Table()) result_.wrong_tables = hosts_.size();
     result_.table_bytes = table_.size();
   }
@@ -278,7 +278,7 @@ class Floor {
     frame.mutable_welcome()->set_attempt(1);
     frame.mutable_welcome()->set_remaining_ms(600'000);
     welcome_ = OnWire(frame, 1);
-    frame.mutable_table_chunk()->set_data(rendezvous::EncodeTable(cluster.Table()));
+    frame.mutable_table_chunk()->set_data(proto::EncodeTable(cluster.Table()));
     frame.mutable_table_chunk()->set_total(frame.table_chunk().data().size());
     table_ = OnWire(frame, proto::kAllStreams);
   }
@@ -308,7 +308,7 @@ class Floor {
   };
 
   void Accept(int listener) {
-    while (net::Fd socket{accept4(listener, nullptr, nullptr, SOCK_CLOEXEC)}) {
+    while (net::ForkClosedFd socket{accept4(listener, nullptr, nullptr, SOCK_CLOEXEC)}) {
       Client& client = clients_.emplace_back();
       client.socket = std::move(socket);
       v1::Frame frame;

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "client/cli/bootstrap/cluster.h"
-#include "daemon/net/loop.h"
+#include "proto/net/loop.h"
 
 namespace muster::cli::bootstrap {
 

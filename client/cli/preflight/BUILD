@@ -8,7 +8,8 @@ cc_library(
     srcs = ["edges.cc"],
     hdrs = ["edges.h"],
     deps = [
-        "//proto:report",
+        "//proto:report_proto",
+        "//proto/report",
         "//third_party:absl",
     ],
 )
@@ -23,10 +24,11 @@ cc_library(
     hdrs = ["preflight.h"],
     deps = [
         ":edges",
-        "//client:muster",
+        "//client:headers",
+        "//client/capi",
         "//client/cli:command",
         "//config:address",
-        "//proto:report",
+        "//proto/report",
         "//third_party:absl",
     ],
 )

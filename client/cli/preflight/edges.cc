@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "proto/report.h"
+#include "proto/report/finding.h"
 
 namespace muster::cli {
 namespace {
@@ -78,7 +78,7 @@ v1::Finding Explain(const Edge& edge, const std::vector<Survey>& surveys, const 
   const auto ends =
       proto::RankSet::Of({static_cast<uint32_t>(edge.from), static_cast<uint32_t>(edge.to)});
   v1::Finding finding = proto::MakeFinding(
-      edge.outcome == Outcome::kSlow ? proto::cause::kLinkSlow : proto::cause::kLinkDown, ends,
+      edge.outcome == Outcome::kSlow ? proto::Cause::kLinkSlow : proto::Cause::kLinkDown, ends,
       proto::confidence::kObserved, detail, next);
   for (const std::string& host : std::set{from.host, to.host}) finding.add_hosts(host);
   if (edge.outcome == Outcome::kSlow) {

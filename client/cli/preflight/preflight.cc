@@ -13,7 +13,8 @@
 #include "client/cli/preflight/prober.h"
 #include "config/address.h"
 #include "muster/muster.h"
-#include "proto/report.h"
+#include "proto/report/finding.h"
+#include "proto/report/render.h"
 
 namespace muster::cli {
 namespace {
@@ -140,7 +141,7 @@ class Preflight {
     for (int rank = 0; rank < std::ssize(answers); ++rank) {
       if (answers[rank] != good) ranks.push_back(rank);
     }
-    return proto::MakeFinding(proto::cause::kLinkDown, proto::RankSet::Of(ranks),
+    return proto::MakeFinding(proto::Cause::kLinkDown, proto::RankSet::Of(ranks),
                               proto::confidence::kUnknown, detail,
                               "run `muster bench all_reduce`, and `muster why` if it stalls");
   }

@@ -6,23 +6,24 @@
 #include <fstream>
 
 #include "absl/strings/str_cat.h"
-#include "daemon/agent/identity.h"
-#include "daemon/agent/record.h"
-#include "daemon/net/ask.h"
-#include "daemon/root/root_info.h"
-#include "proto/report.h"
+#include "proto/archive/identity.h"
+#include "proto/archive/record.h"
+#include "proto/net/one_shot_query.h"
+#include "proto/net/root_info.h"
+#include "proto/report/finding.h"
+#include "proto/report/text.h"
 
 namespace muster::cli {
 namespace {
 
-absl::StatusOr<root::RootInfo> ReadRootInfo(const std::string& path) {
+absl::StatusOr<net::RootInfo> ReadRootInfo(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   // One byte more, so that a longer file is noticed.
-  std::string bytes(root::RootInfo::kBytes + 1, '\0');
+  std::string bytes(net::RootInfo::kBytes + 1, '\0');
   file.read(bytes.data(), static_cast<std::streamsize>(bytes.size()));
   if (!file.is_open() || file.bad()) return absl::InvalidArgumentError(net::ErrorText(errno));
   bytes.resize(static_cast<size_t>(file.gcount()));
-  return root::DecodeRootInfo(bytes);
+  return net::DecodeRootInfo(bytes);
 }
 
 bool SameRoot(const config::RootAddress& root, const std::string& text) {
@@ -62,7 +63,7 @@ absl::StatusOr<v1::Answer> Exchange(const net::Target& target, const net::Creden
 // To the report's run. Which of its inits matters is best known to whoever is asked next.
 void Narrow(v1::Query& query, const v1::Report& report) {
   const std::string init = query.identity().init();
-  *query.mutable_identity() = agent::IdentityOf(report);
+  *query.mutable_identity() = archive::IdentityOf(report);
   query.mutable_identity()->set_init(init);
 }
 
@@ -109,7 +110,7 @@ absl::StatusOr<Finder> Finder::Create(const JobFlags& flags) {
     if (!root.ok()) return Prefixed("--root", root.status());
     finder.settings_.root = *std::move(root);
   } else if (!flags.root_info.empty()) {
-    const absl::StatusOr<root::RootInfo> info = ReadRootInfo(flags.root_info);
+    const absl::StatusOr<net::RootInfo> info = ReadRootInfo(flags.root_info);
     if (!info.ok()) return Prefixed("--root-info " + flags.root_info, info.status());
     finder.settings_.root = {.host = info->address.host, .ports = {info->address.port}};
     finder.credentials_ = net::Credentials(info->secret);
@@ -127,7 +128,7 @@ absl::StatusOr<Finder> Finder::Create(const JobFlags& flags) {
   return finder;
 }
 
-void Finder::Pin(const v1::Report& report) { identity_ = agent::IdentityOf(report); }
+void Finder::Pin(const v1::Report& report) { identity_ = archive::IdentityOf(report); }
 
 absl::StatusOr<v1::Answer> Finder::Ask(v1::Query query) {
   caveat_.clear();
@@ -165,7 +166,7 @@ absl::StatusOr<v1::Answer> Finder::AskDaemon(const v1::Query& query) const {
 }
 
 absl::StatusOr<v1::Answer> Finder::FromRecords(v1::Query::Kind kind) {
-  const absl::StatusOr<agent::RecordScan> scan = agent::ReadRecords(state_dir_);
+  const absl::StatusOr<archive::RecordScan> scan = archive::ReadRecords(state_dir_);
   if (!scan.ok()) return Prefixed("--state-dir", scan.status());
   if (!scan->unreadable.empty()) {
     caveat_ = absl::StrCat("passed over ", scan->unreadable.size(), " of the records, such as ",
@@ -173,10 +174,10 @@ absl::StatusOr<v1::Answer> Finder::FromRecords(v1::Query::Kind kind) {
   }
   v1::Answer answer;
   for (const v1::Record& record : scan->records) {
-    if (!agent::Matches(identity_, record.report())) continue;
+    if (!archive::Matches(identity_, record.report())) continue;
     const bool any_init = kind == v1::Query::REPORT && identity_.init().empty();
     *answer.add_reports() =
-        (any_init ? agent::FirstFailure(record, scan->records) : record).report();
+        (any_init ? archive::FirstFailure(record, scan->records) : record).report();
   }
   if (kind == v1::Query::JOBS || !answer.reports().empty()) return answer;
   return absl::NotFoundError(
@@ -196,7 +197,7 @@ absl::StatusOr<v1::Answer> Finder::RootFirst(const config::RootAddress& root, v1
   auto& reports = *known->mutable_reports();
   reports.erase(std::remove_if(reports.begin(), reports.end(),
                                [&](const v1::Report& report) {
-                                 return !agent::Matches(identity_, report) ||
+                                 return !archive::Matches(identity_, report) ||
                                         !(any_root || SameRoot(root, report.root()));
                                }),
                 reports.end());

@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "client/cli/command.h"
 #include "config/settings.h"
-#include "daemon/net/credentials.h"
+#include "proto/net/credentials.h"
 #include "proto/wire.pb.h"
 
 namespace muster::cli {

@@ -10,7 +10,9 @@
 #include "client/cli/query/finder.h"
 #include "client/cli/query/topology.h"
 #include "client/cli/query/views.h"
-#include "proto/report.h"
+#include "proto/report/finding.h"
+#include "proto/report/render.h"
+#include "proto/report/text.h"
 
 namespace muster::cli {
 namespace {

@@ -8,8 +8,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/command.h"
-#include "daemon/net/socket.h"
-#include "proto/rank_set.h"
+#include "proto/net/socket.h"
+#include "proto/report/rank_set.h"
 
 namespace muster::cli {
 namespace {
@@ -27,7 +27,7 @@ std::vector<Host> HostsOf(const Topology& topology) {
   std::vector<Host> hosts;
   for (int index = 0; index < topology.graph.hosts(); ++index) {
     const std::span<const Rank> ranks = topology.graph.ranks_on(index);
-    const rendezvous::Table::Host& record = topology.table.host(static_cast<uint32_t>(ranks[0]));
+    const proto::ClusterTable::Host& record = topology.table.host(static_cast<uint32_t>(ranks[0]));
     const std::optional<net::Endpoint> endpoint = net::Endpoint::FromBytes(record.address, 0);
     hosts.push_back({.name = record.name,
                      .address = endpoint ? endpoint->ip() : "",
@@ -50,7 +50,7 @@ std::string RingText(std::span<const Rank> order) {
 }  // namespace
 
 absl::StatusOr<Topology> ReadTopology(const v1::Answer& answer) {
-  absl::StatusOr<rendezvous::Table> table = rendezvous::DecodeTable(answer.table());
+  absl::StatusOr<proto::ClusterTable> table = proto::DecodeTable(answer.table());
   if (!table.ok()) return table.status();
   std::vector<int32_t> host_of(table->size());
   for (uint32_t rank = 0; rank < table->size(); ++rank) host_of[rank] = table->host(rank).domain;

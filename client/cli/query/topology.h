@@ -5,13 +5,13 @@
 
 #include "absl/status/statusor.h"
 #include "collectives/topology/ring_graph.h"
-#include "daemon/rendezvous/table.h"
 #include "proto/wire.pb.h"
+#include "proto/wire/cluster_table.h"
 
 namespace muster::cli {
 
 struct Topology {
-  rendezvous::Table table;
+  proto::ClusterTable table;
   collectives::RingGraph graph;
 };
 

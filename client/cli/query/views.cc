@@ -7,17 +7,12 @@
 #include "absl/strings/str_cat.h"
 #include "client/cli/command.h"
 #include "config/address.h"
-#include "proto/report.h"
+#include "proto/report/finding.h"
+#include "proto/report/render.h"
+#include "proto/report/text.h"
 
 namespace muster::cli {
 namespace {
-
-namespace cause = proto::cause;
-
-const auto kNotTheHostsFault = std::to_array<absl::string_view>(
-    {cause::kRootUnreachable, cause::kUnauthorized, cause::kStaleAttempt, cause::kDuplicateRank,
-     cause::kSizeMismatch, cause::kSettingMismatch, cause::kWrongJob, cause::kCollectiveMismatch,
-     cause::kAborted});
 
 std::string Seconds(double seconds) {
   return proto::FormatDuration(std::chrono::milliseconds(
@@ -37,8 +32,8 @@ std::string Blame(const v1::Report& report) {
 std::vector<std::string> SuspectHosts(const v1::Report& report) {
   std::set<std::string> hosts;
   for (const v1::Finding& finding : report.findings()) {
-    if (finding.consequence() || std::ranges::count(kNotTheHostsFault, finding.cause()) > 0)
-      continue;
+    const proto::CauseInfo* cause = proto::FindCause(finding.cause());
+    if (finding.consequence() || (cause != nullptr && !cause->may_be_the_hosts_fault)) continue;
     hosts.insert(finding.hosts().begin(), finding.hosts().end());
   }
   return {hosts.begin(), hosts.end()};

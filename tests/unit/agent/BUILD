@@ -3,9 +3,10 @@ cc_test(
     size = "small",
     srcs = ["agent_test.cc"],
     deps = [
-        "//daemon/agent:record",
-        "//daemon/agent:store",
+        "//daemon/agent:report_archive",
         "//daemon/agent:witness",
+        "//proto/archive",
+        "//third_party:absl",
         "//third_party:gtest",
     ],
 )

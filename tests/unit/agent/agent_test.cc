@@ -6,9 +6,9 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
-#include "daemon/agent/record.h"
-#include "daemon/agent/store.h"
+#include "daemon/agent/report_archive.h"
 #include "daemon/agent/witness.h"
+#include "proto/archive/record.h"
 
 namespace muster::agent {
 namespace {
@@ -193,7 +193,7 @@ class StoreTest : public ::testing::Test {
 
   void Reopen() {
     store_.reset();
-    store_ = Store::Open(directory_).value();
+    store_ = ReportArchive::Open(directory_).value();
   }
 
   bool Put(const v1::Report& report, Record::Author author = Record::RANK, uid_t uid = 1) {
@@ -216,9 +216,9 @@ class StoreTest : public ::testing::Test {
   }
 
   const std::string directory_ = ::testing::TempDir() + "/state";
-  Store::Time run_began_{hours(1)};
-  Store::Time now_ = run_began_;
-  std::unique_ptr<Store> store_;
+  ReportArchive::Time run_began_{hours(1)};
+  ReportArchive::Time now_ = run_began_;
+  std::unique_ptr<ReportArchive> store_;
 };
 
 TEST_F(StoreTest, TheBestInformedReportOfARunStands) {
@@ -252,7 +252,7 @@ TEST_F(StoreTest, IsBoundedAtTheCostOfWhoeverFillsIt) {
 
 TEST_F(StoreTest, LeavesAnotherVersionsFilesAndOneDaemonOwnsIt) {
   Reopen();
-  EXPECT_TRUE(absl::IsAlreadyExists(Store::Open(directory_).status()));
+  EXPECT_TRUE(absl::IsAlreadyExists(ReportArchive::Open(directory_).status()));
   std::ofstream(directory_ + "/new.report") << "musterd record 2\n" << std::string(40, 'x');
   Reopen();
   Reopen();
@@ -263,13 +263,13 @@ TEST_F(StoreTest, LeavesAnotherVersionsFilesAndOneDaemonOwnsIt) {
 TEST(Record, EveryCutAndEveryFlippedByteIsNoticed) {
   Record record;
   *record.mutable_report() = Ended("train", "exited");
-  const std::string bytes = EncodeRecord(record);
-  EXPECT_EQ(DecodeRecord(bytes).value().report().job(), "train");
+  const std::string bytes = archive::EncodeRecord(record);
+  EXPECT_EQ(archive::DecodeRecord(bytes).value().report().job(), "train");
   for (size_t i = 0; i < bytes.size(); ++i) {
     std::string flipped = bytes;
     flipped[i] ^= 1;
-    EXPECT_FALSE(DecodeRecord(flipped).ok()) << i;
-    EXPECT_FALSE(DecodeRecord(bytes.substr(0, i)).ok()) << i;
+    EXPECT_FALSE(archive::DecodeRecord(flipped).ok()) << i;
+    EXPECT_FALSE(archive::DecodeRecord(bytes.substr(0, i)).ok()) << i;
   }
 }
 

@@ -3,8 +3,8 @@ cc_test(
     size = "small",
     srcs = ["report_test.cc"],
     deps = [
-        "//proto:rank_set",
-        "//proto:report",
+        "//proto/report",
+        "//third_party:absl",
         "//third_party:gtest",
     ],
 )

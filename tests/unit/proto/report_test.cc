@@ -1,11 +1,13 @@
-#include "proto/report.h"
 
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "proto/rank_set.h"
+#include "proto/report/finding.h"
+#include "proto/report/rank_set.h"
+#include "proto/report/render.h"
+#include "proto/report/text.h"
 
 namespace muster::proto {
 namespace {
@@ -82,7 +84,7 @@ v1::Report Example() {
   report.add_waiting_hosts("n1");
   report.add_waiting_hosts("n2");
   v1::Finding& finding = *report.add_findings();
-  finding = MakeFinding(cause::kCannotReachRoot, RankSet::Of({6, 7}), confidence::kObserved,
+  finding = MakeFinding(Cause::kCannotReachRoot, RankSet::Of({6, 7}), confidence::kObserved,
                         "both are dialling", "exclude n3");
   finding.add_hosts("n3");
   AddEvidence(finding, "error", "no reply");

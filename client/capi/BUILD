@@ -1,0 +1,21 @@
+# libmuster in static form, for the CLI and for tests.
+cc_library(
+    name = "capi",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    linkstatic = True,
+    visibility = [
+        "//client:__pkg__",
+        "//client/cli:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//client/comm",
+        "//client/runtime",
+        "//daemon/root:embedded",
+        "//proto/net:root_info",
+        "//proto/report",
+        "//third_party:absl",
+    ],
+    alwayslink = True,
+)

@@ -1,0 +1,25 @@
+cc_library(
+    name = "comm",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//client/capi:__pkg__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//client/links",
+        "//client/runtime",
+        "//collectives:engine",
+        "//collectives/transport/ofi",
+        "//config:hosts",
+        "//daemon/root:embedded",
+        "//proto:wire_proto",
+        "//proto/diagnosis",
+        "//proto/net",
+        "//proto/net:ip",
+        "//proto/net:root_info",
+        "//proto/report",
+        "//proto/wire:clock",
+        "//third_party:absl",
+    ],
+)

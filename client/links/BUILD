@@ -1,0 +1,18 @@
+cc_library(
+    name = "links",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//client/comm:__pkg__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//client/runtime",
+        "//client/runtime:daemon_socket",
+        "//proto/net",
+        "//proto/report",
+        "//proto/wire:clock",
+        "//proto/wire:cluster_table",
+        "//third_party:absl",
+    ],
+)

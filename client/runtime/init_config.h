@@ -1,0 +1,50 @@
+// All that one init sets out with.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+
+#include "client/runtime/log.h"
+#include "config/settings.h"
+#include "proto/net/credentials.h"
+#include "proto/net/loop.h"
+#include "proto/wire.pb.h"
+
+struct muster_cancel {
+  std::atomic<bool> triggered = false;
+};
+
+namespace muster::client {
+
+struct InitConfig {
+  config::Settings settings;
+  v1::Identity identity;
+  uint32_t rank = 0;
+  uint32_t size = 0;
+  config::RootAddress root;
+  // The root came from a root info or a shrink: once it has gone, none will take its place.
+  bool root_is_final = false;
+  // This rank is to start the root.
+  bool listens = false;
+  net::Credentials credentials;
+  // What the settings choose; empty where the route to the root decides.
+  std::string ip;
+  std::shared_ptr<Log> log;
+  const muster_cancel* cancel = nullptr;
+  net::Clock::time_point started = net::Clock::now();
+
+  net::Clock::time_point deadline() const { return started + settings.connect_timeout; }
+};
+
+// Reads the options, which may be null, and the environment. Logs the settings' warnings. `rank`
+// is for the log's prefix, where the settings do not give it.
+absl::StatusOr<InitConfig> BeginConfig(const muster_options* options, std::optional<int> rank);
+absl::StatusOr<InitConfig> ConfigFromEnvironment(const muster_options* options);
+absl::StatusOr<InitConfig> ConfigFromRootInfo(int size, const muster_root_info& info, int rank,
+                                              const muster_options* options);
+
+// What the rank tells its root, but for its address, its port and its daemon's.
+v1::Hello HelloFor(const InitConfig& init);
+
+}  // namespace muster::client

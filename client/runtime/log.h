@@ -1,0 +1,40 @@
+// The library's log: stderr, or the caller's function.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/strings/string_view.h"
+#include "config/log_level.h"
+#include "muster/muster.h"
+
+namespace muster::client {
+
+using config::LogLevel;
+
+// Usable from any thread.
+class Log {
+ public:
+  // `who` begins every line.
+  Log(LogLevel level, std::string who, muster_log_fn callback, void* context);
+  Log(const Log&) = delete;
+  Log& operator=(const Log&) = delete;
+  // Waits for a callback that is under way; there is none afterwards.
+  ~Log();
+
+  void Write(LogLevel level, absl::string_view text);
+  void Error(absl::string_view text) { Write(LogLevel::kError, text); }
+  void Warn(absl::string_view text) { Write(LogLevel::kWarn, text); }
+  void Info(absl::string_view text) { Write(LogLevel::kInfo, text); }
+
+  // For a root, which may outlive the log. Its lines then reach stderr only if the log's did.
+  std::function<void(LogLevel, const std::string&)> ForRoot() const;
+
+ private:
+  struct Sink;
+  const std::string who_;
+  const std::shared_ptr<Sink> sink_;
+};
+
+}  // namespace muster::client

@@ -1,0 +1,228 @@
+#include "daemon/agent/report_archive.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <ranges>
+
+#include "absl/strings/str_cat.h"
+#include "daemon/agent/log.h"
+#include "proto/archive/identity.h"
+#include "proto/archive/record.h"
+#include "proto/net/loop.h"
+#include "proto/report/finding.h"
+
+namespace muster::agent {
+namespace {
+
+constexpr const char* kPartialFile = "partial";
+// The header of its file, rounded up.
+constexpr size_t kRecordOverhead = 64;
+
+int64_t UnixMs(ReportArchive::Time time) {
+  return std::chrono::duration_cast<std::chrono::milliseconds>(time.time_since_epoch()).count();
+}
+
+size_t SizeOf(const v1::Record& record) { return record.ByteSizeLong() + kRecordOverhead; }
+
+bool SameJob(const v1::Record& a, const v1::Record& b) {
+  const bool by_root = a.author() == v1::Record::ROOT || b.author() == v1::Record::ROOT;
+  return a.report().job() == b.report().job() && a.key() == b.key() &&
+         (by_root || a.uid() == b.uid()) &&
+         archive::SameRendezvous(archive::IdentityOf(a.report()), archive::IdentityOf(b.report()));
+}
+
+bool Outranks(const v1::Record& old, const v1::Record& fresh) {
+  const bool old_failed = old.report().state() == proto::state::kFailed;
+  if (old.author() != fresh.author()) return old.author() > fresh.author();
+  if (fresh.author() != v1::Record::RANK) return false;
+  return old_failed || fresh.report().state() != proto::state::kFailed ||
+         archive::IsRefusal(fresh.report());
+}
+
+// A rank that was missed, and that finds the root gone when it comes after all.
+bool CameTooLate(const v1::Record& fresh, const v1::Record& old) {
+  constexpr int64_t kLatestMs = 3'600'000;
+  if (fresh.report().findings().empty() || old.report().findings().empty() ||
+      !proto::HasCause(fresh.report().findings(0), proto::Cause::kRootUnreachable) ||
+      old.report().joined() == 0 || old.report().joined() == old.report().world_size()) {
+    return false;
+  }
+  const auto waiting = proto::RankSet::Parse(old.report().waiting());
+  const auto rank = proto::RankSet::Parse(fresh.report().findings(0).ranks());
+  const double began =
+      static_cast<double>(fresh.unix_ms()) - fresh.report().elapsed_seconds() * 1000;
+  return waiting.ok() && rank.ok() && rank->size() == 1 &&
+         !waiting->contains(rank->ToVector()[0]) &&
+         began - static_cast<double>(old.unix_ms()) < kLatestMs;
+}
+
+// Roots' reports count as one user's.
+int64_t OwnerOf(const v1::Record& record) {
+  return record.author() == v1::Record::ROOT ? -1 : int64_t{record.uid()};
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<ReportArchive>> ReportArchive::Open(const std::string& directory) {
+  std::error_code error;
+  if (std::filesystem::create_directories(directory, error)) chmod(directory.c_str(), S_IRWXU);
+  if (error)
+    return absl::ErrnoToStatus(error.value(), "cannot make the state directory " + directory);
+  net::ForkClosedFd fd(open(directory.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!fd) return absl::ErrnoToStatus(errno, "cannot open the state directory " + directory);
+  if (flock(fd.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    return absl::AlreadyExistsError("another musterd uses the state directory " + directory);
+  }
+  std::unique_ptr<ReportArchive> store(new ReportArchive(directory, std::move(fd)));
+  if (absl::Status status = store->Load(); !status.ok()) return status;
+  return store;
+}
+
+ReportArchive::ReportArchive(std::string path, net::ForkClosedFd directory)
+    : path_(std::move(path)),
+      directory_(std::move(directory)),
+      writer_(net::StartThread("musterd-store", [this] { WriteQueued(); })) {}
+
+ReportArchive::~ReportArchive() {
+  {
+    const std::scoped_lock lock(mutex_);
+    closing_ = true;
+  }
+  changed_.notify_one();
+  writer_.join();
+}
+
+absl::Status ReportArchive::Load() {
+  absl::StatusOr<archive::RecordScan> scan = archive::ReadRecords(path_);
+  if (!scan.ok()) return scan.status();
+  for (const auto& [name, why] : scan->unreadable) {
+    // What a newer version wrote is of use again after the next upgrade.
+    const bool lost = absl::IsDataLoss(why);
+    Log(LogLevel::kWarn,
+        absl::StrCat(lost ? "removing " : "skipping ", path_, "/", name, ": ", why.message()));
+    if (lost) Queue(name, std::nullopt);
+  }
+  for (v1::Record& record : scan->records) {
+    bytes_ += SizeOf(record);
+    records_.push_back(std::move(record));
+  }
+  return absl::OkStatus();
+}
+
+bool ReportArchive::Put(v1::Record record, Time since, Time now) {
+  record.set_unix_ms(UnixMs(now));
+  if (SizeOf(record) > archive::kMaxRecordBytes) return false;
+  const auto same_run = [&](const v1::Record& old) {
+    // A rank that was turned away came after its run's end.
+    return old.unix_ms() >= UnixMs(since) || archive::IsRefusal(record.report()) ||
+           CameTooLate(record, old);
+  };
+  if (std::ranges::any_of(records_, [&](const v1::Record& old) {
+        return SameJob(old, record) && same_run(old) && Outranks(old, record);
+      })) {
+    return false;
+  }
+  const std::string name = archive::RecordFileName(record);
+  for (auto old = records_.begin(); old != records_.end();) {
+    const bool same_job = SameJob(*old, record);
+    if (same_job && archive::RecordFileName(*old) == name) {
+      // Its file stays until the new one is renamed over it.
+      bytes_ -= SizeOf(*old);
+      old = records_.erase(old);
+    } else if (same_job && same_run(*old) && old->author() < record.author()) {
+      old = Erase(old);
+    } else {
+      ++old;
+    }
+  }
+  Queue(name, archive::EncodeRecord(record));
+  bytes_ += SizeOf(record);
+  records_.push_front(std::move(record));
+  return true;
+}
+
+void ReportArchive::Trim(const Limits& limits, Time now) {
+  while (!records_.empty() && records_.back().unix_ms() < UnixMs(now - limits.max_age)) {
+    Erase(std::prev(records_.end()));
+  }
+  while (records_.size() > limits.max_count || bytes_ > limits.max_bytes) {
+    Erase(Victim(/*by_size=*/bytes_ > limits.max_bytes));
+  }
+}
+
+ReportArchive::Position ReportArchive::Victim(bool by_size) {
+  std::map<int64_t, std::pair<size_t, Position>> shares;  // With the owner's oldest record.
+  for (auto record = records_.begin(); record != records_.end(); ++record) {
+    auto& [share, oldest] = shares[OwnerOf(*record)];
+    share += by_size ? SizeOf(*record) : 1;
+    oldest = record;
+  }
+  const auto largest = std::ranges::max_element(shares, {}, [](const auto& entry) {
+    return std::pair(entry.second.first, -entry.second.second->unix_ms());
+  });
+  return largest->second.second;
+}
+
+ReportArchive::Position ReportArchive::Erase(Position record) {
+  bytes_ -= SizeOf(*record);
+  Queue(archive::RecordFileName(*record), std::nullopt);
+  return records_.erase(record);
+}
+
+void ReportArchive::Queue(const std::string& name, std::optional<std::string> content) {
+  const std::scoped_lock lock(mutex_);
+  queued_[name] = std::move(content);
+  changed_.notify_one();
+}
+
+void ReportArchive::WriteQueued() {
+  bool failing = false;
+  std::unique_lock lock(mutex_);
+  while (true) {
+    changed_.wait(lock, [this] { return closing_ || !queued_.empty(); });
+    if (queued_.empty()) return;
+    const auto batch = std::exchange(queued_, {});
+    lock.unlock();
+    // Removals go first, since they make room.
+    for (const auto& [name, content] : batch) {
+      if (!content) unlinkat(directory_.get(), name.c_str(), 0);
+    }
+    for (const auto& [name, content] : batch) {
+      if (!content) continue;
+      const absl::Status status = WriteFile(name, *content);
+      if (!status.ok()) ++write_errors_;
+      if (failing != status.ok()) continue;
+      failing = !failing;
+      Log(LogLevel::kWarn,
+          failing ? absl::StrCat(status.message(), "; new reports will not outlive this daemon")
+                  : "reports are written to " + path_ + " again");
+    }
+    fsync(directory_.get());
+    lock.lock();
+  }
+}
+
+absl::Status ReportArchive::WriteFile(const std::string& name, absl::string_view content) const {
+  const int at = directory_.get();
+  const net::ForkClosedFd file(openat(
+      at, kPartialFile, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR));
+  bool ok = static_cast<bool>(file);
+  while (ok && !content.empty()) {
+    const ssize_t written = write(file.get(), content.data(), content.size());
+    ok = written > 0;
+    if (ok) content.remove_prefix(written);
+  }
+  if (ok && fsync(file.get()) == 0 && renameat(at, kPartialFile, at, name.c_str()) == 0) {
+    return absl::OkStatus();
+  }
+  const int error = errno;
+  unlinkat(at, kPartialFile, 0);
+  return absl::ErrnoToStatus(error, "cannot write a report to " + path_);
+}
+
+}  // namespace muster::agent

@@ -1,0 +1,75 @@
+// The reports of jobs that have ended. Queries are answered from memory, and a thread of its own
+// writes the files, so that a slow or full disk delays nothing.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "absl/status/statusor.h"
+#include "proto/net/socket.h"
+#include "proto/store.pb.h"
+
+namespace muster::agent {
+
+class ReportArchive {
+ public:
+  using Time = std::chrono::system_clock::time_point;
+
+  struct Limits {
+    std::chrono::milliseconds max_age = std::chrono::hours(24 * 14);
+    size_t max_count = 1000;
+    size_t max_bytes = size_t{64} << 20;
+  };
+
+  // Makes the directory, locks it, and loads what it holds.
+  static absl::StatusOr<std::unique_ptr<ReportArchive>> Open(const std::string& directory);
+  ReportArchive(const ReportArchive&) = delete;
+  ReportArchive& operator=(const ReportArchive&) = delete;
+  // Waits for the last writes.
+  ~ReportArchive();
+
+  // `since` is when the record's run began, at the latest. Of the reports of one run the best
+  // informed stands, and of equals the first failure. False if one that is already there does.
+  bool Put(v1::Record record, Time since, Time now);
+  // Where there is too much, it goes at the cost of the user who has most.
+  void Trim(const Limits& limits, Time now);
+
+  // Newest first.
+  [[nodiscard]] const std::list<v1::Record>& records() const { return records_; }
+  [[nodiscard]] size_t bytes() const { return bytes_; }
+  [[nodiscard]] uint64_t write_errors() const { return write_errors_; }
+
+ private:
+  using Position = std::list<v1::Record>::iterator;
+
+  ReportArchive(std::string path, net::ForkClosedFd directory);
+  absl::Status Load();
+  Position Erase(Position record);
+  Position Victim(bool by_size);
+  // No content removes the file.
+  void Queue(const std::string& name, std::optional<std::string> content);
+  void WriteQueued();
+  [[nodiscard]] absl::Status WriteFile(const std::string& name, absl::string_view content) const;
+
+  const std::string path_;
+  const net::ForkClosedFd directory_;
+  std::list<v1::Record> records_;
+  size_t bytes_ = 0;
+  std::atomic<uint64_t> write_errors_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::map<std::string, std::optional<std::string>> queued_;
+  bool closing_ = false;
+  std::thread writer_;
+};
+
+}  // namespace muster::agent

@@ -1,0 +1,30 @@
+cc_library(
+    name = "asker",
+    hdrs = ["asker.h"],
+    visibility = ["//daemon/root:__pkg__"],
+)
+
+# Pure: events and the time in, effects out.
+cc_library(
+    name = "core",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["asker.h"],
+    ),
+    visibility = [
+        "//daemon/root:__pkg__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        ":asker",
+        "//config:limits",
+        "//config:log_level",
+        "//proto/diagnosis",
+        "//proto/net:ip",
+        "//proto/report",
+        "//proto/wire:cluster_table",
+        "//proto/wire:framing",
+        "//third_party:absl",
+    ],
+)

@@ -1,0 +1,103 @@
+#include "proto/archive/record.h"
+
+#include <filesystem>
+#include <fstream>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "proto/archive/identity.h"
+#include "proto/net/credentials.h"
+#include "proto/report/finding.h"
+
+namespace muster::archive {
+namespace {
+
+constexpr absl::string_view kMagic = "musterd record ";
+constexpr absl::string_view kVersion = "1\n";
+constexpr size_t kDigestBytes = 32;
+
+absl::StatusOr<v1::Record> ReadRecord(const std::filesystem::directory_entry& file) {
+  std::error_code error;
+  const uintmax_t size = file.file_size(error);
+  if (error) return absl::UnavailableError(error.message());
+  if (size > kMaxRecordBytes) return absl::DataLossError("it is too large");
+  std::string bytes(size, '\0');
+  if (!std::ifstream(file.path(), std::ios::binary).read(bytes.data(), std::ssize(bytes))) {
+    return absl::UnavailableError("it cannot be read");
+  }
+  absl::StatusOr<v1::Record> record = DecodeRecord(bytes);
+  if (record.ok() && RecordFileName(*record) != file.path().filename()) {
+    return absl::DataLossError("it has another record's name");
+  }
+  return record;
+}
+
+}  // namespace
+
+std::string EncodeRecord(const v1::Record& record) {
+  const std::string body = record.SerializeAsString();
+  return absl::StrCat(kMagic, kVersion, net::Sha256(body), body);
+}
+
+absl::StatusOr<v1::Record> DecodeRecord(absl::string_view bytes) {
+  if (!absl::ConsumePrefix(&bytes, kMagic) || bytes.size() < kVersion.size() + kDigestBytes) {
+    return absl::DataLossError("it has no header");
+  }
+  if (!absl::ConsumePrefix(&bytes, kVersion)) {
+    return absl::UnimplementedError("another version of musterd wrote it");
+  }
+  const absl::string_view body = bytes.substr(kDigestBytes);
+  v1::Record record;
+  if (net::Sha256(body) != bytes.substr(0, kDigestBytes) || body.size() > kMaxRecordBytes ||
+      !record.ParseFromArray(body.data(), static_cast<int>(body.size()))) {
+    return absl::DataLossError("it is torn or corrupt");
+  }
+  return record;
+}
+
+std::string RecordFileName(const v1::Record& record) {
+  const v1::Report& report = record.report();
+  std::string name = absl::StrCat(record.author(), " ", record.uid(), " ", report.attempt());
+  for (const std::string* part : {&record.key(), &report.job(), &report.step(), &report.init()}) {
+    absl::StrAppend(&name, " ", part->size(), ":", *part);
+  }
+  return absl::StrCat(absl::BytesToHexString(net::Sha256(name).substr(0, 16)), kRecordSuffix);
+}
+
+const v1::Record& FirstFailure(const v1::Record& newest, const std::list<v1::Record>& records) {
+  const double began =
+      static_cast<double>(newest.unix_ms()) - newest.report().elapsed_seconds() * 1000;
+  const v1::Record* first = &newest;
+  for (const v1::Record& record : records) {  // Newest first.
+    const bool sibling = record.key() == newest.key() && record.uid() == newest.uid() &&
+                         record.report().init() != newest.report().init() &&
+                         SameAttempt(IdentityOf(record.report()), IdentityOf(newest.report()));
+    if (sibling && record.report().state() == proto::state::kFailed &&
+        static_cast<double>(record.unix_ms()) >= began) {
+      first = &record;
+    }
+  }
+  return *first;
+}
+
+absl::StatusOr<RecordScan> ReadRecords(const std::string& directory) {
+  RecordScan scan;
+  std::error_code error;
+  for (std::filesystem::directory_iterator file(directory, error);
+       !error && file != std::filesystem::directory_iterator(); file.increment(error)) {
+    const std::string name = file->path().filename();
+    if (!absl::EndsWith(name, kRecordSuffix)) continue;
+    if (absl::StatusOr<v1::Record> record = ReadRecord(*file); record.ok()) {
+      scan.records.push_back(*std::move(record));
+    } else {
+      scan.unreadable.push_back({name, record.status()});
+    }
+  }
+  if (error) return absl::ErrnoToStatus(error.value(), "cannot read " + directory);
+  scan.records.sort([](const auto& a, const auto& b) { return a.unix_ms() > b.unix_ms(); });
+  return scan;
+}
+
+}  // namespace muster::archive

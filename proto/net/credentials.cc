@@ -1,0 +1,167 @@
+#include "proto/net/credentials.h"
+
+// OpenSSL 3's EVP layer takes milliseconds to start, as long as the rest of a local init. The older
+// SHA-256 calls need no start, so only jobs that sign for a daemon pay it.
+#define OPENSSL_SUPPRESS_DEPRECATED
+#include <openssl/crypto.h>
+#include <openssl/evp.h>
+#include <openssl/sha.h>
+#include <sys/random.h>
+
+#include <cerrno>
+#include <cstring>
+#include <memory>
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+
+namespace muster::net {
+namespace {
+
+constexpr size_t kNonceBytes = 16;
+constexpr size_t kPublicKeyBytes = 32;
+constexpr size_t kSignatureBytes = 64;
+
+using Key = std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)>;
+using Context = std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)>;
+
+const unsigned char* In(absl::string_view s) {
+  return reinterpret_cast<const unsigned char*>(s.data());
+}
+unsigned char* Out(std::string& s) { return reinterpret_cast<unsigned char*>(s.data()); }
+
+// RFC 2104.
+std::string Hmac(absl::string_view key, absl::string_view message) {
+  std::string inner = key.size() > SHA256_CBLOCK ? Sha256(key) : std::string(key);
+  inner.resize(SHA256_CBLOCK);
+  std::string outer = inner;
+  for (char& byte : inner) byte ^= 0x36;
+  for (char& byte : outer) byte ^= 0x5c;
+  return Sha256(outer + Sha256(absl::StrCat(inner, message)));
+}
+
+// Both nonces, so that neither side can be replayed; the role, so that neither can be reflected.
+std::string Transcript(absl::string_view role, const v1::Challenge& challenge,
+                       const v1::Proof& proof) {
+  return absl::StrCat("muster 1 ", role, " ", challenge.nonce().size(), " ", challenge.nonce(),
+                      proof.nonce());
+}
+
+Key SigningKey(absl::string_view seed) {
+  return {EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, nullptr, In(seed), seed.size()),
+          EVP_PKEY_free};
+}
+
+// Where OpenSSL fails, the signature stays zero and the listener refuses it.
+std::string Sign(absl::string_view seed, absl::string_view message) {
+  std::string signature(kSignatureBytes, '\0');
+  size_t size = signature.size();
+  const Key key = SigningKey(seed);
+  const Context context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  if (key && context &&
+      EVP_DigestSignInit(context.get(), nullptr, nullptr, nullptr, key.get()) == 1) {
+    EVP_DigestSign(context.get(), Out(signature), &size, In(message), message.size());
+  }
+  return signature;
+}
+
+bool Signed(const v1::Proof& proof, absl::string_view message) {
+  const Key key(EVP_PKEY_new_raw_public_key(EVP_PKEY_ED25519, nullptr, In(proof.public_key()),
+                                            proof.public_key().size()),
+                EVP_PKEY_free);
+  const Context context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  return key && context &&
+         EVP_DigestVerifyInit(context.get(), nullptr, nullptr, nullptr, key.get()) == 1 &&
+         EVP_DigestVerify(context.get(), In(proof.signature()), proof.signature().size(),
+                          In(message), message.size()) == 1;
+}
+
+}  // namespace
+
+std::string RandomBytes(size_t count) {
+  std::string bytes(count, '\0');
+  for (size_t filled = 0; filled < count;) {
+    const ssize_t got = getrandom(bytes.data() + filled, count - filled, 0);
+    if (got < 0 && errno != EINTR) {
+      throw std::system_error(errno, std::generic_category(), "getrandom");
+    }
+    if (got > 0) filled += got;
+  }
+  return bytes;
+}
+
+uint64_t RandomId() {
+  uint64_t id = 0;
+  while (id == 0) std::memcpy(&id, RandomBytes(sizeof(id)).data(), sizeof(id));
+  return id;
+}
+
+std::string Sha256(absl::string_view bytes) {
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  SHA256_CTX context;
+  SHA256_Init(&context);
+  SHA256_Update(&context, bytes.data(), bytes.size());
+  SHA256_Final(Out(digest), &context);
+  return digest;
+}
+
+Credentials::Credentials(absl::string_view secret) {
+  if (secret.empty()) return;
+  mac_key_ = Hmac(secret, "muster 1 mac key");
+  signing_seed_ = Hmac(secret, "muster 1 signing key");
+}
+
+std::string Credentials::PublicKey() const {
+  if (empty()) return "";
+  std::string bytes(kPublicKeyBytes, '\0');
+  size_t size = bytes.size();
+  if (const Key key = SigningKey(signing_seed_)) {
+    EVP_PKEY_get_raw_public_key(key.get(), Out(bytes), &size);
+  }
+  return bytes;
+}
+
+v1::Challenge Credentials::Challenge(bool daemon) const {
+  v1::Challenge challenge;
+  challenge.set_nonce(RandomBytes(kNonceBytes));
+  challenge.set_shares_secret(!empty());
+  challenge.set_daemon(daemon);
+  return challenge;
+}
+
+v1::Proof Credentials::Prove(const v1::Challenge& challenge) const {
+  v1::Proof proof;
+  if (empty()) return proof;
+  proof.set_nonce(RandomBytes(kNonceBytes));
+  if (challenge.shares_secret()) {
+    proof.set_mac(Hmac(mac_key_, Transcript("dialer", challenge, proof)));
+  } else {
+    proof.set_public_key(PublicKey());
+    proof.set_signature(Sign(signing_seed_, Transcript("dialer", challenge, proof)));
+  }
+  return proof;
+}
+
+absl::StatusOr<std::string> Credentials::Verify(const v1::Challenge& challenge,
+                                                const v1::Proof& proof) const {
+  if (proof.mac().empty() && proof.public_key().empty()) return "";
+  const std::string transcript = Transcript("dialer", challenge, proof);
+  if (empty()) {
+    if (Signed(proof, transcript)) return proof.public_key();
+  } else {
+    const std::string mac = Hmac(mac_key_, transcript);
+    if (proof.mac().size() == mac.size() &&
+        CRYPTO_memcmp(proof.mac().data(), mac.data(), mac.size()) == 0) {
+      return kSharedKey;
+    }
+  }
+  return absl::UnauthenticatedError("the proof of the job's secret is wrong");
+}
+
+std::string Credentials::AcceptanceMac(const v1::Challenge& challenge,
+                                       const v1::Proof& proof) const {
+  if (empty() || proof.mac().empty()) return "";
+  return Hmac(mac_key_, Transcript("listener", challenge, proof));
+}
+
+}  // namespace muster::net

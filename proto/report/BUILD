@@ -1,0 +1,19 @@
+package(default_visibility = [
+    "//client:__subpackages__",
+    "//daemon:__subpackages__",
+    "//proto/archive:__pkg__",
+    "//proto/diagnosis:__pkg__",
+    "//proto/net:__pkg__",
+    "//tests:__subpackages__",
+])
+
+# Findings, their causes, and how reports are shown.
+cc_library(
+    name = "report",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    deps = [
+        "//proto:report_proto",
+        "//third_party:absl",
+    ],
+)

@@ -1,0 +1,29 @@
+#include "proto/report/finding.h"
+
+#include "proto/report/text.h"
+
+namespace muster::proto {
+
+v1::Finding MakeFinding(Cause cause, const RankSet& suspects, absl::string_view confidence,
+                        absl::string_view detail, absl::string_view advice) {
+  const CauseInfo& info = InfoOf(cause);
+  v1::Finding finding;
+  finding.set_cause(std::string(info.name));
+  finding.set_ranks(suspects.ToString());
+  finding.set_confidence(std::string(confidence));
+  finding.set_detail(Printable(detail));
+  finding.set_next(Printable(advice.empty() ? info.advice : advice));
+  return finding;
+}
+
+void AddEvidence(v1::Finding& finding, absl::string_view label, absl::string_view text) {
+  v1::Evidence& evidence = *finding.add_evidence();
+  evidence.set_label(Printable(label));
+  evidence.set_text(Printable(text));
+}
+
+RankSet SuspectsOf(const v1::Finding& finding) {
+  return RankSet::Parse(finding.ranks()).value_or(RankSet());
+}
+
+}  // namespace muster::proto

@@ -1,0 +1,40 @@
+// Making and reading findings. A finding stays a v1::Finding inside the process too, so that one
+// from a later release, with a cause or a field that this release lacks, is passed on whole.
+#pragma once
+
+#include "absl/strings/string_view.h"
+#include "proto/report.pb.h"
+#include "proto/report/cause.h"
+#include "proto/report/rank_set.h"
+
+namespace muster::proto {
+
+// The values of v1::Finding::confidence.
+namespace confidence {
+inline constexpr char kObserved[] = "observed";
+inline constexpr char kLikely[] = "likely";
+inline constexpr char kUnknown[] = "unknown";
+}  // namespace confidence
+
+// The values of v1::Report::state.
+namespace state {
+inline constexpr char kJoining[] = "joining";
+inline constexpr char kRunning[] = "running";
+inline constexpr char kStuck[] = "stuck";
+inline constexpr char kFailed[] = "failed";
+inline constexpr char kFinished[] = "finished";
+}  // namespace state
+
+// Both make their text Printable. Without `advice`, the finding gets the cause's usual advice.
+v1::Finding MakeFinding(Cause cause, const RankSet& suspects, absl::string_view confidence,
+                        absl::string_view detail, absl::string_view advice = "");
+void AddEvidence(v1::Finding& finding, absl::string_view label, absl::string_view text);
+
+inline bool HasCause(const v1::Finding& finding, Cause cause) {
+  return finding.cause() == InfoOf(cause).name;
+}
+
+// Empty if the finding names nobody, or came from a peer with a malformed list of ranks.
+RankSet SuspectsOf(const v1::Finding& finding);
+
+}  // namespace muster::proto

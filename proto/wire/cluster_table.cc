@@ -1,0 +1,107 @@
+#include "proto/wire/cluster_table.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "config/limits.h"
+#include "proto/wire.pb.h"
+
+namespace muster::proto {
+namespace {
+
+absl::Status Malformed() { return absl::DataLossError("the cluster table is malformed"); }
+
+bool DecodeHosts(const v1::Table& wire, ClusterTable& table) {
+  const int count = wire.name_shared_size();
+  if (wire.name_suffix_size() != count || wire.address_size() != count ||
+      wire.domain_back_size() != count) {
+    return false;
+  }
+  std::string name;
+  int32_t domains = 0;
+  table.hosts.reserve(count);
+  for (int i = 0; i < count; ++i) {
+    const uint32_t back = wire.domain_back(i);
+    const std::string& address = wire.address(i);
+    if (wire.name_shared(i) > name.size() || back > static_cast<uint32_t>(i) ||
+        (address.size() != 4 && address.size() != 16)) {
+      return false;
+    }
+    name.resize(wire.name_shared(i));
+    name += wire.name_suffix(i);
+    if (name.size() > 4 * config::kMaxNameBytes) return false;  // Escaping may have lengthened it.
+    table.hosts.push_back({name, address, back == 0 ? domains++ : table.hosts[i - back].domain});
+  }
+  return true;
+}
+
+}  // namespace
+
+std::string EncodeTable(const ClusterTable& table) {
+  v1::Table wire;
+  wire.set_world_size(table.size());
+  wire.set_session(table.rendezvous_id);
+  wire.set_efa(table.efa);
+  absl::string_view before;
+  std::vector<size_t> first_of_domain;
+  for (size_t i = 0; i < table.hosts.size(); ++i) {
+    const ClusterTable::Host& host = table.hosts[i];
+    const auto shared = std::ranges::mismatch(host.name, before).in1 - host.name.begin();
+    wire.add_name_shared(shared);
+    wire.add_name_suffix(host.name.substr(shared));
+    wire.add_address(host.address);
+    if (static_cast<size_t>(host.domain) == first_of_domain.size()) first_of_domain.push_back(i);
+    wire.add_domain_back(i - first_of_domain[host.domain]);
+    before = host.name;
+  }
+  uint32_t record = 0;
+  for (uint32_t rank = 0, end = 0; rank < table.size(); rank = end) {
+    while (end < table.size() && table.host_of[end] == table.host_of[rank]) ++end;
+    wire.add_run_record(static_cast<int32_t>(table.host_of[rank] - record));
+    wire.add_run_length(end - rank);
+    record = table.host_of[rank];
+  }
+  wire.set_ports(table.ports.data(), table.ports.size() * sizeof(uint16_t));
+  return wire.SerializeAsString();
+}
+
+absl::StatusOr<ClusterTable> DecodeTable(absl::string_view bytes) {
+  v1::Table wire;
+  ClusterTable table;
+  if (!wire.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) return Malformed();
+  const size_t size = wire.world_size();
+  if (size == 0 || wire.ports().size() != size * sizeof(uint16_t) ||
+      wire.run_record_size() != wire.run_length_size() || !DecodeHosts(wire, table)) {
+    return Malformed();
+  }
+  table.rendezvous_id = wire.session();
+  table.efa = wire.efa();
+  table.ports.resize(size);
+  std::memcpy(table.ports.data(), wire.ports().data(), wire.ports().size());
+  table.host_of.reserve(size);
+  uint32_t record = 0;
+  for (int run = 0; run < wire.run_record_size(); ++run) {
+    record += wire.run_record(run);
+    if (record >= table.hosts.size() || wire.run_length(run) > size - table.host_of.size()) {
+      return Malformed();
+    }
+    table.host_of.insert(table.host_of.end(), wire.run_length(run), record);
+  }
+  if (table.host_of.size() != size) return Malformed();
+  return table;
+}
+
+std::vector<int32_t> DomainsOf(const ClusterTable& table, const std::vector<uint32_t>& ranks) {
+  std::vector<int32_t> renumbered(table.hosts.size(), -1);
+  std::vector<int32_t> domains;
+  domains.reserve(ranks.size());
+  int32_t count = 0;
+  for (const uint32_t rank : ranks) {
+    int32_t& domain = renumbered[table.host(rank).domain];
+    if (domain < 0) domain = count++;
+    domains.push_back(domain);
+  }
+  return domains;
+}
+
+}  // namespace muster::proto

@@ -1,0 +1,39 @@
+// The cluster table: where every rank is, and how to reach it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace muster::proto {
+
+struct ClusterTable {
+  struct Host {
+    std::string name;
+    std::string address;  // 4 or 16 bytes.
+    int32_t domain = 0;   // From 0 without gaps; hosts with the same one share memory.
+    friend bool operator==(const Host&, const Host&) = default;
+  };
+
+  uint64_t rendezvous_id = 0;
+  bool efa = false;
+  std::vector<Host> hosts;
+  std::vector<uint32_t> host_of;  // By rank, as are the ports.
+  std::vector<uint16_t> ports;
+
+  uint32_t size() const { return static_cast<uint32_t>(ports.size()); }
+  const Host& host(uint32_t rank) const { return hosts[host_of[rank]]; }
+  friend bool operator==(const ClusterTable&, const ClusterTable&) = default;
+};
+
+// As a v1::Table.
+std::string EncodeTable(const ClusterTable& table);
+absl::StatusOr<ClusterTable> DecodeTable(absl::string_view bytes);
+
+// For these ranks, in this order, their memory domains, numbered anew from 0 without gaps.
+std::vector<int32_t> DomainsOf(const ClusterTable& table, const std::vector<uint32_t>& ranks);
+
+}  // namespace muster::proto

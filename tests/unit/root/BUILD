@@ -1,0 +1,16 @@
+cc_test(
+    name = "root_test",
+    srcs = [
+        "messages.h",
+        "root_test.cc",
+        "simulation_test.cc",
+    ],
+    deps = [
+        "//daemon/root/core",
+        "//proto/report",
+        "//proto/wire:cluster_table",
+        "//proto/wire:framing",
+        "//third_party:absl",
+        "//third_party:gtest",
+    ],
+)
