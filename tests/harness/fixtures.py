@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from harness.efa import Efa
+from harness.fabric import newer_libfabric
 from harness.job import Job
 from harness.network import Network
 from harness.process import PATIENCE, PREFIX, Process, wait_until
@@ -91,6 +93,15 @@ def new_job(spawn, free_port, rank_program):
         return Job(spawn, rank_program, size, root or f"127.0.0.1:{free_port()}", env)
 
     return make
+
+
+@pytest.fixture
+def efa():
+    """An Efa: a fabric of emulated devices. A test that asks for a missing libfabric is skipped."""
+    staged("libexec/libefa_device.so")
+    # Not tmp_path, which is kept, and can be too long for a device's path.
+    with tempfile.TemporaryDirectory(prefix="efa") as folder:
+        yield Efa(folder, newer_libfabric)
 
 
 def _answers(path):
