@@ -13,7 +13,10 @@ cc_library(
         "//collectives:__subpackages__",
         "//tests:__subpackages__",
     ],
-    deps = ["//third_party:absl"],
+    deps = [
+        "//config:log_level",
+        "//third_party:absl",
+    ],
 )
 
 cc_library(

@@ -3,16 +3,35 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "collectives/call.h"
 #include "collectives/flight.h"
+#include "config/log_level.h"
 
 namespace muster::collectives {
 
+using config::LogLevel;
+
 enum class TransportKind : uint8_t { kShm, kTcp, kOfi };
-enum class LogLevel : uint8_t { kWarn, kInfo, kTrace };
+
+inline constexpr int kNoNumaNode = -1;
+
+// A rank's place among all ranks of its init on its host, whichever communicator the rank is in.
+// The place decides which of the host's NICs the rank uses.
+struct HostPlace {
+  std::string host;
+  std::vector<int> numa_nodes = {kNoNumaNode};  // For each of those ranks, the node it is bound to.
+  int self = 0;                                 // An index into numa_nodes.
+};
+
+// What all ranks know alike about the fabric.
+struct FabricTraits {
+  // The rate of all NICs together, on the host where that is lowest; 0 if a host cannot tell.
+  uint64_t host_bytes_per_second = 0;
+};
 
 struct EngineOptions {
   uint64_t communicator = 0;  // The same on every rank.
@@ -20,11 +39,17 @@ struct EngineOptions {
   // For each rank, its host, numbered from 0 without gaps. Ranks of one host share memory.
   std::vector<int32_t> host_of;
   std::vector<Rank> ring_order;  // Empty, or a permutation that every ring follows.
+  // The cores that the ranks of this rank's host may use together. They all give the same number.
+  int cores = 1;
   TransportKind within_host = TransportKind::kShm;
   TransportKind between_hosts = TransportKind::kTcp;
-  std::string algorithm = "auto";      // As in MUSTER_ALGO.
-  std::string provider;                // Of libfabric; empty means efa.
-  std::string address;                 // This rank's IP address, for providers that run over IP.
+  std::string algorithm = "auto";  // As in MUSTER_ALGO.
+  std::string provider;            // Of libfabric; empty means efa.
+  std::string address;             // This rank's IP address, for providers that run over IP.
+  HostPlace place;
+  // Unset on all ranks if a rank or the root is of release 0.1. All ranks must plan alike, so they
+  // then plan as that release does, with a shallow pipeline.
+  std::optional<FabricTraits> fabric;
   std::string tuner_plugin;            // Empty for none.
   bool tuner_plugin_borrowed = false;  // Named for NCCL's sake: failing to load it only warns.
   LogLevel log_level = LogLevel::kWarn;

@@ -10,7 +10,7 @@ cc_library(
         "//client/links",
         "//client/runtime",
         "//collectives:engine",
-        "//collectives/transport/ofi",
+        "//collectives/transport/ofi:efa_sysfs",
         "//config:hosts",
         "//daemon/root:embedded",
         "//proto:wire_proto",

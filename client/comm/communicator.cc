@@ -1,5 +1,7 @@
 #include "client/comm/communicator.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -7,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "client/runtime/fabric_facts.h"
 #include "client/runtime/failure.h"
 #include "collectives/transport/ofi/efa_sysfs.h"
 #include "config/hosts.h"
@@ -153,19 +156,19 @@ absl::Status Communicator::Open(uint64_t id, std::vector<uint32_t> ranks, int se
        .self = self,
        .host_of = proto::DomainsOf(*table_, ranks),
        .ring_order = RingOrder(ranks),
+       .cores = static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)),
        .within_host = TransportFor(settings.transport, false, table_->efa),
        .between_hosts = TransportFor(settings.transport, true, table_->efa),
        .algorithm = settings.algorithm,
        .provider = settings.provider,
        .address = net::IpText(table_->host(init.rank).address),
+       .place = PlaceOnHost(*table_, init.rank),
+       .fabric = FabricTraitsOf(*table_),
        .tuner_plugin = settings.tuner_plugin,
        .tuner_plugin_borrowed = settings.tuner_plugin_borrowed,
-       .log_level = static_cast<collectives::LogLevel>(
-           std::max(static_cast<int>(settings.log_level) - 1, 0)),
-       .log =
-           [log = init.log](collectives::LogLevel level, const std::string& line) {
-             log->Write(static_cast<LogLevel>(static_cast<int>(level) + 1), line);
-           },
+       .log_level = settings.log_level,
+       .log = [log = init.log](LogLevel level,
+                               const std::string& line) { log->Write(level, line); },
        .request_link =
            [session = session_.get(), id](int peer, collectives::Lane lane) {
              session->Post([=](Control& control) { control.RequestLink(id, peer, lane); });

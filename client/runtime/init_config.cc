@@ -11,7 +11,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "collectives/transport/ofi/efa_sysfs.h"
+#include "client/runtime/fabric_facts.h"
 #include "proto/net/root_info.h"
 #include "proto/report/text.h"
 #include "proto/wire/framing.h"
@@ -219,9 +219,7 @@ v1::Hello HelloFor(const InitConfig& init) {
   v1::Profile& profile = *hello.mutable_profile();
   profile.set_protocol(proto::kProtocol);
   profile.set_version(MUSTER_VERSION);
-  // A provider that is not EFA's makes the device irrelevant.
-  profile.set_efa((settings.provider.empty() || settings.provider == "efa") &&
-                  collectives::HasEfaDevice());
+  DescribeFabric(settings, profile);
   profile.set_knows_hosts(!settings.hosts.empty());
   Add(*profile.mutable_agreed(), "MUSTER_TRANSPORT", settings.transport);
   Add(*profile.mutable_agreed(), "MUSTER_ALGO", settings.algorithm);

@@ -1,7 +1,6 @@
 #include "collectives/links/waiter.h"
 
 #include <sched.h>
-#include <unistd.h>
 
 #include <algorithm>
 
@@ -34,7 +33,7 @@ void Relax() {
 
 }  // namespace
 
-Waiter::Waiter(int ranks_on_host) : oversubscribed_(ranks_on_host > sysconf(_SC_NPROCESSORS_ONLN)) {
+Waiter::Waiter(bool oversubscribed) : oversubscribed_(oversubscribed) {
   descriptors_.reserve(kUsualDescriptors);
 }
 

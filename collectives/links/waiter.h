@@ -13,7 +13,8 @@ namespace muster::collectives {
 
 class Waiter {
  public:
-  explicit Waiter(int ranks_on_host);
+  // `oversubscribed` says that the host's ranks outnumber their cores.
+  explicit Waiter(bool oversubscribed);
 
   // Something moved, so the next wait starts from the beginning.
   void Reset() { stage_ = Stage::kFresh; }

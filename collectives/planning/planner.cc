@@ -1,7 +1,5 @@
 #include "collectives/planning/planner.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -55,7 +53,7 @@ Planner::Planner(const EngineOptions& options, const RingGraph& graph,
                  std::optional<Algorithm> fixed, std::unique_ptr<Tuner> tuner, LinkTable& links)
     : options_(options),
       graph_(graph),
-      model_(graph, options.within_host, static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN))),
+      model_(graph, options.within_host, options.cores),
       fixed_(fixed),
       tuner_(std::move(tuner)),
       links_(links) {}

@@ -100,7 +100,7 @@ class Engine::Impl {
         links_(options_),
         planner_(options_, graph_, fixed, std::move(tuner), links_),
         batch_(options_, links_, planner_, recorder_),
-        waiter_(static_cast<int>(graph_.ranks_on(graph_.host_of(options_.self)).size())) {}
+        waiter_(std::ssize(graph_.ranks_on(graph_.host_of(options_.self))) > options_.cores) {}
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
   ~Impl() {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 
 #include "config/limits.h"
 #include "proto/wire.pb.h"
@@ -35,7 +36,33 @@ bool DecodeHosts(const v1::Table& wire, ClusterTable& table) {
   return true;
 }
 
+void EncodeFabric(const ClusterTable::Fabric& fabric, v1::FabricTable& wire) {
+  const std::vector<int8_t>& nodes = fabric.numa_nodes;
+  wire.set_bytes_per_second(fabric.bytes_per_second);
+  if (std::ranges::adjacent_find(nodes, std::not_equal_to()) != nodes.end()) {
+    wire.set_numa_nodes(nodes.data(), nodes.size());
+  } else if (!nodes.empty()) {
+    wire.set_numa_node(nodes.front());
+  }
+}
+
+bool DecodeFabric(const v1::FabricTable& wire, ClusterTable& table) {
+  table.fabric = {wire.bytes_per_second(), {wire.numa_nodes().begin(), wire.numa_nodes().end()}};
+  std::vector<int8_t>& nodes = table.fabric->numa_nodes;
+  if (nodes.empty()) nodes.assign(table.size(), static_cast<int8_t>(wire.numa_node()));
+  return nodes.size() == table.size();
+}
+
 }  // namespace
+
+void AddFabric(ClusterTable& table, uint32_t rank, const v1::Profile& profile) {
+  if (rank == 0) table.fabric = {.bytes_per_second = UINT64_MAX};
+  if (!profile.has_fabric()) table.fabric.reset();
+  if (!table.fabric.has_value()) return;
+  ClusterTable::Fabric& fabric = *table.fabric;
+  fabric.bytes_per_second = std::min(fabric.bytes_per_second, profile.fabric().bytes_per_second());
+  fabric.numa_nodes.push_back(static_cast<int8_t>(profile.fabric().numa_node()));
+}
 
 std::string EncodeTable(const ClusterTable& table) {
   v1::Table wire;
@@ -62,6 +89,7 @@ std::string EncodeTable(const ClusterTable& table) {
     record = table.host_of[rank];
   }
   wire.set_ports(table.ports.data(), table.ports.size() * sizeof(uint16_t));
+  if (table.fabric.has_value()) EncodeFabric(*table.fabric, *wire.mutable_fabric());
   return wire.SerializeAsString();
 }
 
@@ -88,6 +116,7 @@ absl::StatusOr<ClusterTable> DecodeTable(absl::string_view bytes) {
     table.host_of.insert(table.host_of.end(), wire.run_length(run), record);
   }
   if (table.host_of.size() != size) return Malformed();
+  if (wire.has_fabric() && !DecodeFabric(wire.fabric(), table)) return Malformed();
   return table;
 }
 

@@ -2,11 +2,16 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+
+namespace muster::v1 {
+class Profile;
+}  // namespace muster::v1
 
 namespace muster::proto {
 
@@ -18,16 +23,26 @@ struct ClusterTable {
     friend bool operator==(const Host&, const Host&) = default;
   };
 
+  struct Fabric {
+    uint64_t bytes_per_second = 0;   // Of the slowest host; 0 if a host cannot tell.
+    std::vector<int8_t> numa_nodes;  // By rank; -1 for a rank that is not bound to a NIC's node.
+    friend bool operator==(const Fabric&, const Fabric&) = default;
+  };
+
   uint64_t rendezvous_id = 0;
   bool efa = false;
   std::vector<Host> hosts;
   std::vector<uint32_t> host_of;  // By rank, as are the ports.
   std::vector<uint16_t> ports;
+  std::optional<Fabric> fabric;  // Only if every rank has described its fabric.
 
   uint32_t size() const { return static_cast<uint32_t>(ports.size()); }
   const Host& host(uint32_t rank) const { return hosts[host_of[rank]]; }
   friend bool operator==(const ClusterTable&, const ClusterTable&) = default;
 };
+
+// Takes in what a rank says of its fabric. Call it for every rank, in order, from rank 0.
+void AddFabric(ClusterTable& table, uint32_t rank, const v1::Profile& profile);
 
 // As a v1::Table.
 std::string EncodeTable(const ClusterTable& table);

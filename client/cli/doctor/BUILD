@@ -10,6 +10,7 @@ cc_library(
         "//client/cli:command",
         "//client/cli/query:finder",
         "//collectives/transport/ofi",
+        "//collectives/transport/ofi:efa_sysfs",
         "//config:settings",
         "//proto/net",
         "//proto/report",

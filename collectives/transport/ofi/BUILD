@@ -14,7 +14,10 @@ cc_library(
         "//collectives:__subpackages__",
         "//tests:__subpackages__",
     ],
-    deps = ["//third_party:absl"],
+    deps = [
+        "//collectives:call",
+        "//third_party:absl",
+    ],
 )
 
 # Needs the headers of libfabric and hwloc, and links neither.

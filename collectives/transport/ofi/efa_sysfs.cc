@@ -1,11 +1,16 @@
 #include "collectives/transport/ofi/efa_sysfs.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <system_error>
 #include <tuple>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 
 namespace muster::collectives {
 namespace {
@@ -31,6 +36,26 @@ fs::path RdmaClass(const std::string& sysfs_root) {
   return fs::path(sysfs_root) / "class/infiniband";
 }
 
+// The file holds such as "100 Gb/sec (4X EDR)".
+uint64_t ReadRate(const fs::path& file) {
+  std::string number;
+  double gigabits = 0;
+  std::ifstream(file) >> number;
+  return absl::SimpleAtod(number, &gigabits) ? static_cast<uint64_t>(gigabits * 1e9 / 8) : 0;
+}
+
+cpu_set_t ParseCpus(absl::string_view list) {
+  cpu_set_t cpus{};
+  for (const absl::string_view range : absl::StrSplit(list, ',')) {
+    const std::vector<absl::string_view> ends = absl::StrSplit(range, '-');
+    int first = 0;
+    int last = 0;
+    if (!absl::SimpleAtoi(ends.front(), &first) || !absl::SimpleAtoi(ends.back(), &last)) continue;
+    for (int cpu = first; cpu <= std::min(last, CPU_SETSIZE - 1); ++cpu) CPU_SET(cpu, &cpus);
+  }
+  return cpus;
+}
+
 }  // namespace
 
 std::string SysfsRoot() {
@@ -47,6 +72,9 @@ std::vector<EfaDevice> ListEfaDevices(const std::string& sysfs_root) {
     device.name = entry.filename().string();
     device.pci_address = LinkTarget(entry / "device");
     std::ifstream(entry / "device/device") >> device.pci_device;
+    device.bytes_per_second = ReadRate(entry / "ports/1/rate");
+    std::ifstream(entry / "device/numa_node") >> device.numa_node;
+    std::ifstream(entry / "device/local_cpulist") >> device.local_cpus;
   }
   std::sort(devices.begin(), devices.end(), [](const EfaDevice& a, const EfaDevice& b) {
     return std::tie(a.pci_address, a.name) < std::tie(b.pci_address, b.name);
@@ -55,6 +83,17 @@ std::vector<EfaDevice> ListEfaDevices(const std::string& sysfs_root) {
 }
 
 bool HasEfaDevice(const std::string& sysfs_root) { return !ListEfaDevices(sysfs_root).empty(); }
+
+int NumaNodeAmong(const std::vector<EfaDevice>& devices) {
+  cpu_set_t allowed{};
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return kNoNumaNode;
+  for (const EfaDevice& device : devices) {
+    cpu_set_t local = ParseCpus(device.local_cpus);
+    CPU_AND(&local, &local, &allowed);
+    if (CPU_EQUAL(&local, &allowed)) return device.numa_node;
+  }
+  return kNoNumaNode;
+}
 
 std::map<std::string, uint64_t> ReadEfaCounters(const EfaDevice& device,
                                                 const std::string& sysfs_root) {

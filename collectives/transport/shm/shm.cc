@@ -403,7 +403,7 @@ std::unique_ptr<Transport> MakeShmTransport(const EngineOptions& options) {
   return std::make_unique<ShmTransport>(
       Host{.options = options,
            .slot_bytes = std::clamp(share, kSmallestSlot, kLargestSlot),
-           .lends = ranks <= sysconf(_SC_NPROCESSORS_ONLN)});
+           .lends = ranks <= options.cores});
 }
 
 }  // namespace muster::collectives

@@ -378,6 +378,7 @@ void Job::BuildTable(Instant now) {
     table.host_of.push_back(record->second);
     table.ports.push_back(member.port);
     table.efa &= member.profile->efa();
+    proto::AddFabric(table, rank, *member.profile);
     // From the hellos alone, so that a root that has restarted arrives at the same.
     table.rendezvous_id = Mix(table.rendezvous_id, member.incarnation) | 1;
   }

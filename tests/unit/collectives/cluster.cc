@@ -21,6 +21,7 @@ void PrintTo(const Medium& medium, std::ostream* out) {
 EngineOptions OptionsFor(const Medium& medium, std::vector<int32_t> host_of) {
   return {.communicator = 0x1234'5678'9abc'def0,
           .host_of = std::move(host_of),
+          .cores = static_cast<int>(std::thread::hardware_concurrency()),
           .within_host = medium.kind,
           .between_hosts = medium.kind == TransportKind::kShm ? TransportKind::kTcp : medium.kind,
           .provider = medium.provider,
