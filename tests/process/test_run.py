@@ -9,6 +9,10 @@ import pytest
 
 from harness import PREFIX, assert_bench_is_right, wait_until
 
+# Waits a minute, whatever signals come. A signal to the group would kill a `seq`, and so end a loop
+# over its output at once.
+LINGER = "i=0; while [ $((i += 1)) -le 600 ]; do sleep 0.1; done"
+
 
 def shell(size, script):
     return [PREFIX / "bin/muster", "run", "-n", size, "--", "sh", "-c", script]
@@ -88,7 +92,7 @@ def test_status_is_of_the_rank_at_fault_though_others_end_first(run, rank_progra
 
 @pytest.mark.parametrize("name", ["INT", "TERM", "HUP", "USR1"])
 def test_forwards_signals(spawn, name):
-    script = f"trap 'echo caught; exit 0' {name}; echo $$; for i in $(seq 600); do sleep 0.1; done"
+    script = f"trap 'echo caught; exit 0' {name}; echo $$; {LINGER}"
     job = spawn(["env", "--default-signal", *shell(2, script)])
     printed_pids(job, 2)
     job.signal(signal.Signals[f"SIG{name}"])
@@ -97,7 +101,7 @@ def test_forwards_signals(spawn, name):
 
 
 def test_second_interrupt_kills(spawn):
-    script = "trap 'echo 1' INT; echo $$; for i in $(seq 600); do sleep 0.1; done"
+    script = f"trap 'echo 1' INT; echo $$; {LINGER}"
     job = spawn(["env", "--default-signal", *shell(1, script)])
     for lines in (1, 2):
         printed_pids(job, lines)
