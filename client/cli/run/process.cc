@@ -75,9 +75,6 @@ std::set<pid_t> Children() {
 }
 
 [[noreturn]] void LeadGroup(int lifeline) {
-  sigset_t all;
-  sigfillset(&all);
-  sigprocmask(SIG_SETMASK, &all, nullptr);
   prctl(PR_SET_NAME, "muster-guard");
   char byte = 0;
   if (setpgid(0, 0) == 0 && read(lifeline, &byte, 1) == 0) kill(0, SIGKILL);
@@ -150,8 +147,14 @@ ProcessGroup::ProcessGroup() : inherited_(Children()) {
   int ends[2];
   if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 || pipe2(ends, O_CLOEXEC) != 0) return;
   lifeline_ = net::ForkClosedFd(ends[1]);  // Which a forked child loses.
+  // The leader is born with signals blocked, since one may reach the group before the leader runs.
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
   leader_ = fork();
   if (leader_ == 0) LeadGroup(ends[0]);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
   close(ends[0]);
   if (leader_ > 0) setpgid(leader_, leader_);
 }
