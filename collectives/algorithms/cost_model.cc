@@ -10,7 +10,9 @@
 namespace muster::collectives {
 namespace {
 
-// More than this many spread the load no better, and each has its own schedule to keep.
+// Where a host's ranks share one link, more channels than this spread the load no better, and each
+// has its own schedule to keep. On a fabric each rank has NICs of its own, so all channels are
+// used.
 constexpr int kUsualChannels = 4;
 
 // What an algorithm asks of its busiest rank.
@@ -42,7 +44,15 @@ constexpr Path kLoopback{.round = 2, .message = 1, .byte = 1.0 / 2000, .shared =
 // of all ranks, not that of the busiest.
 constexpr Path kCrowdedMemory{.round = 2.1, .message = 0.4, .byte = 1.0 / 5200, .footprint = 0.07};
 constexpr Path kCrowdedLoopback{.round = 2.1, .message = 12, .byte = 1.0 / 1700, .footprint = 0.02};
-constexpr Path kNetwork{.round = 15, .message = 5, .byte = 1.0 / 1250};
+constexpr Path Network(double byte) { return {.round = 15, .message = 5, .byte = byte}; }
+// 10 Gbit/s, for TCP and for providers whose devices give no rate.
+constexpr double kAssumedBytesPerSecond = 1250e6;
+
+double NetworkByte(const FabricTraits* fabric) {
+  const bool known = fabric != nullptr && fabric->host_bytes_per_second > 0;
+  return 1e6 /
+         (known ? static_cast<double>(fabric->host_bytes_per_second) : kAssumedBytesPerSecond);
+}
 
 // An eager all-reduce does its additions on every rank.
 constexpr double kRedundantSums = 1.25;
@@ -90,7 +100,8 @@ Load MeanLoad(const RingGraph& graph, Kind kind, Algorithm algorithm, bool eager
   return {2, twice * Leaders(graph, eager), twice, peers};
 }
 
-double HierarchicalCost(const RingGraph& graph, const Path& local, bool eager, double bytes) {
+double HierarchicalCost(const RingGraph& graph, const Path& local, const Path& network, bool eager,
+                        double bytes) {
   const double leaders = Leaders(graph, eager);
   const double peers = graph.largest_host() - 1;
   const double within = local.Cost({2, 2 * peers, 2 * peers / leaders, std::max(peers, 1.0)}, bytes,
@@ -99,7 +110,7 @@ double HierarchicalCost(const RingGraph& graph, const Path& local, bool eager, d
   const bool ring = !eager && graph.hosts() <= kMostHostsInRing;
   const Load across =
       AllReduceLoad(ring ? Algorithm::kRing : Algorithm::kRdh, eager, graph.hosts());
-  return within + kNetwork.Cost(across, bytes);
+  return within + network.Cost(across, bytes);
 }
 
 }  // namespace
@@ -113,6 +124,15 @@ const char* NameOf(Algorithm algorithm) {
 const char* NameOf(Protocol protocol) {
   return protocol == Protocol::kEager ? "eager" : "pipelined";
 }
+
+CostModel::CostModel(const RingGraph& graph, TransportKind within_host, int cores,
+                     const FabricTraits* fabric)
+    : graph_(graph),
+      within_host_(within_host),
+      cores_(cores),
+      network_byte_(NetworkByte(fabric)),
+      most_channels_(fabric != nullptr ? graph.channels()
+                                       : std::min(graph.channels(), kUsualChannels)) {}
 
 double CostModel::Bytes(const Signature& signature) const {
   return static_cast<double>(signature.count * SizeOf(signature.type)) *
@@ -130,14 +150,15 @@ double CostModel::Cost(Kind kind, double bytes, Algorithm algorithm, Protocol pr
     return (shm ? kCrowdedMemory : kCrowdedLoopback).Cost(mean, bytes) * graph_.size() / cores_;
   }
   const Path& local = shm ? kSharedMemory : kLoopback;
-  if (algorithm == Algorithm::kHier) return HierarchicalCost(graph_, local, eager, bytes);
+  const Path network = Network(network_byte_);
+  if (algorithm == Algorithm::kHier) return HierarchicalCost(graph_, local, network, eager, bytes);
   Load load = FlatLoad(kind, algorithm, eager, graph_.size());
   const double host_messages = rooted ? 0 : load.messages * graph_.largest_host();
   if (graph_.hosts() == 1) return local.Cost(load, bytes, host_messages);
   // A host's ranks share its link. Only a ring crosses it once; the others do from every rank.
   const double within = local.Cost({.bytes = load.bytes}, bytes, host_messages);
   if (algorithm != Algorithm::kRing && !rooted) load.bytes *= graph_.largest_host();
-  return within + kNetwork.Cost(load, bytes);
+  return within + network.Cost(load, bytes);
 }
 
 Choice CostModel::Cheapest(const Signature& signature, std::optional<Algorithm> fixed) const {
@@ -155,9 +176,7 @@ Choice CostModel::Cheapest(const Signature& signature, std::optional<Algorithm> 
       best = {algorithm, protocol, 1};
     }
   }
-  if (best.algorithm == Algorithm::kRing) {
-    best.channels = std::min(graph_.channels(), kUsualChannels);
-  }
+  if (best.algorithm == Algorithm::kRing) best.channels = most_channels_;
   return best;
 }
 

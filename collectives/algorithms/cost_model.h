@@ -18,9 +18,10 @@ const char* NameOf(Protocol protocol);
 
 class CostModel {
  public:
-  // The graph outlives the model. This host's cores count only where all ranks are on it.
-  CostModel(const RingGraph& graph, TransportKind within_host, int cores)
-      : graph_(graph), within_host_(within_host), cores_(cores) {}
+  // The graph outlives the model. `cores` counts only where all ranks are on one host. `fabric` is
+  // null where the network between hosts is not a fabric.
+  CostModel(const RingGraph& graph, TransportKind within_host, int cores,
+            const FabricTraits* fabric = nullptr);
 
   // The size of the call's larger buffer.
   double Bytes(const Signature& signature) const;
@@ -35,6 +36,8 @@ class CostModel {
   const RingGraph& graph_;
   TransportKind within_host_;
   int cores_;
+  double network_byte_;  // Microseconds for a byte to leave or enter a host.
+  int most_channels_;
 };
 
 }  // namespace muster::collectives

@@ -55,6 +55,14 @@ void LinkTable::Abandon() {
   }
 }
 
+std::chrono::microseconds LinkTable::TendFabric() {
+  const auto on_fabric = [this](const Wait& wait) {
+    return wait.slot->link != nullptr && TransportTo(wait.slot->peer) == TransportKind::kOfi;
+  };
+  if (fabric_ == nullptr || std::ranges::any_of(waits_, on_fabric)) return Wakeup().at_most;
+  return fabric_->Tend();
+}
+
 void LinkTable::PublishWaits() {
   for (const Wait& wait : published_) {
     LinkSlot::Side& side = wait.slot->side(wait.direction);
@@ -71,22 +79,28 @@ void LinkTable::WithdrawWaits() {
 
 absl::StatusOr<Transport*> LinkTable::TransportOf(TransportKind kind) {
   if (!transports_.contains(kind)) {
+    // Opening a fabric can take seconds. Meanwhile this rank waits for no peer, and must not seem
+    // to, or the root would take its links for down.
+    WithdrawWaits();
     absl::StatusOr<std::unique_ptr<Transport>> made = MakeTransport(kind, options_);
     if (!made.ok()) return made.status();
     transports_[kind] = *std::move(made);
+    if (kind == TransportKind::kOfi) fabric_ = transports_[kind].get();
   }
   return transports_[kind].get();
 }
 
 Progress LinkTable::Open(LinkSlot& slot) {
   std::unique_lock lock(mutex_);
-  auto adopted = adopted_.extract({slot.peer, slot.lane});
+  const auto adopted = adopted_.find({slot.peer, slot.lane});
+  if (adopted == adopted_.end()) return Progress::kBlocked;
   lock.unlock();
-  if (adopted.empty()) return Progress::kBlocked;
   const TransportKind kind = TransportTo(slot.peer);
   const absl::StatusOr<Transport*> transport = TransportOf(kind);
+  // If the transport cannot be had, the socket stays open. The peer would otherwise see its link
+  // break, and might be believed before this rank has given the cause.
   absl::StatusOr<std::unique_ptr<Link>> link =
-      transport.ok() ? (*transport)->Open(slot.peer, slot.lane, std::move(adopted.mapped()))
+      transport.ok() ? (*transport)->Open(slot.peer, slot.lane, std::move(adopted->second))
                      : transport.status();
   if (!link.ok()) {
     error_.error = FromStatus(link.status());
@@ -121,8 +135,7 @@ absl::Status LinkTable::Deregister(void* buffer) {
   if (registered_.erase(buffer) == 0) {
     return absl::InvalidArgumentError("the buffer is not registered");
   }
-  const auto fabric = transports_.find(TransportKind::kOfi);
-  return fabric == transports_.end() ? absl::OkStatus() : fabric->second->Deregister(buffer);
+  return fabric_ == nullptr ? absl::OkStatus() : fabric_->Deregister(buffer);
 }
 
 void LinkTable::Ring() const { eventfd_write(bell_.get(), 1); }

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -58,12 +59,16 @@ class LinkTable {
   LinkSlot& Get(Rank peer, Lane lane);
 
   // As those of Link, but blocked while there is none.
-  Progress Send(LinkSlot& slot, const Header& header, const std::byte* payload, bool lend = false);
+  Progress Send(LinkSlot& slot, const Header& header, const std::byte* payload, Loan loan);
   Progress Receive(LinkSlot& slot, const Header& expected, Sink& sink);
-  // Of every link that has sent since it was last flushed.
+  // Flushes every link that has carried a message since it was last flushed.
   Progress Flush();
   void Abandon();
   const SlotError& error() const { return error_; }
+
+  // Tends the fabric, unless the last pass has polled it already or there is none. Returns how long
+  // the engine may sleep.
+  std::chrono::microseconds TendFabric();
 
   // Starts a pass over the engine's work; `waits` lists where that was blocked.
   void BeginPass();
@@ -96,6 +101,7 @@ class LinkTable {
   const EngineOptions& options_;
   const Fd bell_;
   std::map<TransportKind, std::unique_ptr<Transport>> transports_;
+  Transport* fabric_ = nullptr;  // The ofi transport, once it is among them.
 
   // On any transport, so that a mistake shows before the program meets a fabric.
   std::set<const void*> registered_;
@@ -114,13 +120,10 @@ class LinkTable {
 // Every message passes through these.
 
 inline Progress LinkTable::Send(LinkSlot& slot, const Header& header, const std::byte* payload,
-                                bool lend) {
+                                Loan loan) {
   if (slot.link == nullptr) return Note(Open(slot), slot, Direction::kSend);
-  const Progress progress =
-      lend ? slot.link->Lend(header, payload) : slot.link->Send(header, payload);
-  if (progress == Progress::kDone && !std::exchange(slot.unflushed, true)) {
-    unflushed_.push_back(&slot);
-  }
+  const Progress progress = loan == Loan::kNone ? slot.link->Send(header, payload)
+                                                : slot.link->Lend(header, payload, loan);
   return Note(progress, slot, Direction::kSend);
 }
 
@@ -135,6 +138,7 @@ inline Progress LinkTable::Note(Progress progress, LinkSlot& slot, Direction dir
   LinkSlot::Side& side = slot.side(direction);
   if (progress == Progress::kDone) {
     side.messages.Increment();
+    if (!std::exchange(slot.unflushed, true)) unflushed_.push_back(&slot);
   } else if (progress == Progress::kBlocked) {
     if (std::exchange(side.busy_in_pass, pass_) != pass_) waits_.push_back({&slot, direction});
   } else if (progress == Progress::kFailed) {

@@ -20,6 +20,7 @@ constexpr std::chrono::nanoseconds kIdleYield(1500);
 // would have been woken ahead of that thread.
 constexpr microseconds kLostSlice(2000);
 constexpr int kWaitsAfterLostSlice = 64;
+constexpr microseconds kLongestNap(1000);  // See Link::Nap.
 constexpr microseconds kSleepWithoutBell(2000);
 constexpr size_t kUsualDescriptors = 8;
 
@@ -39,6 +40,8 @@ Waiter::Waiter(bool oversubscribed) : oversubscribed_(oversubscribed) {
 
 void Waiter::Idle(std::span<LinkTable* const> engines) {
   if (stage_ == Stage::kFresh) Begin();
+  microseconds longest_sleep = Wakeup().at_most;
+  for (LinkTable* links : engines) longest_sleep = std::min(longest_sleep, links->TendFabric());
   switch (stage_) {
     case Stage::kFresh:
     case Stage::kSpin:
@@ -48,11 +51,11 @@ void Waiter::Idle(std::span<LinkTable* const> engines) {
       Yield();
       break;
     case Stage::kNap:
-      Nap(engines);
+      if (longest_sleep >= kLongestNap) Nap(engines);
       stage_ = Stage::kArm;
       break;
     case Stage::kArm:
-      Arm(engines);
+      Arm(engines, longest_sleep);
       stage_ = Stage::kPoll;
       break;
     case Stage::kPoll:
@@ -98,12 +101,12 @@ void Waiter::Nap(std::span<LinkTable* const> engines) {
   if (wait.slot->link != nullptr) wait.slot->link->Nap(wait.direction);
 }
 
-void Waiter::Arm(std::span<LinkTable* const> engines) {
+void Waiter::Arm(std::span<LinkTable* const> engines, microseconds longest_sleep) {
   descriptors_.clear();
-  timeout_ = Wakeup().at_most;
+  timeout_ = longest_sleep;
   for (const LinkTable* links : engines) {
     descriptors_.push_back({.fd = links->bell().get(), .events = POLLIN});
-    if (!links->bell().valid()) timeout_ = kSleepWithoutBell;
+    if (!links->bell().valid()) timeout_ = std::min(timeout_, kSleepWithoutBell);
   }
   for (LinkTable* links : engines) {
     links->PublishWaits();
@@ -117,6 +120,7 @@ void Waiter::Arm(std::span<LinkTable* const> engines) {
 }
 
 void Waiter::Poll(std::span<LinkTable* const> engines) {
+  if (timeout_ == microseconds(0)) sched_yield();
   const timespec timeout{.tv_nsec = std::chrono::nanoseconds(timeout_).count()};
   if (ppoll(descriptors_.data(), descriptors_.size(), &timeout, nullptr) <= 0) return;
   for (size_t i = 0; i < engines.size(); ++i) {

@@ -29,7 +29,7 @@ class Waiter {
   void Spin();
   void Yield();
   static void Nap(std::span<LinkTable* const> engines);
-  void Arm(std::span<LinkTable* const> engines);
+  void Arm(std::span<LinkTable* const> engines, std::chrono::microseconds longest_sleep);
   void Poll(std::span<LinkTable* const> engines);
 
   const bool oversubscribed_;

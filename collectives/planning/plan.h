@@ -33,7 +33,7 @@ struct BoundSchedule {
   Queue others;
 };
 
-// Segment s runs its round r at the time s * stride + r. All ranks share this order.
+// Segment s runs its round r at the time s * stride + r * lag. All ranks share this order.
 struct PipelineTime {
   int64_t time = 0;
   int64_t segment = 0;
@@ -57,16 +57,19 @@ struct Plan {
   Choice choice;
   Reducer reducer;
   std::vector<std::shared_ptr<const BoundSchedule>> schedules;  // Segments take turns.
-  // In elements: of a segment, or of its part in one block; and of a chunk.
+  // Elements in one segment. If a buffer holds a block for each rank, as in all-gather, this is how
+  // many the segment takes from each block.
   size_t segment = 0;
-  size_t chunk = 0;
+  size_t chunk = 0;  // Elements in one chunk, the unit that a step sends or reduces.
   int64_t segments = 0;
-  // A segment starts `stride` rounds after the one before, so `depth` are under way at once.
+  // A segment starts `stride` after the segment before it, and its rounds lie `lag` apart, so that
+  // `depth` segments are under way at once. At most one of `stride` and `lag` is over 1.
   int stride = 1;
+  int lag = 1;
   int depth = 1;
-  size_t scratch_bytes = 0;  // For each of those.
+  size_t scratch_bytes = 0;  // For each segment that is under way.
   bool streamed = false;     // The output is too large to stay in the caches.
-  bool lends = false;        // Peers may read the caller's buffers where they lie.
+  Loan loan = Loan::kNone;   // For what is sent from the caller's buffers.
   // A short plan lists its moves, and then the end, so that no call has to work them out.
   std::vector<SegmentStep> sends;
   std::vector<SegmentStep> others;

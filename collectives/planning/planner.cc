@@ -17,8 +17,14 @@ constexpr size_t kMostSteps = size_t{1} << 16;
 // With more, a call waits so much that working out its moves does not show.
 constexpr size_t kMostListedSteps = 64;
 
-constexpr size_t kScratchBytes = size_t{4} << 20;
-constexpr int kMostDepth = 6;
+// The segments that a pipeline keeps under way, and the scratch memory that they share.
+constexpr int kUsualDepth = 6;
+constexpr size_t kUsualScratch = size_t{4} << 20;
+// A fabric moves data by itself, so its wire stays full only while many messages are in flight:
+// here 16 MiB on a link of a ring.
+constexpr int kFabricDepth = 32;
+constexpr size_t kFabricScratch = size_t{32} << 20;
+
 // The size of a pipelined message.
 constexpr size_t kSharedMemoryMessage = size_t{256} << 10;
 constexpr size_t kNetworkMessage = size_t{512} << 10;
@@ -39,6 +45,23 @@ std::vector<SegmentStep> ListSteps(const Plan& plan,
   return moves;
 }
 
+// What is sent from the caller's buffers may be lent, unless a later step can overwrite it before
+// the peer has received it. Only an eager reduction in place does that, where a rank works out a
+// result from its own input while that input is still on its way to others.
+Loan LoanFor(const Plan& plan, bool in_place, size_t steps) {
+  if (Reduces(plan.signature.kind)) {
+    return in_place && plan.choice.protocol == Protocol::kEager ? Loan::kNone : Loan::kAllowed;
+  }
+  // A rank with one step would only wait for its reader, who is faster with the rank's help.
+  return !plan.streamed && steps > 1 ? Loan::kAdvised : Loan::kAllowed;
+}
+
+// Null unless the communicator's network is a fabric that all its ranks plan for.
+const FabricTraits* FabricOf(const EngineOptions& options, const RingGraph& graph) {
+  const TransportKind network = graph.hosts() > 1 ? options.between_hosts : options.within_host;
+  return network == TransportKind::kOfi && options.fabric.has_value() ? &*options.fabric : nullptr;
+}
+
 }  // namespace
 
 bool Planner::Key::operator<(const Key& other) const {
@@ -53,7 +76,8 @@ Planner::Planner(const EngineOptions& options, const RingGraph& graph,
                  std::optional<Algorithm> fixed, std::unique_ptr<Tuner> tuner, LinkTable& links)
     : options_(options),
       graph_(graph),
-      model_(graph, options.within_host, options.cores),
+      fabric_(FabricOf(options, graph)),
+      model_(graph, options.within_host, options.cores, fabric_),
       fixed_(fixed),
       tuner_(std::move(tuner)),
       links_(links) {}
@@ -100,9 +124,7 @@ Plan Planner::MakePlan(const Key& key) {
   }
   const BoundSchedule& bound = *plan.schedules.front();
   const size_t steps = bound.sends.steps.size() + bound.others.steps.size();
-  // Where nothing is reduced, a buffer does not change once it has been sent from. A rank with one
-  // step would only wait for its reader, who is faster with the rank's help.
-  plan.lends = !Reduces(signature.kind) && !plan.streamed && steps > 1;
+  plan.loan = LoanFor(plan, key.in_place, steps);
   if (plan.segments == 1 && steps <= kMostListedSteps) {
     plan.sends = ListSteps(plan, &BoundSchedule::sends);
     plan.others = ListSteps(plan, &BoundSchedule::others);
@@ -117,21 +139,40 @@ Plan Planner::MakePlan(const Key& key) {
   return plan;
 }
 
-// All but `streamed` comes out the same on every rank.
+// Spaces the segments, and their rounds, so that the wanted number of segments is under way.
+void Planner::Stagger(Plan& plan, bool deep) const {
+  const int span = plan.schedules.front()->shape.span;
+  int wanted = plan.choice.protocol == Protocol::kEager ? 1 : kUsualDepth;
+  if (deep) {
+    // A round of mesh has a message for every peer, and they all share this rank's NICs.
+    const int peers = plan.choice.algorithm == Algorithm::kMesh ? graph_.size() - 1 : 1;
+    wanted = std::max(DivideUp(kFabricDepth, std::max(peers, 1)), 2);
+    plan.lag = DivideUp(wanted, span);
+  }
+  plan.stride = DivideUp(span, wanted);
+  plan.depth = DivideUp(span * plan.lag, plan.stride);
+  // A chain reaches a rank at another time on each channel, so channels cannot share scratch
+  // memory.
+  if (plan.signature.kind == Kind::kReduce) {
+    const int channels = plan.choice.channels;
+    plan.depth = (deep ? DivideUp(plan.depth, channels) : plan.depth) * channels;
+  }
+}
+
+// Cuts the call into segments. All but `streamed` comes out the same on every rank.
 void Planner::Cut(Plan& plan) const {
   const Signature& signature = plan.signature;
   const Shape& shape = plan.schedules.front()->shape;
   const int shift = plan.reducer.Shift(Buffer::kScratch);
   const bool eager = plan.choice.protocol == Protocol::kEager;
-  plan.stride = eager ? shape.span : DivideUp(shape.span, kMostDepth);
-  plan.depth = DivideUp(shape.span, plan.stride);
-  // A chain reaches a rank at another time on each channel, so these cannot share scratch memory.
-  if (signature.kind == Kind::kReduce) plan.depth *= plan.choice.channels;
+  const bool deep = fabric_ != nullptr && !eager;
+  Stagger(plan, deep);
 
   const bool shared = graph_.hosts() == 1 && options_.within_host == TransportKind::kShm;
   size_t message = shared ? kSharedMemoryMessage : kNetworkMessage;
   if (eager) message = kMaxMessageBytes;
-  const size_t room = kScratchBytes / plan.depth / std::max(shape.scratch, 1);
+  const size_t room =
+      (deep ? kFabricScratch : kUsualScratch) / plan.depth / std::max(shape.scratch, 1);
   const size_t most = std::max<size_t>(std::min(message / shape.widest, room) >> shift, 1);
 
   // Segments come out nearly equal, and large chunks start at cache lines.
@@ -144,6 +185,7 @@ void Planner::Cut(Plan& plan) const {
   plan.segment = plan.chunk * chunks;
   plan.segments = static_cast<int64_t>(DivideUp(count, plan.segment));
   plan.depth = static_cast<int>(std::min<int64_t>(plan.depth, plan.segments));
+  plan.lag = static_cast<int>(std::min<int64_t>(plan.lag, plan.segments));
   plan.scratch_bytes = (plan.chunk * shape.scratch) << shift;
   plan.streamed = model_.Bytes(signature) >= kStreamedBytes;
 }

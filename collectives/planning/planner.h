@@ -44,11 +44,13 @@ class Planner {
   void Find(const Key& key);
   Choice Choose(const Signature& signature);
   Plan MakePlan(const Key& key);
+  void Stagger(Plan& plan, bool deep) const;
   void Cut(Plan& plan) const;
   std::shared_ptr<const BoundSchedule> Bind(const ScheduleKey& wanted);
 
   const EngineOptions& options_;
   const RingGraph& graph_;
+  const FabricTraits* const fabric_;  // Null unless calls are planned for a fabric.
   const CostModel model_;
   const std::optional<Algorithm> fixed_;
   const std::unique_ptr<Tuner> tuner_;  // Null without a plugin.

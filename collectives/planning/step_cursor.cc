@@ -7,13 +7,13 @@ namespace muster::collectives {
 
 void StepCursor::Start(const Plan& plan) {
   plan_ = &plan;
-  first_round_ = std::numeric_limits<int>::max();
-  end_round_ = 0;
+  first_age_ = std::numeric_limits<int>::max();
+  end_age_ = 0;
   for (const auto& bound : plan.schedules) {
-    first_round_ = std::min(first_round_, bound->first_round);
-    end_round_ = std::max(end_round_, bound->first_round + bound->rounds);
+    first_age_ = std::min(first_age_, bound->first_round * plan.lag);
+    end_age_ = std::max(end_age_, (bound->first_round + bound->rounds) * plan.lag);
   }
-  move_.at = {first_round_, 0};
+  move_.at = {first_age_, 0};
   oldest_ = 0;
   Seek();
 }
@@ -27,27 +27,34 @@ void StepCursor::Next() {
   }
 }
 
-// Goes to the first moment, from the move's on, that has a step.
+// Goes to the first PipelineTime, from the current one on, at which this rank has a step. At each
+// time the segments that have started and not ended are visited from the oldest to the newest.
 void StepCursor::Seek() {
   PipelineTime& at = move_.at;
   while (oldest_ < plan_->segments) {
-    for (; at.segment < plan_->segments && (at.segment * plan_->stride) + first_round_ <= at.time;
+    for (; at.segment < plan_->segments && (at.segment * plan_->stride) + first_age_ <= at.time;
          ++at.segment) {
-      if (!EnterRound()) continue;
+      const int64_t age = at.time - (at.segment * plan_->stride);
+      if (plan_->lag > 1 && age % plan_->lag != 0) {
+        at.segment += (age % plan_->lag) - 1;  // To the next segment that is at one of its rounds.
+        continue;
+      }
+      if (!EnterRound(age / plan_->lag)) continue;
       Locate();
       return;
     }
     ++at.time;
-    if ((oldest_ * plan_->stride) + end_round_ <= at.time) ++oldest_;
+    if ((oldest_ * plan_->stride) + end_age_ <= at.time) ++oldest_;
     at.segment = oldest_;
   }
   move_ = {};
 }
 
-bool StepCursor::EnterRound() {
+// False if this rank has no step in that round of the current segment.
+bool StepCursor::EnterRound(int64_t round_of_schedule) {
   const auto segment = static_cast<size_t>(move_.at.segment);
   const BoundSchedule& bound = *plan_->schedules[segment % plan_->schedules.size()];
-  const int64_t round = move_.at.time - (move_.at.segment * plan_->stride) - bound.first_round;
+  const int64_t round = round_of_schedule - bound.first_round;
   if (round < 0 || round >= bound.rounds) return false;
   const BoundSchedule::Queue& queue = bound.*queue_;
   move_.step = queue.steps.data() + queue.starts[round];

@@ -20,14 +20,15 @@ class StepCursor {
 
  private:
   void Seek();
-  bool EnterRound();
+  bool EnterRound(int64_t round_of_schedule);
   void Locate();
   size_t OffsetOf(Place place) const;
 
   const BoundSchedule::Queue BoundSchedule::* const queue_;
   const Plan* plan_ = nullptr;
-  int first_round_ = 0;  // Over all the plan's schedules; as is the next.
-  int end_round_ = 0;
+  // The ages, in time since a segment's start, between which this rank has steps on some channel.
+  int first_age_ = 0;
+  int end_age_ = 0;
   int64_t oldest_ = 0;  // Of the segments that have not ended by the move's time.
   const BoundSchedule::BoundStep* round_end_ = nullptr;
   size_t offset_ = 0;  // Of the segment, in elements; as is the next.

@@ -251,8 +251,9 @@ Progress Batch::AdvanceTransfer(Transfer& transfer) {
   header.bytes = std::min(BytesOf(call) - transfer.done, kMaxMessageBytes);
   Progress progress = Progress::kBlocked;
   if (sends) {
-    progress = links_.Send(*transfer.slot, header,
-                           static_cast<const std::byte*>(call.send) + transfer.done);
+    progress =
+        links_.Send(*transfer.slot, header,
+                    static_cast<const std::byte*>(call.send) + transfer.done, Loan::kAllowed);
   } else {
     CopySink sink(static_cast<std::byte*>(call.recv) + transfer.done);
     progress = links_.Receive(*transfer.slot, header, sink);

@@ -70,8 +70,9 @@ void Executor::Next(Cursor& cursor) const {
   }
 }
 
-bool Executor::MayRun(const SegmentStep& move, const SegmentStep& other) {
-  return move.step != nullptr && other.at > PipelineTime{move.at.time - 1, move.at.segment};
+bool Executor::MayRun(const SegmentStep& move, const SegmentStep& other) const {
+  return move.step != nullptr &&
+         other.at > PipelineTime{move.at.time - plan_->lag, move.at.segment};
 }
 
 std::byte* Executor::Address(Buffer buffer, size_t offset) const {
@@ -88,7 +89,7 @@ Progress Executor::Send() {
   const SegmentStep& move = *sends_.move;
   const Buffer from = move.step->src.buffer;
   const Progress progress = links_.Send(*move.step->slot, HeaderFor(move), Address(from, move.src),
-                                        lends_ && from != Buffer::kScratch);
+                                        from != Buffer::kScratch ? loan_ : Loan::kNone);
   if (progress == Progress::kDone) Next(sends_);
   return progress;
 }

@@ -34,7 +34,7 @@ class Executor {
   };
 
   void Next(Cursor& cursor) const;
-  static bool MayRun(const SegmentStep& move, const SegmentStep& other);
+  bool MayRun(const SegmentStep& move, const SegmentStep& other) const;
   std::byte* Address(Buffer buffer, size_t offset) const;
   const Header& HeaderFor(const SegmentStep& move);
   Progress Send();
@@ -44,7 +44,7 @@ class Executor {
   const Plan* plan_ = nullptr;
   Header header_;
   std::array<std::byte*, 3> buffers_{};  // By Buffer.
-  bool lends_ = false;
+  Loan loan_ = Loan::kNone;              // For what is sent from the caller's buffers.
   Cursor sends_{StepCursor(&BoundSchedule::sends)};
   Cursor others_{StepCursor(&BoundSchedule::others)};
 };
@@ -56,7 +56,7 @@ inline void Executor::Start(const Plan& plan, const Call& call, const Header& he
   // NOLINTNEXTLINE(*-const-cast): no schedule writes its input.
   buffers_ = {static_cast<std::byte*>(const_cast<void*>(call.send)), scratch,
               static_cast<std::byte*>(call.recv)};
-  lends_ = last && plan.lends;
+  loan_ = last ? plan.loan : Loan::kNone;
   if (plan.listed()) {
     sends_.move = plan.sends.data();
     others_.move = plan.others.data();

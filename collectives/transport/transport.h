@@ -72,6 +72,15 @@ enum class Progress : uint8_t {
 
 enum class Direction : uint8_t { kSend, kRecv };
 
+// Whether a peer may read a payload where it lies, at any time until the link is flushed.
+enum class Loan : uint8_t {
+  kNone,     // No: the payload may change once it has been sent.
+  kAllowed,  // The payload stays as it is until the peer has received it.
+  // The same, and reading it there should pay even where that takes the receiver a system call:
+  // the sink has a place, and the sender has other work meanwhile.
+  kAdvised,
+};
+
 struct LinkError {
   Fault::Kind kind = Fault::Kind::kLink;
   std::string what;    // The engine adds the peer and the call.
@@ -98,16 +107,18 @@ class Link {
   // Done means that the payload's `header.bytes` may be reused. That may, but need not, wait for
   // the peer's Receive.
   virtual Progress Send(const Header& header, const std::byte* payload) = 0;
-  // As Send, for a payload that stays as it is until Flush is done, and whose sink has a place.
-  virtual Progress Lend(const Header& header, const std::byte* payload) {
+  // As Send, for a payload with a loan other than kNone.
+  virtual Progress Lend(const Header& header, const std::byte* payload, Loan /*loan*/) {
     return Send(header, payload);
   }
   // Fails with kMismatch, before anything reaches the sink, unless the next message has this
   // header. What a peer sent before it closed its link can still be received.
   virtual Progress Receive(const Header& expected, Sink& sink) = 0;
-  // Blocked until all that was sent will arrive with no further call here. Ends every engine call.
+  // Blocked until the peer needs no further call here for what has been sent and received so far.
+  // Every engine call ends with it.
   virtual Progress Flush() { return Progress::kDone; }
-  // After a failure anywhere: lets go of payload and sink, at once. Only destruction follows.
+  // After a failure anywhere: lets go of payload and sink at once, so that nothing touches the
+  // user's buffers afterwards. Only destruction follows.
   virtual void Abandon() {}
 
   // Called when blocked (Flush counts as kSend). The engine tries once more, and then sleeps.
@@ -142,6 +153,10 @@ class Transport {
   // Takes the socket of Engine::Adopt. Any exchange over it is left to Send and Receive: the peer
   // opens its end only when it needs the link.
   virtual absl::StatusOr<std::unique_ptr<Link>> Open(Rank peer, Lane lane, Fd socket) = 0;
+
+  // Lets the transport's links go on while the engine waits for another transport's. Returns how
+  // long the engine may sleep before it calls Tend again.
+  virtual std::chrono::microseconds Tend() { return Wakeup().at_most; }
 
   virtual absl::Status Register(void* /*buffer*/, size_t /*bytes*/) { return absl::OkStatus(); }
   virtual absl::Status Deregister(void* /*buffer*/) { return absl::OkStatus(); }

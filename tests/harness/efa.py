@@ -8,6 +8,7 @@ from pathlib import Path
 from harness.process import PATIENCE, PREFIX
 
 DEVICE = PREFIX / "libexec/libefa_device.so"
+STRICT = PREFIX / "libexec/strict"
 VERSIONS = ["1.17", "2"]
 ALL = -1
 
@@ -51,8 +52,11 @@ class Efa:
         self._device = ctypes.CDLL(str(DEVICE))
         self._nics = {}
 
-    def env(self, host=0, nics=4, version="1.17", **switches):
-        """A rank's settings. Keywords are the ends of EFA_DEVICE_* variables, as in loss=0.1."""
+    def env(self, host=0, nics=4, version="1.17", strict=False, **switches):
+        """A rank's settings. Keywords are the ends of EFA_DEVICE_* variables, as in loss=0.1.
+
+        `strict` puts tests/strict_fabric in front of the library.
+        """
         assert version in VERSIONS
         self._nics[host] = max(nics, self._nics.get(host, 0))
         settings = {"dir": self.folder, "host": host, "nics": nics} | switches
@@ -65,8 +69,15 @@ class Efa:
         ask = ["/usr/bin/printenv", "SYSFS_PATH"]
         sysfs = subprocess.check_output(ask, env=env, text=True, timeout=PATIENCE).rstrip("\n")
         env |= {"SYSFS_PATH": sysfs, "MUSTER_SYSFS_ROOT": sysfs}
-        if version == "2":
-            env["LD_LIBRARY_PATH"] = str(self._libfabric_2())
+        libraries = [self._libfabric_2()] if version == "2" else []
+        if strict:
+            assert (STRICT / "libfabric.so.1").exists(), "run ./dev build"
+            if libraries:
+                env["STRICT_FABRIC_REAL"] = str(libraries[0] / "libfabric.so.1")
+            env["STRICT_FABRIC_SEED"] = str(switches.get("seed", 1))
+            libraries.insert(0, STRICT)
+        if libraries:
+            env["LD_LIBRARY_PATH"] = ":".join(map(str, libraries))
         return env
 
     def cut(self, host, nic=None):

@@ -104,6 +104,24 @@ def efa():
         yield Efa(folder, newer_libfabric)
 
 
+@pytest.fixture
+def efa_job(new_job, efa):
+    """efa_job(hosts, *steps, **settings) starts a job on the emulated EFA, and gives (job, ranks).
+
+    `hosts` has each rank's host, as a number. Every rank calls init before `steps`. Settings in
+    capitals are variables, and the others go to Efa.env.
+    """
+
+    def start(hosts, *steps, **settings):
+        variables = {name: value for name, value in settings.items() if name.isupper()}
+        device = {name: value for name, value in settings.items() if name not in variables}
+        job = new_job(len(hosts), **variables)
+        env = {host: efa.env(host, **device) for host in set(hosts)}
+        return job, [job.start(r, "init", *steps, env=env[host]) for r, host in enumerate(hosts)]
+
+    return start
+
+
 def _answers(path):
     with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(OSError):
         probe.settimeout(PATIENCE)

@@ -3,7 +3,7 @@
 import pytest
 
 from harness import assert_blames
-from harness.fabric import PROVIDERS, newer_libfabric, strict
+from harness.fabric import PROVIDERS, newer_libfabric
 
 
 def ofi(provider):
@@ -11,14 +11,14 @@ def ofi(provider):
 
 
 @pytest.mark.parametrize("provider", [*PROVIDERS, "efa", "2.x"])
-def test_collectives_across_uneven_hosts(network, new_job, provider):
+def test_collectives_across_uneven_hosts(network, new_job, efa, provider):
     a, b, c = network.add_hosts(3)
     job = new_job(4, root=f"{a.ip}:29600", **ofi(provider))
     if provider == "2.x":
         job.env |= ofi("tcp;ofi_rxm") | {"LD_LIBRARY_PATH": newer_libfabric()}
     steps = ("init", "all_reduce count=5", "all_reduce count=600000", "all_to_all count=30000")
-    for rank, (host, nics) in enumerate([(a, 4), (b, 2), (a, 4), (c, 1)]):
-        env = strict(nics=nics, address=host.ip) if provider == "efa" else {}
+    for rank, (host, nics) in enumerate([(a, 8), (b, 2), (a, 8), (c, 1)]):
+        env = efa.env(network.hosts.index(host), nics) if provider == "efa" else {}
         job.start(rank, *steps, host=host, env=env)
     job.assert_succeeds()
 
@@ -31,7 +31,7 @@ def test_ipv6_only_hosts(network, new_job):
 
 
 @pytest.mark.parametrize("env", [{}, ofi("tcp;ofi_rxm")], ids=["tcp", "ofi"])
-def test_row_21_only_large_packets_are_dropped(network, preflight, env):
+def test_only_large_packets_are_dropped(network, preflight, env):
     hosts = network.add_hosts(2)
     hosts[1].sh("ip link set eth0 mtu 9000")
     hosts[1].drop("meta length > 1400")
@@ -51,7 +51,7 @@ def test_a_stalled_edge_does_not_taint_the_others(network, preflight):
     assert_blames(ranks[0].json, "link_down", "1-2")
 
 
-def test_row_22_control_works_and_the_fabric_is_silent(network, new_job):
+def test_control_works_and_the_fabric_is_silent(network, new_job):
     hosts = network.add_hosts(2)
     hosts[1].drop("meta l4proto udp")
     job = new_job(2, root=f"{hosts[0].ip}:29600", **ofi("udp;ofi_rxd"))

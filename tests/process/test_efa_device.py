@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness.efa import VERSIONS
+from harness.fabric import newer_libfabric
 from harness.process import wait_until
 
 FAULTS = {"reorder": 0.5, "loss": 0.05, "rnr": 0.05}
@@ -96,4 +97,13 @@ def test_a_cut_holds_a_call_until_it_is_mended(efa, new_job):
     wait_until(lambda: all(efa.counters(host=host).bytes_in_flight for host in range(2)))
     assert [rank.results[-1].step for rank in job.ranks.values()] == ["barrier"] * 2
     efa.mend(1)
+    job.assert_succeeds()
+
+
+def test_strict_puts_the_strict_library_in_front_of_the_real_one(efa, new_job):
+    job = start_job(efa, new_job, "init", "all_reduce count=700000", "stdin", strict=True)
+    job.ranks[0].result("all_reduce")
+    mapped = Path(f"/proc/{job.ranks[0].pid}/maps").read_text()
+    assert "strict/libfabric.so.1" in mapped
+    assert str(newer_libfabric().resolve() / "libfabric.so.1") in mapped
     job.assert_succeeds()

@@ -2,15 +2,13 @@
 
 import pytest
 
-from harness.fabric import strict
-
 # On a loaded machine any edge can be slow.
 LENIENT = ("--slow-factor", "100000", "--bytes", "256K")
 
 
 @pytest.mark.parametrize("transport", ["shm", "tcp", "ofi"])
-def test_every_edge_is_measured_both_ways(preflight, transport):
-    env = {"MUSTER_TRANSPORT": transport} | strict()
+def test_every_edge_is_measured_both_ways(preflight, efa, transport):
+    env = {"MUSTER_TRANSPORT": transport} | efa.env()
     ranks = preflight([None] * 3, "--json", *LENIENT, env=lambda rank: env)
     assert [rank.wait() for rank in ranks] == [0, 0, 0]
     result = ranks[0].json
@@ -30,8 +28,9 @@ def test_text(preflight, size, edges):
     assert f"{edges} of {edges} edges ok; all-reduce ok" in first.stdout
 
 
-def test_a_failed_init_is_its_finding(preflight):
-    env = {"MUSTER_TRANSPORT": "ofi"} | strict(fault="silent")
+def test_a_failed_init_is_its_finding(preflight, efa):
+    env = {"MUSTER_TRANSPORT": "ofi"} | efa.env(timeout_ms=300)
+    efa.cut(0)
     ranks = preflight([None] * 2, "--json", env=lambda rank: env)
     assert [rank.wait() for rank in ranks] == [1, 1]
     assert ranks[0].json["findings"][0]["cause"] == "link_down"

@@ -1,4 +1,4 @@
-# Put its folder in LD_LIBRARY_PATH, or load it before anything asks for libfabric. See rules.h.
+# Put its folder in LD_LIBRARY_PATH. See rules.h.
 cc_binary(
     name = "libfabric.so.1",
     testonly = True,

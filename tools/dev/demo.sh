@@ -3,10 +3,15 @@
 
 heading() { printf '\n== %s\n\n' "$*"; }
 
-demo() {
+# Keeps the demo on loopback, and away from the caller's settings and from a running musterd.
+isolate() {
   local name
   for name in "${!MUSTER_@}"; do unset "$name"; done
   export PATH=$PWD/build/bin:$PATH MUSTER_SOCKET_IFNAME=lo MUSTER_DAEMON=none
+}
+
+demo() {
+  isolate
   cc examples/all_reduce.c -Ibuild/include -Lbuild/lib -Wl,-rpath,"$PWD/build/lib" -lmuster \
     -o build/all_reduce
 
@@ -19,4 +24,26 @@ demo() {
     sh -c '[ "$RANK" = 2 ] && exec sleep 60; exec build/all_reduce 2>/dev/null' 2>&1; then
     die "the job should have failed"
   fi
+}
+
+# Ranks 0 and 1 are on one simulated host, and ranks 2 and 3 on another. Each host has eight NICs.
+demo_efa() {
+  isolate
+  export EFA_DEVICE_DIR=$PWD/build/efa_demo EFA_DEVICE_NICS=8
+  rm -rf "$EFA_DEVICE_DIR"
+  mkdir "$EFA_DEVICE_DIR"
+  # shellcheck disable=SC2016  # Each rank's shell expands it.
+  local on_its_host=(sh -c 'EFA_DEVICE_HOST=$((RANK / 2)) MUSTER_HOST_ID=host$((RANK / 2)) \
+    LD_PRELOAD=$0 exec "$@"' "$PWD/build/libexec/libefa_device.so")
+
+  heading "libfabric's own efa provider, on an emulated device: muster doctor"
+  RANK=0 "${on_its_host[@]}" muster doctor | grep -E ' (provider|efa rdma) '
+
+  heading "Four ranks on two simulated hosts: muster bench all_reduce -b 8 -e 64M -f 4"
+  muster run -n 4 -- "${on_its_host[@]}" muster bench all_reduce -b 8 -e 64M -f 4 -n 3 -w 1
+
+  heading "Every ring edge, and every NIC: muster preflight"
+  muster run -n 4 -- "${on_its_host[@]}" muster preflight --slow-factor 1000
+  rm -rf "$EFA_DEVICE_DIR"
+  echo "The values are real. The times are those of the emulation, and say nothing about EFA."
 }

@@ -1,14 +1,16 @@
 #include "client/cli/doctor/fabric_checks.h"
 
 #include <fstream>
+#include <optional>
 #include <string>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "collectives/transport/ofi/efa_host.h"
+#include "collectives/transport/ofi/efa_settings.h"
 #include "collectives/transport/ofi/efa_sysfs.h"
 #include "collectives/transport/ofi/ofi_transport.h"
+#include "collectives/transport/ofi/verbs.h"
 
 namespace muster::cli {
 namespace {
@@ -19,16 +21,34 @@ using Level = Check::Level;
 Check Devices(const std::vector<EfaDevice>& devices) {
   if (devices.empty()) return {Level::kNote, "efa devices", "none"};
   const std::string names = absl::StrJoin(devices, ", ", [](std::string* out, const EfaDevice& d) {
-    absl::StrAppend(out, d.name, " (", d.pci_address, ", ", d.pci_device, ")");
+    absl::StrAppend(out, d.name, " (", d.pci_address, ", ", d.pci_device);
+    if (d.bytes_per_second > 0) absl::StrAppend(out, ", ", d.bytes_per_second * 8e-9, " Gbit/s");
+    if (d.numa_node >= 0) absl::StrAppend(out, ", NUMA node ", d.numa_node);
+    out->push_back(')');
   });
   return {Level::kOk, "efa devices", absl::StrCat(devices.size(), ": ", names)};
 }
 
-Check Provider(const std::string& provider) {
-  const absl::StatusOr<std::string> found = collectives::ProbeOfi(provider);
-  if (found.ok()) return {Level::kOk, "provider", *found};
-  return {Level::kFail, "provider", std::string(found.status().message()),
-          collectives::OfiAdvice(found.status())};
+Check Rdma(bool on) {
+  if (on) return {Level::kOk, "efa rdma", "on: large messages move by RDMA read"};
+  const std::optional<collectives::ofi::VerbsDevice> device = collectives::ofi::FirstEfaDevice();
+  if (device.has_value() && device->reads_by_rdma) {
+    return {Level::kWarn, "efa rdma",
+            "off, though the device has it: large messages move as packets",
+            "set FI_EFA_USE_DEVICE_RDMA=1"};
+  }
+  return {Level::kNote, "efa rdma", "off: the device has none, so large messages move as packets"};
+}
+
+void AddProviderChecks(const std::string& provider, std::vector<Check>& checks) {
+  const absl::StatusOr<collectives::OfiProbe> probe = collectives::ProbeOfi(provider);
+  if (!probe.ok()) {
+    checks.push_back({Level::kFail, "provider", std::string(probe.status().message()),
+                      collectives::OfiAdvice(probe.status())});
+    return;
+  }
+  checks.push_back({Level::kOk, "provider", probe->description});
+  if (probe->efa) checks.push_back(Rdma(probe->rdma));
 }
 
 // Retransmitted packets are how EFA deals with congestion, and are no error.
@@ -74,7 +94,7 @@ Check HugePages() {
 }
 
 Check ForkSafety() {
-  if (collectives::ForkNeedsNoHelp()) {
+  if (collectives::ofi::ForkNeedsNoHelp()) {
     return {Level::kOk, "efa fork safety", "the kernel and rdma-core make fork() safe"};
   }
   return {Level::kWarn, "efa fork safety",
@@ -88,14 +108,14 @@ Check ForkSafety() {
 std::vector<Check> CheckFabric(const config::Settings& settings) {
   const std::vector<EfaDevice> devices = collectives::ListEfaDevices();
   std::vector<Check> checks = {Devices(devices)};
-  const std::vector<std::string> fatal = collectives::AbortingSettings(devices);
-  for (const std::string& setting : fatal) {
-    checks.push_back({devices.empty() ? Level::kWarn : Level::kFail, "efa settings", setting,
-                      "unset it: libfabric would abort the process"});
-  }
   const bool wanted =
       settings.transport == "ofi" || (settings.transport == "auto" && !devices.empty());
-  if (wanted && (fatal.empty() || devices.empty())) checks.push_back(Provider(settings.provider));
+  const std::vector<std::string> fatal = collectives::AbortingSettings();
+  for (const std::string& setting : fatal) {
+    checks.push_back({wanted || !devices.empty() ? Level::kFail : Level::kWarn, "efa settings",
+                      setting, "unset it: libfabric would abort the process"});
+  }
+  if (wanted && fatal.empty()) AddProviderChecks(settings.provider, checks);
   if (devices.empty()) return checks;
   if (fatal.empty()) checks.push_back({Level::kOk, "efa settings", "none that makes it abort"});
   checks.insert(checks.end(), {Counters(devices), Memlock(), HugePages(), ForkSafety()});

@@ -27,6 +27,8 @@ cc_library(
         "//client:headers",
         "//client/capi",
         "//client/cli:command",
+        "//collectives/transport/ofi",
+        "//collectives/transport/ofi:efa_sysfs",
         "//config:address",
         "//proto/report",
         "//third_party:absl",

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "proto/report/finding.h"
+#include "proto/report/text.h"
 
 namespace muster::cli {
 namespace {
@@ -62,9 +63,12 @@ v1::Finding Explain(const Edge& edge, const std::vector<Survey>& surveys, const 
                                         edge.to, " on ", to.host, " over ", edge.transport);
   std::string detail;
   std::string next = "run `muster doctor` on both hosts, and check their NICs' error counters";
+  const bool nic_named = !from.silent_nic.empty() || !to.silent_nic.empty();
   if (edge.outcome == Outcome::kSlow) {
     detail = absl::StrCat(Figures(edge.latency_seconds, edge.bytes_per_second), " ", path);
     next = "look for other traffic, a rate limit or a failing NIC on that path";
+  } else if (edge.outcome == Outcome::kLargeLost && nic_named) {
+    detail = absl::StrCat("some NICs pass no data ", path);
   } else if (edge.outcome == Outcome::kLargeLost) {
     detail = absl::StrCat("only large payloads fail ", path);
     next = "give both hosts, and everything between them, the same MTU";
@@ -83,6 +87,12 @@ v1::Finding Explain(const Edge& edge, const std::vector<Survey>& surveys, const 
   for (const std::string& host : std::set{from.host, to.host}) finding.add_hosts(host);
   if (edge.outcome == Outcome::kSlow) {
     proto::AddEvidence(finding, "usual", Figures(usual.latency_seconds, usual.bytes_per_second));
+  } else if (nic_named) {
+    for (const Survey* end : {&from, &to}) {
+      if (end->silent_nic.empty()) continue;
+      proto::AddEvidence(finding, "nic",
+                         absl::StrCat("on ", end->host, ", ", proto::Printable(end->silent_nic)));
+    }
   } else if (edge.outcome == Outcome::kLargeLost) {
     proto::AddEvidence(finding, "payloads", absl::StrCat("8 bytes pass; ", large_bytes, " do not"));
     proto::AddEvidence(finding, "mtu",
@@ -126,7 +136,7 @@ const char* NameOf(Edge::Outcome outcome) {
 }
 
 std::string Encode(const Survey& survey) {
-  std::string text = absl::StrCat(survey.interface, " ", survey.mtu, "\n");
+  std::string text = absl::StrCat(survey.interface, " ", survey.mtu, " ", survey.silent_nic, "\n");
   for (const Edge& edge : survey.edges) {
     absl::StrAppend(&text, edge.to, " ", edge.transport, " ", static_cast<int>(edge.outcome), " ",
                     edge.latency_seconds, " ", edge.bytes_per_second, "\n");
@@ -138,6 +148,7 @@ Survey Decode(absl::string_view text, int rank, int size) {
   std::istringstream words{std::string(text)};
   Survey survey;
   words >> survey.interface >> survey.mtu;
+  if (words.peek() == ' ') std::getline(words.ignore(), survey.silent_nic);
   Edge edge{.from = rank};
   int outcome = 0;
   while (words >> edge.to >> edge.transport >> outcome >> edge.latency_seconds >>

@@ -6,11 +6,14 @@
 #include <cmath>
 #include <cstdio>
 #include <memory>
+#include <mutex>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/preflight/edges.h"
 #include "client/cli/preflight/prober.h"
+#include "collectives/transport/ofi/efa_sysfs.h"
+#include "collectives/transport/ofi/ofi_transport.h"
 #include "config/address.h"
 #include "muster/muster.h"
 #include "proto/report/finding.h"
@@ -36,10 +39,40 @@ struct Result {
   std::string all_reduce = "not_checked";
 };
 
+// Takes the library's log. A failure is printed once, by Run, and the abort that frees stalled
+// ranks is not printed at all.
+class LibraryLog {
+ public:
+  static void Write(void* context, muster_log_level level, const char* line) {
+    if (level != MUSTER_LOG_ERROR) std::fprintf(stderr, "muster: %s\n", line);
+    const absl::string_view text = line;
+    const size_t warning = text.find(collectives::kSilentNicWarning);
+    if (warning == absl::string_view::npos) return;
+    auto& log = *static_cast<LibraryLog*>(context);
+    const std::scoped_lock lock(log.mutex_);
+    log.silent_nic_ = std::string(text.substr(warning));
+  }
+
+  std::string silent_nic() {
+    const std::scoped_lock lock(mutex_);
+    return silent_nic_;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::string silent_nic_;
+};
+
+// The least payload whose pieces pass through every EFA device of this host: a link cuts each 4 MiB
+// into a piece for each of its next eight NICs, and takes smaller stripes for fewer.
+uint64_t BytesForEveryNic() {
+  return (collectives::ListEfaDevices().size() + 7) / 8 * (uint64_t{4} << 20);
+}
+
 class Preflight {
  public:
-  Preflight(muster_comm* comm, const Flags& flags)
-      : comm_(comm), flags_(flags), prober_(comm, flags.bytes.value, flags.timeout) {}
+  Preflight(muster_comm* comm, const Flags& flags, LibraryLog& log)
+      : comm_(comm), flags_(flags), log_(log), prober_(comm, flags.bytes.value, flags.timeout) {}
 
   // Complete only at rank 0.
   Result Run() {
@@ -129,9 +162,11 @@ class Preflight {
       // Both ends are here before the clock starts, so a stall is this edge's and no other's.
       Set(absl::StrCat("ready/", rank_, "/", peer), prober_.stalled() ? "no" : "yes");
       if (!prober_.stalled() && Take(absl::StrCat("ready/", peer, "/", rank_)) == "yes") {
-        prober_.ProbePair(edge);
+        const uint64_t least = edge.transport == "ofi" ? BytesForEveryNic() : 0;
+        prober_.ProbePair(edge, std::max(flags_.bytes.value, least));
       }
     }
+    if (prober_.stalled()) survey.silent_nic = log_.silent_nic();
     return survey;
   }
 
@@ -159,6 +194,7 @@ class Preflight {
 
   muster_comm* comm_;
   const Flags& flags_;
+  LibraryLog& log_;
   const int rank_ = muster_comm_rank(comm_);
   const int size_ = muster_comm_size(comm_);
   Prober prober_;
@@ -231,13 +267,8 @@ void PrintText(const Result& result) {
   if (!result.findings.empty()) Print("\n" + proto::RenderText(ReportOf(result), UseColour()));
 }
 
-// A failure is printed once, by Run, and the abort that frees stalled ranks not at all.
-void Log(void* /*context*/, muster_log_level level, const char* line) {
-  if (level != MUSTER_LOG_ERROR) std::fprintf(stderr, "muster: %s\n", line);
-}
-
-int RunOn(muster_comm* comm, const Flags& flags, bool& concluded) {
-  Preflight preflight(comm, flags);
+int RunOn(muster_comm* comm, const Flags& flags, LibraryLog& log, bool& concluded) {
+  Preflight preflight(comm, flags, log);
   const Result result = preflight.Run();
   if (muster_comm_rank(comm) == 0) {
     flags.json ? PrintJson(proto::RenderJson(ReportOf(result)), result) : PrintText(result);
@@ -253,14 +284,16 @@ int Run(const Flags& flags) {
   if (flags.timeout < std::chrono::milliseconds(100)) {
     return Fail(absl::InvalidArgumentError("--timeout must be at least 100ms"));
   }
+  LibraryLog log;
   std::unique_ptr<muster_comm, decltype(&muster_comm_destroy)> comm(nullptr, &muster_comm_destroy);
   bool concluded = false;
   try {
-    const muster_options options{.size = sizeof(options), .log = Log};
+    const muster_options options{
+        .size = sizeof(options), .log = LibraryLog::Write, .log_context = &log};
     muster_comm* made = nullptr;
     Must(muster_comm_init_env(&options, &made));
     comm.reset(made);
-    return RunOn(made, flags, concluded);
+    return RunOn(made, flags, log, concluded);
   } catch (const CallFailed& failed) {
     if (concluded) return kExitFailed;
     if (flags.json && !failed.report.empty() && muster_comm_rank(comm.get()) <= 0) {

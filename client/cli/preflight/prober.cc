@@ -9,7 +9,9 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 // The leader says what comes next; the follower answers with how many words have arrived wrong.
+// kTakePayload carries the payload's number of words above these bits.
 enum Order : uint8_t { kEcho, kTakePayload, kEnd };
+constexpr int kOrderBits = 8;
 
 // Each kind of payload is repeated so often, or for so long, and its best time counts.
 constexpr int kRounds = 20;
@@ -35,8 +37,8 @@ void Must(muster_status status) {
   if (status != MUSTER_OK) throw CallFailed{status, muster_last_error(), muster_last_report()};
 }
 
-Prober::Prober(muster_comm* comm, uint64_t large_bytes, std::chrono::milliseconds patience)
-    : comm_(comm), patience_(patience), payload_(large_bytes / sizeof(uint64_t)) {}
+Prober::Prober(muster_comm* comm, uint64_t all_reduce_bytes, std::chrono::milliseconds patience)
+    : comm_(comm), patience_(patience), all_reduce_words_(all_reduce_bytes / sizeof(uint64_t)) {}
 
 Prober::~Prober() {
   if (!stalled()) return;
@@ -75,7 +77,7 @@ void Prober::Note(Edge::Outcome outcome, double latency_seconds, double bytes_pe
   so_far_.bytes_per_second = bytes_per_second;
 }
 
-void Prober::Lead(int peer) {
+void Prober::Lead(int peer, size_t words) {
   Note(Edge::Outcome::kDown, 0, 0);
   const double round_trip = BestSeconds([&] {
     const Clock::time_point start = Clock::now();
@@ -84,9 +86,10 @@ void Prober::Lead(int peer) {
     return start;
   });
   Note(Edge::Outcome::kLargeLost, round_trip / 2, 0);
+  payload_.resize(words);
   for (size_t i = 0; i < payload_.size(); ++i) payload_[i] = WordAt(i);
   const double transfer = BestSeconds([&] {
-    Tell(peer, kTakePayload);
+    Tell(peer, static_cast<int64_t>(words << kOrderBits | kTakePayload));
     Hear(peer);
     const Clock::time_point start = Clock::now();
     Must(muster_send(comm_, payload_.data(), payload_.size(), MUSTER_UINT64, peer));
@@ -100,9 +103,10 @@ void Prober::Lead(int peer) {
 
 void Prober::Follow(int peer) {
   int64_t wrong = 0;
-  for (int64_t order = kEcho; order != kEnd;) {
-    order = Hear(peer);
-    if (order == kTakePayload) std::ranges::fill(payload_, 0);
+  for (Order order = kEcho; order != kEnd;) {
+    const int64_t word = Hear(peer);
+    order = static_cast<Order>(word);
+    if (order == kTakePayload) payload_.assign(word >> kOrderBits, 0);
     Tell(peer, wrong);
     if (order != kTakePayload) continue;
     Must(muster_recv(comm_, payload_.data(), payload_.size(), MUSTER_UINT64, peer));
@@ -111,11 +115,11 @@ void Prober::Follow(int peer) {
   }
 }
 
-void Prober::ProbePair(Edge& edge) {
+void Prober::ProbePair(Edge& edge, uint64_t bytes) {
   so_far_ = edge;
-  Watch([this, peer = edge.to, first = edge.from < edge.to] {
+  Watch([this, bytes, peer = edge.to, first = edge.from < edge.to] {
     if (!first) Follow(peer);
-    Lead(peer);
+    Lead(peer, bytes / sizeof(uint64_t));
     if (first) Follow(peer);
   });
   const std::scoped_lock lock(mutex_);
@@ -124,6 +128,7 @@ void Prober::ProbePair(Edge& edge) {
 
 bool Prober::CheckAllReduce() {
   Watch([this] {
+    payload_.resize(all_reduce_words_);
     const uint64_t size = muster_comm_size(comm_);
     const uint64_t weight = muster_comm_rank(comm_) + 1;
     for (size_t i = 0; i < payload_.size(); ++i) payload_[i] = WordAt(i) * weight;

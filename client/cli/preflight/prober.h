@@ -29,14 +29,15 @@ void Must(muster_status status);
 // of its own, which after a stall is left waiting until the results have been gathered.
 class Prober {
  public:
-  Prober(muster_comm* comm, uint64_t large_bytes, std::chrono::milliseconds patience);
+  Prober(muster_comm* comm, uint64_t all_reduce_bytes, std::chrono::milliseconds patience);
   Prober(const Prober&) = delete;
   Prober& operator=(const Prober&) = delete;
   // Aborts the communicator if a probe has stalled.
   ~Prober();
 
-  // The peer calls it too. Fills in the edge from this rank to the peer.
-  void ProbePair(Edge& edge);
+  // Fills in the edge from this rank to the peer, with a large payload of `bytes`. The peer calls
+  // ProbePair too, and may give another size.
+  void ProbePair(Edge& edge, uint64_t bytes);
   // All ranks call it. Whether it ended, with the right sums.
   bool CheckAllReduce();
 
@@ -45,7 +46,7 @@ class Prober {
 
  private:
   void Watch(const std::function<void()>& probe);
-  void Lead(int peer);
+  void Lead(int peer, size_t words);
   void Follow(int peer);
   void Tell(int peer, int64_t word);
   int64_t Hear(int peer);
@@ -53,6 +54,7 @@ class Prober {
 
   muster_comm* comm_;
   std::chrono::milliseconds patience_;
+  const size_t all_reduce_words_;
   std::vector<uint64_t> payload_;
   std::atomic<uint64_t> steps_ = 0;
   std::atomic<bool> sums_right_ = false;

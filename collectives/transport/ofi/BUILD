@@ -1,42 +1,37 @@
+USERS = [
+    "//client:__subpackages__",
+    "//collectives/links:__pkg__",
+    "//collectives/transport:__pkg__",
+    "//tests:__subpackages__",
+]
+
 cc_library(
     name = "efa_sysfs",
-    srcs = [
-        "efa_host.cc",
-        "efa_sysfs.cc",
-    ],
-    hdrs = [
-        "efa_host.h",
-        "efa_sysfs.h",
-    ],
-    linkopts = ["-ldl"],
-    visibility = [
-        "//client:__subpackages__",
-        "//collectives:__subpackages__",
-        "//tests:__subpackages__",
-    ],
+    srcs = ["efa_sysfs.cc"],
+    hdrs = ["efa_sysfs.h"],
+    visibility = USERS,
     deps = [
         "//collectives:call",
         "//third_party:absl",
     ],
 )
 
-# Needs the headers of libfabric and hwloc, and links neither.
+# Needs the headers of libfabric and rdma-core, and links neither.
 cc_library(
     name = "ofi",
     srcs = glob(
         ["*.cc"],
-        exclude = ["efa_*"],
+        exclude = ["efa_sysfs.cc"],
     ),
     hdrs = glob(
         ["*.h"],
-        exclude = ["efa_*"],
+        exclude = ["efa_sysfs.h"],
     ),
-    linkopts = ["-pthread"],
-    visibility = [
-        "//client:__subpackages__",
-        "//collectives:__subpackages__",
-        "//tests:__subpackages__",
+    linkopts = [
+        "-ldl",
+        "-pthread",
     ],
+    visibility = USERS,
     deps = [
         ":efa_sysfs",
         "//collectives:call",

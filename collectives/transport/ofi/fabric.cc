@@ -1,111 +1,128 @@
 #include "collectives/transport/ofi/fabric.h"
 
-#include <unistd.h>
-
-#include <cstdlib>
-#include <iterator>
-#include <new>
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "collectives/transport/ofi/errors.h"
 
 namespace muster::collectives::ofi {
+namespace {
 
-// Has its pages to itself: under legacy fork safety, a child loses every page that is registered.
-struct Pool::Buffer {
-  explicit Buffer(size_t size) {
-    const size_t page = sysconf(_SC_PAGESIZE);
-    memory.reset(std::aligned_alloc(page, (size + page - 1) / page * page));
-    if (memory == nullptr) throw std::bad_alloc();
-    region.bytes = {static_cast<std::byte*>(memory.get()), size};
-  }
-
-  std::unique_ptr<void, decltype(&std::free)> memory{nullptr, &std::free};
-  Region region;
-};
-
-Pool::Lease Pool::Take() {
-  if (free_.empty()) {
-    free_.push_back(&buffers_.emplace_back(std::make_shared<Buffer>(buffer_bytes_))->region);
-  }
-  Lease lease(free_.back(), Return{this});
-  free_.pop_back();
-  return lease;
+void AddOnce(std::vector<Conduit*>& conduits, Conduit* conduit) {
+  if (std::ranges::find(conduits, conduit) == conduits.end()) conduits.push_back(conduit);
 }
 
+}  // namespace
+
 absl::StatusOr<std::unique_ptr<Fabric>> Fabric::Open(const NicQuery& query) {
-  absl::StatusOr<std::vector<Info>> nics = ChooseNics(query);
+  absl::StatusOr<std::vector<Nic>> nics = ChooseNics(query);
   if (!nics.ok()) return nics.status();
   auto fabric = std::make_unique<Fabric>();
-  for (Info& nic : *nics) {
-    if (nic->ep_attr->max_msg_size < kPieceBytes) {
+  for (Nic& nic : *nics) {
+    if (nic.info->ep_attr->max_msg_size < kLargestPiece) {
       return WithAdvice(
           absl::UnavailableError(absl::StrCat("provider ", query.provider, " sends at most ",
-                                              nic->ep_attr->max_msg_size, " bytes")),
+                                              nic.info->ep_attr->max_msg_size, " bytes")),
           "set MUSTER_PROVIDER to one that sends 1 MiB");
     }
-    absl::StatusOr<std::unique_ptr<Rail>> rail = Rail::Open(std::move(nic));
+    absl::StatusOr<std::unique_ptr<Rail>> rail = Rail::Open(std::move(nic), nics->size());
     if (!rail.ok()) return rail.status();
     fabric->rails_.push_back(*std::move(rail));
   }
   return fabric;
 }
 
-absl::StatusOr<Extent> Fabric::Prepare(Region& region, std::span<std::byte> part, int rail) {
-  Extent extent{.data = part.data(), .size = part.size()};
-  if (!rails_[rail]->needs_registration()) return extent;
-  Handle<fid_mr>& registration = region.registrations[rail];
-  if (registration == nullptr) {
-    absl::StatusOr<Handle<fid_mr>> made = rails_[rail]->Register(region.bytes, region.access);
-    if (!made.ok()) return made.status();
-    registration = *std::move(made);
-  }
-  extent.descriptor = fi_mr_desc(registration.get());
-  return extent;
+std::string Fabric::Describe() const {
+  const uint32_t version = (*LoadLibrary())->version;
+  std::string text =
+      absl::StrCat("libfabric ", FI_MAJOR(version), ".", FI_MINOR(version), ", provider ",
+                   rails_[0]->domain().info().fabric_attr->prov_name, ", rails");
+  for (const auto& rail : rails_) absl::StrAppend(&text, " ", rail->domain().name());
+  return text;
 }
 
-absl::Status Fabric::Register(std::span<std::byte> bytes) {
-  Region region{.bytes = bytes};
-  for (int rail = 0; rail < rails() && !bytes.empty(); ++rail) {
-    if (const auto extent = Prepare(region, bytes, rail); !extent.ok()) return extent.status();
-  }
-  registered_.emplace(bytes.data(), std::move(region));
-  return absl::OkStatus();
+bool Fabric::rdma() const {
+  return std::ranges::all_of(
+      rails_, [](const auto& rail) { return (rail->abilities() & RailRecord::kRdma) != 0; });
 }
 
-absl::Status Fabric::Deregister(std::byte* start) {
-  registered_.erase(start);
-  return absl::OkStatus();
+Conduit& Fabric::AddConduit(Fd socket, size_t spread, std::shared_ptr<Header> collective) {
+  const uint32_t mailbox = next_mailbox_++;
+  return conduits_
+      .try_emplace(mailbox, rails_, std::move(socket), mailbox, spread, std::move(collective))
+      .first->second;
 }
 
-Region* Fabric::FindRegistered(std::span<const std::byte> bytes) {
-  const auto after = registered_.upper_bound(bytes.data());
-  if (after == registered_.begin()) return nullptr;
-  Region& region = std::prev(after)->second;
-  const bool covers = bytes.data() + bytes.size() <= region.bytes.data() + region.bytes.size();
-  return covers ? &region : nullptr;
+Conduit* Fabric::Find(uint32_t mailbox) {
+  const auto found = conduits_.find(mailbox);
+  return found != conduits_.end() ? &found->second : nullptr;
+}
+
+void Fabric::Close(Conduit& conduit) {
+  conduit.Close();
+  AddOnce(parting_, &conduit);
+}
+
+void Fabric::KeepAdvancing(Conduit& conduit) {
+  if (conduit.busy()) AddOnce(busy_, &conduit);
+}
+
+void Fabric::OnSidebandEnd(uint32_t mailbox) {
+  // The peer closes only after its sends have arrived, so take those in first.
+  Poll();
+  Conduit* conduit = Find(mailbox);
+  if (conduit == nullptr) return;
+  conduit->Tend();
+  AddOnce(parting_, conduit);
 }
 
 void Fabric::Poll() {
+  ++polls_;
+  const auto deliver = [this](uint64_t tag, std::span<const std::byte> envelope) {
+    Conduit* conduit = Find(Tag::Mailbox(tag));
+    if (conduit == nullptr) return;  // The link has been closed.
+    conduit->Accept(tag, envelope);
+    KeepAdvancing(*conduit);
+  };
   for (const std::unique_ptr<Rail>& rail : rails_) {
-    activity_ += rail->Poll();
-    failure_.Update(rail->failure());
+    if (rail->Poll(deliver)) ++activity_;
+    failure_.Update(rail->endpoint().failure());
   }
+  std::erase_if(busy_, [](Conduit* conduit) {
+    if (conduit->busy()) conduit->Advance();
+    return !conduit->busy();
+  });
 }
 
 void Fabric::PollEvents() {
   for (const std::unique_ptr<Rail>& rail : rails_) {
-    rail->PollEvents();
-    failure_.Update(rail->failure());
+    rail->endpoint().PollEvents();
+    failure_.Update(rail->endpoint().failure());
   }
 }
 
-void Fabric::Stop() {
-  for (const std::unique_ptr<Rail>& rail : rails_) {
-    rail->Stop();
-    failure_.Update(rail->failure());
-  }
+bool Fabric::TendPartings() {
+  bool parting = false;
+  std::erase_if(parting_, [&](Conduit* conduit) {
+    conduit->Tend();
+    parting |= conduit->parting();
+    if (!conduit->finished()) return !conduit->parting() && !conduit->closed();
+    std::erase(busy_, conduit);
+    conduits_.erase(conduit->mailbox());
+    return true;
+  });
+  return parting && failure_.ok();
+}
+
+bool Fabric::Serviceable() const {
+  return failure_.ok() &&
+         std::ranges::none_of(rails_, [](const auto& rail) { return rail->endpoint().WornOut(); });
+}
+
+bool Fabric::Transmitting() const {
+  return std::ranges::any_of(rails_,
+                             [](const auto& rail) { return rail->endpoint().Transmitting(); });
 }
 
 }  // namespace muster::collectives::ofi

@@ -1,97 +1,68 @@
-// The rails of one transport, and the memory that is registered with them.
+// A process's rails, and the links of all its communicators over them. One thread at a time.
 #pragma once
 
-#include <array>
-#include <cstddef>
 #include <cstdint>
-#include <map>
 #include <memory>
-#include <span>
+#include <random>
+#include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "collectives/transport/ofi/locality.h"
+#include "collectives/transport/ofi/conduit.h"
 #include "collectives/transport/ofi/nics.h"
 #include "collectives/transport/ofi/rail.h"
 
 namespace muster::collectives::ofi {
 
-// Bytes that are registered with each rail when they are first used on it.
-struct Region {
-  std::span<std::byte> bytes;
-  uint64_t access = FI_SEND | FI_RECV;
-  std::array<Handle<fid_mr>, kMaxRails> registrations;
-};
-
-// Buffers of one size, kept for reuse. It grows to the most that were needed at once.
-class Pool {
- public:
-  struct Return {
-    Pool* pool;
-    void operator()(Region* region) const { pool->free_.push_back(region); }
-  };
-  using Lease = std::unique_ptr<Region, Return>;
-
-  explicit Pool(size_t buffer_bytes) : buffer_bytes_(buffer_bytes) {}
-
-  Lease Take();
-  size_t leased() const { return buffers_.size() - free_.size(); }
-
- private:
-  struct Buffer;
-  size_t buffer_bytes_;
-  std::vector<std::shared_ptr<Buffer>> buffers_;
-  std::vector<Region*> free_;
-};
-
-// Up to here a payload travels with its header, in one packet on EFA.
-inline constexpr size_t kEagerBytes = 8192;
-inline constexpr size_t kEnvelopeBytes = kEagerBytes + 64;
-// Up to here a copy costs less than a registration.
-inline constexpr size_t kCopyBytes = size_t{64} << 10;
-// The most in one operation. From this size EFA moves data by RDMA.
-inline constexpr size_t kPieceBytes = size_t{1} << 20;
-
 class Fabric {
  public:
   static absl::StatusOr<std::unique_ptr<Fabric>> Open(const NicQuery& query);
 
-  int rails() const { return static_cast<int>(rails_.size()); }
-  Rail& rail(int index) { return *rails_[index]; }
+  const Rails& rails() const { return rails_; }
+  // libfabric's version, the provider, and the rails.
+  std::string Describe() const;
+  // Whether large payloads move by RDMA, given a peer that can do the same.
+  bool rdma() const;
 
-  Pool& envelopes() { return envelopes_; }
-  Pool& copies() { return copies_; }
-  // Whole pieces: those to be reduced, and those from pages that cannot be registered.
-  Pool& incoming() { return incoming_; }
-  Pool& outgoing() { return outgoing_; }
+  // The arguments are those of Conduit's constructor. The conduit lasts until after Close.
+  Conduit& AddConduit(Fd socket, size_t spread, std::shared_ptr<Header> collective);
+  void Close(Conduit& conduit);
+  // Call this after a conduit's Send or Receive, so that Poll goes on with what that has started.
+  void KeepAdvancing(Conduit& conduit);
+  // The sideband of the conduit with this mailbox has ended.
+  void OnSidebandEnd(uint32_t mailbox);
 
-  // `part` lies within the region.
-  absl::StatusOr<Extent> Prepare(Region& region, std::span<std::byte> part, int rail);
-
-  absl::Status Register(std::span<std::byte> bytes);
-  absl::Status Deregister(std::byte* start);
-  // A region given to Register that covers the bytes, or null.
-  Region* FindRegistered(std::span<const std::byte> bytes);
-
+  // Makes progress on every rail and link.
   void Poll();
+  // Looks for errors that belong to no link.
   void PollEvents();
-  void Stop();
-  // The first failure of a rail as a whole.
-  const absl::Status& failure() const { return failure_; }
+  // Goes on with the partings that have begun, and removes finished conduits. True while a parting
+  // is not over.
+  bool TendPartings();
 
-  // Changes whenever an operation is posted or ends.
+  // The first failure of a rail as a whole, which fails every link.
+  const absl::Status& failure() const { return failure_; }
+  // Whether a further communicator should use this fabric, rather than open another.
+  bool Serviceable() const;
+  // See Endpoint::Transmitting.
+  bool Transmitting() const;
+  // These grow with every Poll, and with every Poll in which an operation ended.
+  uint64_t polls() const { return polls_; }
   uint64_t activity() const { return activity_; }
-  void NoteActivity() { ++activity_; }
 
  private:
-  std::vector<std::unique_ptr<Rail>> rails_;  // Destroyed after all that is registered with them.
-  Pool envelopes_{kEnvelopeBytes};
-  Pool copies_{kCopyBytes};
-  Pool incoming_{kPieceBytes};
-  Pool outgoing_{kPieceBytes};
-  std::map<const std::byte*, Region> registered_;
+  Conduit* Find(uint32_t mailbox);
+
+  Rails rails_;  // Destroyed after the conduits, which hold leases on the rails' memory.
+  std::unordered_map<uint32_t, Conduit> conduits_;  // By mailbox.
+  std::vector<Conduit*> busy_;
+  std::vector<Conduit*> parting_;  // Also those that are closed, and not finished.
+  // Random, so that nothing meant for an earlier owner of a rail's address can match.
+  uint32_t next_mailbox_ = std::random_device()() >> 2;
   absl::Status failure_;
+  uint64_t polls_ = 0;
   uint64_t activity_ = 0;
 };
 

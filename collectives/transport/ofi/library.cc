@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
@@ -13,7 +14,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "collectives/transport/ofi/efa_host.h"
+#include "collectives/transport/ofi/efa_settings.h"
 
 namespace muster::collectives::ofi {
 namespace {
@@ -37,8 +38,10 @@ void PrepareEnvironment() {
   std::call_once(once, [] {
     // Or else a dependency of Debian's build takes over six signals as it loads.
     SetDefaultVariable("IPATH_NO_BACKTRACE", "IPATH_NO_BACKTRACE=1");
-    // Or else the provider aborts the process at its next fork().
-    if (HasEfaDevice() && !ForkNeedsNoHelp() && !FabricFlagIsOn("FI_EFA_USE_HUGE_PAGE")) {
+    // Or else, on some hosts, the efa provider aborts the process at its next fork(). Other hosts
+    // ignore the variable. Along with huge pages, the variable itself would make the provider
+    // abort.
+    if (!FabricFlagIsOn("FI_EFA_USE_HUGE_PAGE")) {
       SetDefaultVariable("FI_EFA_FORK_SAFE", "FI_EFA_FORK_SAFE=1");
     }
   });
@@ -73,9 +76,7 @@ void WarmUp(const std::string& provider) {
   if (hints == nullptr) return;
   hints->fabric_attr->prov_name = strdup(provider.c_str());
   fi_info* found = nullptr;
-  if ((*library)->getinfo(FI_VERSION(1, 9), nullptr, nullptr, 0, hints.get(), &found) == 0) {
-    (*library)->freeinfo(found);
-  }
+  if (GetInfo(**library, *hints, &found) == 0) (*library)->freeinfo(found);
 }
 
 // Holds up exit() until loading is over, since the library's destructors must not overtake it.
@@ -105,6 +106,14 @@ absl::StatusOr<const Library*> LoadLibrary() {
   static const auto* const library = new absl::StatusOr<Library>(Open());
   if (!library->ok()) return library->status();
   return &**library;
+}
+
+int GetInfo(const Library& library, const fi_info& hints, fi_info** found) {
+  // From 1.18 older EFA devices use RDMA by default. No structure that we pass grew before 1.20.
+  constexpr uint32_t kWantedApi = FI_VERSION(1, 18);
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  return library.getinfo(std::min(library.version, kWantedApi), nullptr, nullptr, 0, &hints, found);
 }
 
 void PreloadLibrary(const std::string& provider) {

@@ -14,7 +14,7 @@
 namespace muster::collectives::ofi {
 
 struct Library {
-  decltype(&fi_getinfo) getinfo = nullptr;
+  decltype(&fi_getinfo) getinfo = nullptr;  // Only for GetInfo to call.
   decltype(&fi_dupinfo) dupinfo = nullptr;
   decltype(&fi_freeinfo) freeinfo = nullptr;
   decltype(&fi_fabric) fabric = nullptr;
@@ -24,6 +24,10 @@ struct Library {
 
 // Loads once for the process, and leaves signal handlers as they were. Any thread.
 absl::StatusOr<const Library*> LoadLibrary();
+
+// fi_getinfo, for one thread at a time: the efa provider of libfabric 1.17 crashes if two threads
+// make their first calls at once.
+int GetInfo(const Library& library, const fi_info& hints, fi_info** found);
 
 // Starts loading, which takes up to 300 ms, in the background.
 void PreloadLibrary(const std::string& provider);

@@ -1,26 +1,18 @@
-// Which of a host's NICs a rank should use.
+// Which of a host's NICs a rank uses. Each rank works that out alone, from the same facts.
 #pragma once
-
-#include <rdma/fabric.h>
-#include <sched.h>
 
 #include <span>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "collectives/options.h"
 
 namespace muster::collectives::ofi {
 
-// More would cost memory and polling, and one process cannot fill them.
-inline constexpr int kMaxRails = 4;
-
-// For each device, whether it hangs off a part of the machine that holds one of `cpus`. Asks hwloc,
-// which is loaded now; Unavailable without it.
-absl::StatusOr<std::vector<bool>> NearDevices(std::span<const fi_pci_attr> devices,
-                                              const cpu_set_t& cpus);
-
-// Indices of up to kMaxRails NICs: near ones if there are any, starting at a different one for each
-// of the host's ranks.
-std::vector<int> ShareOut(const std::vector<bool>& near, int local_rank, int local_size);
+// The indices of the NICs of the rank at `place`, given the NUMA node of each NIC.
+//
+// The ranks that are bound to a node divide that node's NICs. The other ranks divide the other
+// NICs, and if there are no other ranks, all ranks do, so that no NIC is left idle. A rank whose
+// part is under four NICs also uses those that follow it, for the calls in which few ranks send.
+std::vector<int> ShareOut(std::span<const int> nic_nodes, const HostPlace& place);
 
 }  // namespace muster::collectives::ofi

@@ -13,7 +13,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "collectives/transport/ofi/efa_host.h"
+#include "collectives/transport/ofi/efa_settings.h"
+#include "collectives/transport/ofi/efa_sysfs.h"
 #include "collectives/transport/ofi/errors.h"
 #include "collectives/transport/ofi/locality.h"
 
@@ -22,20 +23,24 @@ namespace {
 
 using Entries = std::vector<const fi_info*>;
 
-// From 1.18 older EFA devices use RDMA by default. No structure that we pass grew before 1.20.
-constexpr uint32_t kWantedApi = FI_VERSION(1, 18);
+// More than any host has. A link's greeting counts rails in one byte.
+constexpr size_t kMostRails = 64;
 
 absl::Status Unavailable(absl::string_view text, absl::string_view advice) {
   return WithAdvice(absl::UnavailableError(text), advice);
 }
 
-// Every bit that is offered here may be adopted, and is then obeyed by Rail. No order is asked for.
+// Every bit that is offered here may be adopted, and is then obeyed by Endpoint. No order is asked
+// for.
 Info Hints(const Library& library, const std::string& provider) {
   Info hints(library.dupinfo(nullptr));
   if (hints == nullptr) return hints;
   // Tags exclude the fabric efa-direct. Leaving out FI_LOCAL_COMM turns off EFA's own shared
-  // memory, with its signal handlers and its need of ptrace.
-  hints->caps = FI_TAGGED | (provider == kEfaProvider ? FI_REMOTE_COMM : 0);
+  // memory, with its signal handlers and its need of ptrace; but see UnwantedShm.
+  hints->caps = FI_TAGGED;
+  if (provider == kEfaProvider) {
+    hints->caps |= FI_SEND | FI_RECV | FI_RMA | FI_READ | FI_REMOTE_READ | FI_REMOTE_COMM;
+  }
   hints->mode = FI_CONTEXT | FI_CONTEXT2;
   hints->ep_attr->type = FI_EP_RDM;
   hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
@@ -137,9 +142,9 @@ absl::StatusOr<Entries> Named(const Entries& entries, const std::string& rails) 
     }
     chosen.push_back(*found);
   }
-  if (chosen.empty() || chosen.size() > kMaxRails) {
+  if (chosen.empty() || chosen.size() > kMostRails) {
     return Unavailable(absl::StrCat("MUSTER_RAILS names ", chosen.size(), " NICs"),
-                       absl::StrCat("name 1 to ", kMaxRails, " of ", Names(entries)));
+                       absl::StrCat("name 1 to ", kMostRails, " of ", Names(entries)));
   }
   return chosen;
 }
@@ -153,38 +158,28 @@ absl::StatusOr<Entries> AtAddress(const Entries& entries, const std::string& add
       absl::StrCat("set MUSTER_SOCKET_IFNAME or MUSTER_RAILS to one of ", Names(entries)));
 }
 
-Entries Nearest(const Entries& entries, const NicQuery& query) {
-  if (entries.size() == 1) return entries;
-  std::vector<fi_pci_attr> devices;
-  for (const fi_info* info : entries) devices.push_back(PciOf(*info));
-  cpu_set_t cpus{};
-  sched_getaffinity(0, sizeof(cpus), &cpus);
-  absl::StatusOr<std::vector<bool>> near = NearDevices(devices, cpus);
-  if (!near.ok()) {
-    query.warn(absl::StrCat(near.status().message(), "; choosing NICs without regard to distance"));
-    near = std::vector<bool>(entries.size());
+int NumaNodeOf(const fi_info& info, const std::vector<EfaDevice>& devices) {
+  for (const EfaDevice& device : devices) {
+    if (device.name + "-rdm" == info.domain_attr->name) return device.numa_node;
   }
-  Entries chosen;
-  for (const int i : ShareOut(*near, query.local_rank, query.local_size)) {
-    chosen.push_back(entries[i]);
-  }
-  return chosen;
+  return kNoNumaNode;
 }
 
-absl::StatusOr<Entries> Pick(const Entries& entries, const NicQuery& query,
-                             const std::string& address) {
-  if (!query.rails.empty()) return Named(entries, query.rails);
-  if (!IpOf(*entries[0]).empty()) return AtAddress(entries, address);
-  return Nearest(entries, query);
+Entries OwnShare(const Entries& entries, const std::vector<EfaDevice>& devices,
+                 const HostPlace& place) {
+  std::vector<int> nodes;
+  for (const fi_info* info : entries) nodes.push_back(NumaNodeOf(*info, devices));
+  Entries chosen;
+  for (const int i : ShareOut(nodes, place)) chosen.push_back(entries[i]);
+  chosen.resize(std::min(chosen.size(), kMostRails));
+  return chosen;
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<Info>> ChooseNics(const NicQuery& query) {
-  if (query.provider == kEfaProvider) {
-    if (const auto fatal = AbortingSettings(ListEfaDevices()); !fatal.empty()) {
-      return Unavailable(absl::StrJoin(fatal, "; "), "unset it: libfabric would abort the process");
-    }
+absl::StatusOr<std::vector<Nic>> ChooseNics(const NicQuery& query) {
+  if (const std::vector<std::string> fatal = AbortingSettings(); !fatal.empty()) {
+    return Unavailable(absl::StrJoin(fatal, "; "), "unset it: libfabric would abort the process");
   }
   const absl::StatusOr<const Library*> loaded = LoadLibrary();
   if (!loaded.ok()) {
@@ -196,23 +191,26 @@ absl::StatusOr<std::vector<Info>> ChooseNics(const NicQuery& query) {
   const Info hints = Hints(library, query.provider);
   if (hints == nullptr) return absl::ResourceExhaustedError("fi_allocinfo: out of memory");
   fi_info* raw = nullptr;
-  const int code = library.getinfo(std::min(library.version, kWantedApi), nullptr, nullptr, 0,
-                                   hints.get(), &raw);
+  const int code = GetInfo(library, *hints, &raw);
   if (code != 0 && code != -FI_ENODATA) return CallError("fi_getinfo", code);
   const Info list(code == 0 ? raw : nullptr);
 
   const std::string address = query.address.empty() ? "127.0.0.1" : query.address;
   const Entries entries = Distinct(list.get(), address);
   if (entries.empty()) return NoProvider(library, query.provider);
-  const absl::StatusOr<Entries> chosen = Pick(entries, query, address);
+  const std::vector<EfaDevice> devices = ListEfaDevices();
+  const absl::StatusOr<Entries> chosen = !query.rails.empty() ? Named(entries, query.rails)
+                                         : !IpOf(*entries[0]).empty()
+                                             ? AtAddress(entries, address)
+                                             : OwnShare(entries, devices, query.place);
   if (!chosen.ok()) return chosen.status();
-  std::vector<Info> copies;
+  std::vector<Nic> nics;
   for (const fi_info* info : *chosen) {
-    if (copies.emplace_back(library.dupinfo(info)) == nullptr) {
+    nics.push_back({Info(library.dupinfo(info)), NumaNodeOf(*info, devices)});
+    if (nics.back().info == nullptr)
       return absl::ResourceExhaustedError("fi_dupinfo: out of memory");
-    }
   }
-  return copies;
+  return nics;
 }
 
 }  // namespace muster::collectives::ofi

@@ -1,226 +1,212 @@
 #include "collectives/transport/ofi/ofi_transport.h"
 
-#include <sched.h>
-#include <sys/epoll.h>
-#include <sys/eventfd.h>
-
 #include <algorithm>
-#include <array>
-#include <atomic>
-#include <cerrno>
 #include <chrono>
 #include <cstdlib>
-#include <list>
-#include <mutex>
-#include <random>
-#include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "collectives/transport/ofi/conduit.h"
-#include "collectives/transport/ofi/efa_host.h"
+#include "collectives/transport/ofi/efa_settings.h"
 #include "collectives/transport/ofi/errors.h"
-#include "collectives/transport/ofi/fabric.h"
+#include "collectives/transport/ofi/shared_fabric.h"
+#include "collectives/transport/ofi/user_buffers.h"
 
 namespace muster::collectives {
 namespace ofi {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using std::chrono::microseconds;
 using std::chrono::milliseconds;
 
-constexpr milliseconds kLinger{800};
+// A NIC answers in microseconds, whatever its host's processes are doing.
+constexpr std::chrono::seconds kSilentNic{1};
 
-// The attendant's pace: brisk for half a second after any activity, and then slow.
-constexpr int kBriskMs = 2;
-constexpr int kBriskRounds = 250;
-constexpr int kSlowMs = 100;
-
-// The fabric has nothing to sleep on, so a waiting rank polls, ever more seldom.
-microseconds PauseAfter(Clock::duration idle) {
-  if (idle < milliseconds(1)) return microseconds(0);
-  const microseconds most = idle < std::chrono::seconds(1) ? milliseconds(1) : milliseconds(10);
-  return std::min(most, std::chrono::duration_cast<microseconds>(idle) / 32);
-}
-
-// The provider moves data, acknowledges it and retransmits only while it is polled. Between the
-// caller's calls, a thread (the attendant) does that, and answers peers that close.
-class OfiTransport final : public Transport {
+// How long an engine's fabric links have not moved, and so how long it may sleep between polls.
+class Idleness {
  public:
-  OfiTransport(std::unique_ptr<Fabric> fabric, Rank self, Fd watcher, Fd bell)
-      : fabric_(std::move(fabric)),
-        self_(self),
-        watcher_(std::move(watcher)),
-        bell_(std::move(bell)),
-        attendant_(StartQuietThread([this] { Attend(); })) {}
+  void NoteMovement() { moved_ = true; }
 
-  ~OfiTransport() override {
-    stopping_ = true;
-    eventfd_write(bell_.get(), 1);
-    attendant_.join();
-    const Clock::time_point deadline = Clock::now() + kLinger;
-    while (!abandoned_ && TendParting() && Clock::now() < deadline) {
-      std::this_thread::sleep_for(microseconds(100));
-    }
-    fabric_->Stop();
+  Clock::duration Measure() {
+    const Clock::time_point now = Clock::now();
+    if (std::exchange(moved_, false)) since_ = now;
+    return now - since_;
   }
 
-  absl::StatusOr<std::unique_ptr<Link>> Open(Rank peer, Lane lane, Fd socket) override;
-
-  absl::Status Register(void* buffer, size_t bytes) override {
-    const std::lock_guard lock(mutex_);
-    return fabric_->Register({static_cast<std::byte*>(buffer), bytes});
-  }
-
-  absl::Status Deregister(void* buffer) override {
-    const std::lock_guard lock(mutex_);
-    return fabric_->Deregister(static_cast<std::byte*>(buffer));
+  // A pause adds at most a thirty-second to the wait so far.
+  static microseconds PauseAfter(Clock::duration idle) {
+    if (idle < milliseconds(1)) return microseconds(0);
+    const microseconds most = idle < std::chrono::seconds(1) ? milliseconds(1) : milliseconds(10);
+    return std::min(most, std::chrono::duration_cast<microseconds>(idle) / 32);
   }
 
  private:
-  class OfiLink;
-
-  // True while some link has yet to finish parting.
-  bool TendParting() {
-    fabric_->Poll();
-    bool parting = false;
-    for (Conduit& conduit : conduits_) {
-      if (conduit.parting()) conduit.Tend();
-      parting |= conduit.parting();
-    }
-    return parting;
-  }
-
-  void Attend() {
-    uint64_t seen = 0;
-    for (int quiet = 0; !stopping_; quiet = std::min(quiet + 1, kBriskRounds)) {
-      std::array<epoll_event, 16> events{};
-      slow_ = quiet == kBriskRounds;
-      const int count =
-          epoll_wait(watcher_.get(), events.data(), events.size(), slow_ ? kSlowMs : kBriskMs);
-      std::unique_lock lock(mutex_, std::defer_lock);
-      if (count > 0) {
-        lock.lock();
-        quiet = 0;
-      } else if (!lock.try_lock()) {
-        continue;
-      }
-      for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
-        if (event.data.ptr != nullptr) static_cast<Conduit*>(event.data.ptr)->Tend();
-      }
-      if (fabric_->activity() == seen) {
-        TendParting();
-        fabric_->PollEvents();
-      }
-      if (std::exchange(seen, fabric_->activity()) != fabric_->activity()) quiet = 0;
-    }
-  }
-
-  microseconds Pause() {
-    const Clock::time_point now = Clock::now();
-    if (std::exchange(activity_at_pause_, fabric_->activity()) != fabric_->activity()) {
-      idle_since_ = now;
-    }
-    return PauseAfter(now - idle_since_);
-  }
-
-  std::mutex mutex_;  // Guards all that is not atomic.
-  std::unique_ptr<Fabric> fabric_;
-  std::list<Conduit> conduits_;
-  Rank self_;
-  // Random, so that nothing meant for an earlier owner of this address can match.
-  uint32_t next_mailbox_ = std::random_device()() >> 2;
-  bool abandoned_ = false;
-  uint64_t activity_at_pause_ = 0;
-  Clock::time_point idle_since_ = Clock::now();
-
-  Fd watcher_;  // An epoll set: the bell, and the end of each sideband.
-  Fd bell_;
-  std::atomic<bool> slow_ = false;
-  std::atomic<bool> stopping_ = false;
-  std::thread attendant_;
+  bool moved_ = true;
+  Clock::time_point since_;
 };
 
-class OfiTransport::OfiLink final : public Link {
+// What the fabric links of one engine have in common.
+struct Common {
+  const EngineOptions& options;
+  const std::shared_ptr<SharedFabric> shared;
+  const std::shared_ptr<Header> collective = std::make_shared<Header>();
+  UserBuffers user_buffers;
+  Idleness idleness;
+};
+
+LinkError ErrorOf(const absl::Status& failure) {
+  Fault::Kind kind = Fault::Kind::kLocal;
+  if (absl::IsUnavailable(failure)) kind = Fault::Kind::kLink;
+  if (absl::IsResourceExhausted(failure)) kind = Fault::Kind::kResource;
+  if (absl::IsFailedPrecondition(failure)) kind = Fault::Kind::kUnavailable;
+  return {.kind = kind, .what = std::string(failure.message()), .advice = AdviceOf(failure)};
+}
+
+class OfiLink final : public Link {
  public:
-  OfiLink(OfiTransport& transport, Conduit& conduit) : transport_(transport), conduit_(conduit) {}
+  OfiLink(Common& common, Conduit& conduit, Rank peer)
+      : common_(common), fabric_(*common.shared->fabric), conduit_(conduit), peer_(peer) {}
 
   ~OfiLink() override {
-    const std::lock_guard lock(transport_.mutex_);
-    conduit_.Close();
+    const Lock lock(common_.shared->mutex);
+    fabric_.Close(conduit_);
   }
 
   Progress Send(const Header& header, const std::byte* payload) override {
-    const std::lock_guard lock(transport_.mutex_);
-    return Explain(conduit_.Send(header, payload));
+    return Drive(Direction::kSend, header.bytes,
+                 [&](Lock& lock) { return conduit_.Send(header, payload, nullptr, lock); });
+  }
+
+  Progress Lend(const Header& header, const std::byte* payload, Loan /*loan*/) override {
+    const UserBuffers::Buffer* lent = common_.user_buffers.Find({payload, header.bytes});
+    return Drive(Direction::kSend, header.bytes,
+                 [&](Lock& lock) { return conduit_.Send(header, payload, lent, lock); });
   }
 
   Progress Receive(const Header& expected, Sink& sink) override {
-    const std::lock_guard lock(transport_.mutex_);
-    return Explain(conduit_.Receive(expected, sink));
+    return Drive(Direction::kRecv, expected.bytes,
+                 [&](Lock& lock) { return conduit_.Receive(expected, sink, lock); });
   }
 
   Progress Flush() override {
-    const std::lock_guard lock(transport_.mutex_);
-    return Explain(conduit_.Flush());
+    return Drive(Direction::kSend, 0, [&](Lock&) { return conduit_.Flush(); });
   }
 
   void Abandon() override {
-    const std::lock_guard lock(transport_.mutex_);
-    transport_.abandoned_ = true;
+    const Lock lock(common_.shared->mutex);
     conduit_.Abandon();
+    common_.user_buffers.DeregisterAll();
   }
 
-  Wakeup Arm(Direction /*direction*/) override {
-    std::unique_lock lock(transport_.mutex_);
-    const microseconds pause = transport_.Pause();
-    if (pause == microseconds(0)) {
-      lock.unlock();
-      sched_yield();
-      return {.at_most = pause};
+  Wakeup Arm(Direction direction) override {
+    const Clock::duration idle = common_.idleness.Measure();
+    const microseconds pause = Idleness::PauseAfter(idle);
+    if (pause == microseconds(0)) return {.at_most = pause};
+    Lock lock(common_.shared->mutex);
+    fabric_.PollEvents();
+    if (conduit_.Tend()) {
+      common_.idleness.NoteMovement();
+      return {.at_most = microseconds(0)};
     }
-    conduit_.Tend();
-    transport_.fabric_->PollEvents();
+    conduit_.OnIdle(direction, idle);
     const Sideband& sideband = conduit_.sideband();
-    return {.fd = sideband.ended().has_value() ? -1 : sideband.fd(),
-            .events = POLLIN,
-            .at_most = pause};
+    const int fd = sideband.ended().has_value() ? -1 : sideband.fd();
+    const Path* silent = idle >= kSilentNic && !warned_ ? conduit_.awaited_path() : nullptr;
+    lock.unlock();
+    if (silent != nullptr) WarnOf(*silent);
+    return {.fd = fd, .events = POLLIN, .at_most = pause};
   }
 
  private:
-  Progress Explain(Progress progress) {
-    if (progress == Progress::kDone && transport_.slow_ && transport_.slow_.exchange(false)) {
-      eventfd_write(transport_.bell_.get(), 1);
+  // Makes an attempt at a call about `bytes`, and if that is blocked, polls and makes another.
+  template <typename Attempt>
+  Progress Drive(Direction direction, size_t bytes, Attempt attempt) {
+    Lock lock(common_.shared->mutex);
+    const LinkNews& news = conduit_.news();
+    const auto succeeds = [&] {
+      const bool done = news.failure.ok() && attempt(lock);
+      fabric_.KeepAdvancing(conduit_);
+      return done;
+    };
+    bool done = succeeds();
+    // A large payload takes long to copy, and meanwhile other messages may have become due.
+    if (!done || bytes > kEagerBytes) fabric_.Poll();
+    if (!done && news.events != seen_events_) done = succeeds();
+    const bool moved = std::exchange(seen_events_, news.events) != news.events;
+    if (done || moved) common_.idleness.NoteMovement();
+    if (done) {
+      common_.shared->attendant->Rouse();
+      return Progress::kDone;
     }
-    if (progress != Progress::kFailed) return progress;
-    if (const std::optional<Header>& other = conduit_.mismatch(); other.has_value()) {
-      return Mismatch(*other);
-    }
-    const absl::Status& failure = conduit_.failure();
-    Fault::Kind kind = Fault::Kind::kLocal;
-    if (absl::IsUnavailable(failure)) kind = Fault::Kind::kLink;
-    if (absl::IsResourceExhausted(failure)) kind = Fault::Kind::kResource;
-    if (absl::IsFailedPrecondition(failure)) kind = Fault::Kind::kUnavailable;
-    return Fail(
-        {.kind = kind, .what = std::string(failure.message()), .advice = AdviceOf(failure)});
+    conduit_.FailIfPeerLeft(direction);
+    if (conduit_.mismatch().has_value()) return Mismatch(*conduit_.mismatch());
+    if (!fabric_.failure().ok()) return Fail(ErrorOf(fabric_.failure()));
+    if (!news.failure.ok()) return Fail(ErrorOf(news.failure));
+    return moved ? Progress::kMoved : Progress::kBlocked;
   }
 
-  OfiTransport& transport_;
+  // A device takes many seconds to give up, and the call's deadline may come first. The report then
+  // names the two ranks, and only this line names the NIC.
+  void WarnOf(const Path& path) {
+    warned_ = true;
+    if (!path.rail->domain().is_efa() || !common_.options.log) return;
+    common_.options.log(LogLevel::kWarn,
+                        absl::StrCat(kSilentNicWarning, path.rail->domain().name(), " and rail ",
+                                     path.peer_rail_index, " of rank ", peer_));
+  }
+
+  Common& common_;
+  Fabric& fabric_;
   Conduit& conduit_;
+  const Rank peer_;
+  uint64_t seen_events_ = 0;
+  bool warned_ = false;
 };
 
-absl::StatusOr<std::unique_ptr<Link>> OfiTransport::Open(Rank peer, Lane lane, Fd socket) {
-  const std::lock_guard lock(mutex_);
-  // The sum is the same at both ends, and gives different links different home rails.
-  Conduit& conduit =
-      conduits_.emplace_back(*fabric_, std::move(socket), next_mailbox_++, self_ + peer + lane);
-  epoll_event event{.events = EPOLLRDHUP | EPOLLONESHOT, .data = {.ptr = &conduit}};
-  if (epoll_ctl(watcher_.get(), EPOLL_CTL_ADD, conduit.sideband().fd(), &event) != 0) {
-    return CallError("epoll_ctl", errno);
+// One engine's share of the process's fabric.
+class OfiTransport final : public Transport {
+ public:
+  OfiTransport(const EngineOptions& options, std::shared_ptr<SharedFabric> shared)
+      : common_{options, std::move(shared)} {}
+
+  ~OfiTransport() override {
+    const Lock lock(common_.shared->mutex);
+    common_.user_buffers.DeregisterAll();
   }
-  return std::make_unique<OfiLink>(*this, conduit);
-}
+
+  absl::StatusOr<std::unique_ptr<Link>> Open(Rank peer, Lane lane, Fd socket) override {
+    Lock lock(common_.shared->mutex);
+    Conduit& conduit = fabric().AddConduit(std::move(socket), common_.options.self + peer + lane,
+                                           common_.collective);
+    const absl::Status watched = common_.shared->attendant->Watch(conduit);
+    lock.unlock();
+    auto link = std::make_unique<OfiLink>(common_, conduit, peer);
+    if (!watched.ok()) return watched;
+    return link;
+  }
+
+  microseconds Tend() override {
+    const Lock lock(common_.shared->mutex);
+    fabric().Poll();
+    return Idleness::PauseAfter(common_.idleness.Measure());
+  }
+
+  absl::Status Register(void* buffer, size_t bytes) override {
+    const Lock lock(common_.shared->mutex);
+    return common_.user_buffers.Register(fabric().rails(),
+                                         {static_cast<const std::byte*>(buffer), bytes});
+  }
+
+  absl::Status Deregister(void* buffer) override {
+    const Lock lock(common_.shared->mutex);
+    common_.user_buffers.Deregister(static_cast<const std::byte*>(buffer));
+    return absl::OkStatus();
+  }
+
+ private:
+  Fabric& fabric() const { return *common_.shared->fabric; }
+
+  Common common_;
+};
 
 std::string ProviderOrDefault(const std::string& provider) {
   return provider.empty() ? kEfaProvider : provider;
@@ -228,29 +214,10 @@ std::string ProviderOrDefault(const std::string& provider) {
 
 NicQuery QueryFor(const EngineOptions& options) {
   const char* rails = std::getenv("MUSTER_RAILS");
-  NicQuery query{.provider = ProviderOrDefault(options.provider),
-                 .address = options.address,
-                 .rails = rails != nullptr ? rails : "",
-                 .warn = [log = options.log](const std::string& text) {
-                   if (log) log(LogLevel::kWarn, text);
-                 }};
-  if (const std::vector<int32_t>& hosts = options.host_of; !hosts.empty()) {
-    const auto self = hosts.begin() + options.self;
-    query.local_rank = static_cast<int>(std::count(hosts.begin(), self, *self));
-    query.local_size = static_cast<int>(std::count(hosts.begin(), hosts.end(), *self));
-  }
-  return query;
-}
-
-std::string Describe(Fabric& fabric) {
-  const uint32_t version = (*LoadLibrary())->version;
-  std::string text =
-      absl::StrCat("libfabric ", FI_MAJOR(version), ".", FI_MINOR(version), ", provider ",
-                   fabric.rail(0).info().fabric_attr->prov_name, ", rails");
-  for (int rail = 0; rail < fabric.rails(); ++rail) {
-    absl::StrAppend(&text, " ", fabric.rail(rail).info().domain_attr->name);
-  }
-  return text;
+  return {.provider = ProviderOrDefault(options.provider),
+          .address = options.address,
+          .rails = rails != nullptr ? rails : "",
+          .place = options.place};
 }
 
 }  // namespace
@@ -258,34 +225,28 @@ std::string Describe(Fabric& fabric) {
 
 void PreloadOfi(const std::string& provider) {
   // Settings that make the provider abort must first be reported by MakeOfiTransport.
-  if (AbortingSettings(ListEfaDevices()).empty()) {
-    ofi::PreloadLibrary(ofi::ProviderOrDefault(provider));
-  }
+  if (AbortingSettings().empty()) ofi::PreloadLibrary(ofi::ProviderOrDefault(provider));
 }
 
 absl::StatusOr<std::unique_ptr<Transport>> MakeOfiTransport(const EngineOptions& options) {
-  absl::StatusOr<std::unique_ptr<ofi::Fabric>> fabric = ofi::Fabric::Open(ofi::QueryFor(options));
-  if (!fabric.ok()) return fabric.status();
+  absl::StatusOr<std::shared_ptr<ofi::SharedFabric>> shared =
+      ofi::ShareFabric(ofi::QueryFor(options));
+  if (!shared.ok()) return shared.status();
   if (options.log && options.log_level >= LogLevel::kInfo) {
-    options.log(LogLevel::kInfo, ofi::Describe(**fabric));
+    const ofi::Fabric& fabric = *(*shared)->fabric;
+    options.log(LogLevel::kInfo,
+                absl::StrCat(fabric.Describe(), ", RDMA ", fabric.rdma() ? "on" : "off"));
   }
-
-  Fd watcher(epoll_create1(EPOLL_CLOEXEC));
-  Fd bell(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-  epoll_event event{.events = EPOLLIN | EPOLLET};
-  if (!watcher.valid() || !bell.valid() ||
-      epoll_ctl(watcher.get(), EPOLL_CTL_ADD, bell.get(), &event) != 0) {
-    return ofi::CallError("cannot make an epoll set", errno);
-  }
-  return std::make_unique<ofi::OfiTransport>(*std::move(fabric), options.self, std::move(watcher),
-                                             std::move(bell));
+  return std::make_unique<ofi::OfiTransport>(options, *std::move(shared));
 }
 
-absl::StatusOr<std::string> ProbeOfi(const std::string& provider) {
+absl::StatusOr<OfiProbe> ProbeOfi(const std::string& provider) {
   const absl::StatusOr<std::unique_ptr<ofi::Fabric>> fabric =
       ofi::Fabric::Open(ofi::QueryFor({.provider = provider}));
   if (!fabric.ok()) return fabric.status();
-  return ofi::Describe(**fabric);
+  return OfiProbe{.description = (*fabric)->Describe(),
+                  .efa = (*fabric)->rails()[0]->domain().is_efa(),
+                  .rdma = (*fabric)->rdma()};
 }
 
 std::string OfiAdvice(const absl::Status& status) { return ofi::AdviceOf(status); }

@@ -1,92 +1,57 @@
-// One endpoint on one NIC, with the queues and tables that belong to it.
+// A process's use of one NIC: an endpoint, its staging memory, and receives for envelopes.
 #pragma once
-
-#include <rdma/fabric.h>
-#include <rdma/fi_domain.h>
-#include <rdma/fi_endpoint.h>
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <span>
-#include <string>
+#include <vector>
 
-#include "absl/status/status.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "collectives/transport/ofi/library.h"
+#include "collectives/transport/ofi/domain.h"
+#include "collectives/transport/ofi/endpoint.h"
+#include "collectives/transport/ofi/nics.h"
+#include "collectives/transport/ofi/pool.h"
 
 namespace muster::collectives::ofi {
 
-// A send or a receive. While it is pending it stays where it is, until its rail has stopped.
-struct Operation {
-  fi_context2 context{};  // The provider's.
-  bool pending = false;
-  bool is_send = false;
-  size_t received = 0;
-  absl::Status* failure = nullptr;  // Where an error in completion is recorded.
-};
-
-// Bytes, and the descriptor of a registration that covers them where the rail needs one.
-struct Extent {
-  std::byte* data = nullptr;
-  size_t size = 0;
-  void* descriptor = nullptr;
-};
-
 class Rail {
  public:
-  static absl::StatusOr<std::unique_ptr<Rail>> Open(Info info);
+  using Deliver = absl::FunctionRef<void(uint64_t tag, std::span<const std::byte> envelope)>;
 
-  const fi_info& info() const { return *info_; }
-  const std::string& address() const { return address_; }
-  bool needs_registration() const { return (info_->domain_attr->mr_mode & FI_MR_LOCAL) != 0; }
+  // The process has `rails` rails in all, which share one budget of pinned memory.
+  static absl::StatusOr<std::unique_ptr<Rail>> Open(Nic nic, size_t rails);
 
-  absl::StatusOr<fi_addr_t> Resolve(const std::string& address);
-  // The result is closed before the rail is destroyed. InvalidArgument for unsuitable pages.
-  absl::StatusOr<Handle<fid_mr>> Register(std::span<const std::byte> bytes, uint64_t access);
+  Domain& domain() const { return *domain_; }
+  Endpoint& endpoint() const { return *endpoint_; }
+  // The flags of RailRecord::Ability.
+  uint8_t abilities() const { return abilities_; }
 
-  // False if there is no room, or on an error, which goes to the operation's `failure`. Poll, and
-  // try again.
-  bool Send(Operation& operation, const Extent& extent, fi_addr_t peer, uint64_t tag);
-  bool Receive(Operation& operation, const Extent& extent, uint64_t tag);
+  Pool& envelopes() { return envelopes_; }
+  Pool& outgoing() { return outgoing_; }
+  Pool& incoming() { return incoming_; }
 
-  // Makes progress, and returns how many operations ended.
-  int Poll();
-  // Looks for errors that belong to no operation.
-  void PollEvents();
-  // Drops all pending work. Only after this may its memory be freed or deregistered.
-  void Stop();
-
-  // Of the rail as a whole.
-  const absl::Status& failure() const { return failure_; }
+  // Makes progress, and delivers the envelopes that have arrived for any link. An envelope's bytes
+  // last only for the call. True if an operation ended.
+  bool Poll(Deliver deliver);
 
  private:
-  explicit Rail(Info info);
-  absl::Status OpenQueues();
-  absl::Status OpenEndpoint();
-  void ConnectToItself();
-  bool Posted(Operation& operation, bool is_send, ssize_t code);
-  void End(Operation& operation);
-  void ReadError();
+  Rail(std::unique_ptr<Domain> domain, int numa_node, size_t rails);
+  void PostReceive(OperationPtr& receive);
 
-  Info info_;
-  size_t max_sends_;
-  size_t max_receives_;
-  size_t sends_ = 0;
-  size_t receives_ = 0;
-  uint64_t next_key_ = 1;
-  std::string address_;
-  std::map<std::string, fi_addr_t> peers_;
-  absl::Status failure_;
-
-  // Closed from the last to the first.
-  Handle<fid_fabric> fabric_;
-  Handle<fid_eq> events_;
-  Handle<fid_domain> domain_;
-  Handle<fid_av> table_;
-  Handle<fid_cq> completions_;
-  Handle<fid_ep> endpoint_;
+  std::unique_ptr<Domain> domain_;
+  Pool envelopes_;
+  Pool outgoing_;
+  Pool incoming_;
+  // Always posted, each for any link's envelope, so that no envelope waits for its link's next
+  // call.
+  std::vector<OperationPtr> receives_;
+  bool all_posted_ = false;
+  uint8_t abilities_ = 0;
+  std::unique_ptr<Endpoint> endpoint_;  // Closed first, since its operations use the rest.
 };
+
+using Rails = std::vector<std::unique_ptr<Rail>>;
 
 }  // namespace muster::collectives::ofi

@@ -1,71 +1,69 @@
-// The TCP socket beside a fabric link. It carries addresses, credit and goodbyes, and it ends when
-// the peer dies, of which the fabric says nothing.
+// The TCP socket beside a fabric link. The socket carries addresses, credit and goodbyes, wakes a
+// sleeping peer, and ends when the peer dies, of which the fabric says nothing.
 #pragma once
 
-#include <rdma/fabric.h>
-
-#include <array>
 #include <chrono>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
-#include <utility>
+#include <vector>
 
 #include "collectives/transport/fd.h"
-#include "collectives/transport/ofi/locality.h"
+#include "collectives/transport/ofi/wire.h"
 
 namespace muster::collectives::ofi {
 
-// The first thing that each end writes, as these bytes.
-struct Greeting {
-  struct Address {
-    uint32_t size = 0;
-    std::array<char, FI_NAME_MAX> bytes{};
-  };
-  static constexpr uint32_t kMagic = 0x3149464f;  // "OFI1"
+using Clock = std::chrono::steady_clock;
 
-  uint32_t magic = kMagic;
-  uint32_t mailbox = 0;   // Goes into the tag of everything that is sent to this end.
-  uint32_t protocol = 0;  // The provider's, as in fi_ep_attr.
-  uint32_t rails = 0;
-  std::array<Address, kMaxRails> addresses;
-};
+// What an end tells its peer about itself.
+struct Introduction {
+  // Whether the end is of release 0.1, which has at most four rails, never reads by RDMA, and does
+  // not expect to be woken.
+  bool first_release() const { return rails.front().all_rails == 0; }
 
-// Everything after the greeting. Counts are of the link's messages, as its writer sees them.
-struct Tally {
-  uint64_t sent = 0;
-  uint64_t received = 0;
-  uint64_t goodbye = 0;  // 1 in the last.
+  uint32_t mailbox = 0;
+  uint32_t protocol = 0;
+  std::vector<RailRecord> rails;  // Empty if the peer's greeting made no sense.
 };
 
 class Sideband {
  public:
-  using Clock = std::chrono::steady_clock;
+  Sideband(Fd socket, const Introduction& own);
 
-  Sideband(Fd socket, const Greeting& greeting);
-
-  void Write(const Tally& tally) { Write(&tally, sizeof(tally)); }
-  // Takes in what has arrived. Does not block.
-  void Read();
-  // The peer sees the end of the stream.
+  void Write(const Tally& tally) { Write(std::as_bytes(std::span(&tally, 1))); }
+  // Takes in what has arrived, without blocking. True if anything has, or the stream has just
+  // ended.
+  bool Read();
+  // Makes the peer see the end of the stream.
   void EndWriting();
 
   int fd() const { return socket_.get(); }
-  const std::optional<Greeting>& greeting() const { return greeting_; }
+  // Null until the whole of the peer's introduction has been read.
+  const Introduction* peer() const { return introduced_ ? &peer_ : nullptr; }
+  // The peer's latest tally.
   const Tally& tally() const { return tally_; }
-  // When the end of the peer's stream was read.
+  // When the peer's stream was seen to end.
   const std::optional<Clock::time_point>& ended() const { return ended_; }
+  // Whether the peer or its host ended the stream. After a timeout the peer may still be at work.
+  bool ended_by_peer() const { return ended_by_peer_; }
   bool writing() const { return writing_; }
 
  private:
-  void Write(const void* data, size_t size);
+  void Write(std::span<const std::byte> bytes);
+  void Parse();
+  void OnGreeting(const Greeting& greeting);
 
   Fd socket_;
   bool writing_ = true;
+  std::vector<RailRecord> further_rails_;  // This end's rails that a Greeting has no room for.
   std::string unparsed_;
-  std::optional<Greeting> greeting_;
+  std::optional<size_t> peer_rails_;  // How many records are due in all; set by the greeting.
+  Introduction peer_;
+  bool introduced_ = false;
   Tally tally_;
   std::optional<Clock::time_point> ended_;
+  bool ended_by_peer_ = false;
 };
 
 }  // namespace muster::collectives::ofi

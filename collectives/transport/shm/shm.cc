@@ -171,9 +171,9 @@ class ShmLink final : public Link {
     return Conclude(progress, out_.control().receiver);
   }
 
-  Progress Lend(const Header& header, const std::byte* payload) override {
-    const bool direct = header.bytes >= kLeastDirectBytes && sent_ == 0 && out_.mapped() &&
-                        out_.control().readable.load(std::memory_order_relaxed);
+  Progress Lend(const Header& header, const std::byte* payload, Loan loan) override {
+    const bool direct = loan == Loan::kAdvised && header.bytes >= kLeastDirectBytes && sent_ == 0 &&
+                        out_.mapped() && out_.control().readable.load(std::memory_order_relaxed);
     if (!direct || !HasRoom()) return Send(header, payload);
     Slot& slot = out_.slot(written_);
     slot.header = header;

@@ -26,6 +26,7 @@ EngineOptions OptionsFor(const Medium& medium, std::vector<int32_t> host_of) {
           .between_hosts = medium.kind == TransportKind::kShm ? TransportKind::kTcp : medium.kind,
           .provider = medium.provider,
           .address = "127.0.0.1",
+          .fabric = FabricTraits(),
           .log = [](LogLevel, const std::string&) {}};
 }
 
@@ -54,6 +55,7 @@ Cluster::Cluster(const EngineOptions& common, const std::function<void(EngineOpt
   for (Rank rank = 0; rank < std::ssize(common.host_of); ++rank) {
     EngineOptions options = common;
     options.self = rank;
+    options.place.host = std::to_string(rank);  // Gives the rank endpoints of its own.
     options.request_link = [this, rank](Rank peer, Lane lane) { Connect(rank, peer, lane); };
     if (adjust) adjust(options);
     engines_.push_back(Engine::Create(std::move(options)).value());

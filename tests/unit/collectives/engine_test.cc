@@ -127,7 +127,7 @@ TEST(EngineTest, AReceiverRefusesWhatAnInterruptedSenderHadLent) {
               HasSubstr("the peer gave up its call"));
 }
 
-// Faults, row 37.
+// Half types must not lose precision as the ranks grow in number.
 void ExpectWithinAnUlp(Cluster& cluster, DataType type, Op op, double low, double high) {
   const Signature signature{Kind::kAllReduce, type, op, 0, 3000};
   std::mt19937 random(cluster.size());
@@ -273,7 +273,7 @@ TEST(EngineTest, RanksThatChooseOtherAlgorithmsAreToldSo) {
   });
 }
 
-// Faults, row 25: there is no name to unlink, or to leave behind.
+// Shared memory has no name that a cleaner could unlink, or that a crash could leave behind.
 TEST(EngineTest, SharedMemoryHasNoNameAndEndsWithTheEngine) {
   const auto mappings = [] {
     std::ifstream maps("/proc/self/maps");

@@ -57,6 +57,7 @@ class End {
  public:
   End(const Medium& medium, Rank self, Fd socket) : options_(OptionsFor(medium, {0, 0})) {
     options_.self = self;
+    options_.place.host = std::to_string(self);
     transport_ = MakeTransport(medium.kind, options_).value();
     link_ = transport_->Open(1 - self, 1, std::move(socket)).value();
   }
@@ -296,7 +297,7 @@ TEST_P(CollectiveSuite, EveryTypeAndOperator) {
   }
 }
 
-// Faults, row 36.
+// A ring's order must not show in where the results lie.
 TEST_P(CollectiveSuite, ResultsFollowRankUnderEveryRingOrder) {
   const std::vector<std::vector<Rank>> orders = {
       {1, 2, 3, 4, 5, 6, 7, 0}, {3, 4, 5, 6, 7, 0, 1, 2}, {5, 2, 7, 0, 3, 6, 1, 4}, {}};
@@ -354,7 +355,7 @@ TEST_P(CollectiveSuite, GroupedTransfersMatchInOrderBesideACollective) {
   });
 }
 
-// Faults, row 29.
+// Calls that differ in count, type, operator or kind must fail, and not give a wrong sum.
 TEST_P(CollectiveSuite, ConsumesNothingOfAnUnlikeCall) {
   const Signature usual{Kind::kAllReduce, DataType::kFloat32, Op::kSum, 0, 4};
   std::vector<Signature> unlike(4, usual);

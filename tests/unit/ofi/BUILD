@@ -1,27 +1,26 @@
+package(default_testonly = True)
+
 cc_test(
-    name = "strict_fabric_test",
+    name = "pure_test",
     size = "small",
-    srcs = [
-        "scoped_variable.h",
-        "strict_fabric_test.cc",
-    ],
-    data = ["//tests/strict_fabric:libfabric.so.1"],
-    env = {"LD_LIBRARY_PATH": "tests/strict_fabric"},
+    srcs = ["pure_test.cc"],
     deps = [
+        "//collectives/transport",
         "//collectives/transport/ofi",
         "//third_party:gtest",
     ],
 )
 
 cc_library(
-    name = "ofi_tests",
-    testonly = True,
+    name = "provider_tests",
     srcs = [
-        "ofi_test.cc",
+        "efa_test.cc",
         "scoped_variable.h",
+        "suites_test.cc",
     ],
     deps = [
         "//collectives/transport/ofi",
+        "//tests/efa_device:control",
         "//tests/unit/collectives:reference",
         "//tests/unit/collectives:suites",
         "//third_party:absl",
@@ -30,44 +29,52 @@ cc_library(
     alwayslink = True,
 )
 
-SUITES = ["--gtest_filter=Ofi/*"]
-
+# These run on Debian's libfabric, behind the strict fabric's checks.
+# tests/process/test_efa.py runs the same program on libfabric 2.
 [
     cc_test(
         name = name + "_test",
-        args = args,
+        args = ["--gtest_filter=" + tests],
         data = ["//tests/strict_fabric:libfabric.so.1"],
-        env = env,
-        deps = [":ofi_tests"],
+        env = dict(
+            env,
+            LD_LIBRARY_PATH = "tests/strict_fabric",
+        ),
+        deps = [":provider_tests"],
     )
-    for name, args, env in [
+    for name, tests, env in [
         (
             "rxm",
-            SUITES,
-            {"TEST_PROVIDER": "tcp;ofi_rxm"},
+            "Ofi/*",
+            {
+                "EFA_DEVICE_NICS": "0",
+                "TEST_PROVIDER": "tcp;ofi_rxm",
+            },
         ),
         (
             "rxd",
-            SUITES,
+            "Ofi/*",
             {
-                "TEST_PROVIDER": "udp;ofi_rxd",
+                "EFA_DEVICE_NICS": "0",
                 "FI_OFI_RXD_MAX_UNACKED": "32",
+                "TEST_PROVIDER": "udp;ofi_rxd",
             },
         ),
         (
             "efa",
-            ["--gtest_filter=EfaTest.*"],
-            {"LD_LIBRARY_PATH": "tests/strict_fabric"},
+            "EfaTest.*",
+            {"EFA_DEVICE_NICS": "4"},
         ),
     ] + [
         (
-            "strict_%d_rails" % rails,
-            SUITES,
+            "efa_%d_rails" % rails,
+            "Ofi/*",
             {
-                "LD_LIBRARY_PATH": "tests/strict_fabric",
-                "HWLOC_SYNTHETIC": "pu:1",  # Spares each rank a scan of the machine.
-                "STRICT_FABRIC_NICS": str(rails),
-                "STRICT_FABRIC_SEED": str(rails),
+                "EFA_DEVICE_LOSS": "0.01",
+                "EFA_DEVICE_NICS": str(rails),
+                "EFA_DEVICE_REORDER": "0.3",
+                "EFA_DEVICE_RNR": "0.01",
+                "EFA_DEVICE_SEED": str(rails),
             },
         )
         for rails in [
@@ -81,7 +88,6 @@ SUITES = ["--gtest_filter=Ofi/*"]
 # For the tests with real processes.
 filegroup(
     name = "staged",
-    testonly = True,
     srcs = [
         ":rxm_test",
         "//tests/strict_fabric:libfabric.so.1",

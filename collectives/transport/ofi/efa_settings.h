@@ -1,10 +1,8 @@
-// Properties of this process and host that decide whether the EFA provider can work.
+// The settings of this process that decide whether, and how, the efa provider works.
 #pragma once
 
 #include <string>
 #include <vector>
-
-#include "collectives/transport/ofi/efa_sysfs.h"
 
 namespace muster::collectives {
 
@@ -14,13 +12,14 @@ inline constexpr char kMemlockAdvice[] =
     "lift the limit on locked memory: `ulimit -l unlimited`, LimitMEMLOCK=infinity in a systemd "
     "unit (slurmd's too), or `--ulimit memlock=-1` for a container";
 
-// Whether registered memory survives fork() unaided: Linux 5.13 and rdma-core 35, or later.
-bool ForkNeedsNoHelp();
-
 // Whether a libfabric variable is set to true.
 bool FabricFlagIsOn(const char* name);
 
-// A sentence for each variable whose value makes the provider call abort().
-std::vector<std::string> AbortingSettings(const std::vector<EfaDevice>& devices);
+// A sentence for each variable whose value makes the installed libfabric call abort(). That happens
+// as the efa provider starts, which it does whichever provider is asked for.
+std::vector<std::string> AbortingSettings();
+
+// Whether libfabric 1.17, which cannot be asked, reads by RDMA on this host.
+bool FirstVersionUsesRdma();
 
 }  // namespace muster::collectives
