@@ -13,6 +13,7 @@ cc_library(
         "sheet.h",
     ],
     visibility = ["//tests:__subpackages__"],
+    deps = ["//third_party:boost"],
 )
 
 cc_binary(
@@ -22,6 +23,7 @@ cc_binary(
     deps = [
         ":rules",
         "//collectives/tuner:abi",
+        "//third_party:boost",
     ],
 )
 

@@ -1,9 +1,12 @@
-// A tuner plugin that follows the rules in NCCL_TUNER_CONFIG_FILE. It needs only the C++ runtime.
+// A tuner plugin that follows the rules in NCCL_TUNER_CONFIG_FILE. NCCL can load it too, so
+// it links nothing but the C++ runtime, and shares no code with config/.
+#include <boost/locale/encoding_utf.hpp>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <exception>
+#include <filesystem>
 #include <memory>
 #include <string>
 #include <system_error>
@@ -19,14 +22,22 @@ using Rules = std::vector<TuningRule>;
 
 constexpr size_t kMaxFileBytes = size_t{4} << 20;
 
-std::error_code ReadFile(const char* path, std::string& bytes) {
+// Returns why the file cannot be used, or "" once `text` holds its content.
+std::string ReadText(const char* path, std::string& text) {
+  // Opening a pipe could block init for ever, and only one rank would get its content.
+  if (std::error_code ignored; std::filesystem::is_fifo(path, ignored)) return "this is a pipe";
   const auto close = [](FILE* file) { std::fclose(file); };
   const std::unique_ptr<FILE, decltype(close)> file(std::fopen(path, "rbe"));
-  if (file == nullptr) return {errno, std::generic_category()};
-  bytes.resize(kMaxFileBytes + 1);
-  bytes.resize(std::fread(bytes.data(), 1, bytes.size(), file.get()));
-  if (std::ferror(file.get()) != 0) return {errno, std::generic_category()};
-  return {bytes.size() > kMaxFileBytes ? EFBIG : 0, std::generic_category()};
+  if (file == nullptr) return std::generic_category().message(errno);
+  text.resize(kMaxFileBytes + 1);
+  text.resize(std::fread(text.data(), 1, text.size(), file.get()));
+  if (std::ferror(file.get()) != 0) return std::generic_category().message(errno);
+  if (text.size() > kMaxFileBytes) return std::generic_category().message(EFBIG);
+  // The conversion drops whatever is not UTF-8. NULs give away UTF-16 and workbooks.
+  if (text.find('\0') != std::string::npos || boost::locale::conv::utf_to_utf<char>(text) != text) {
+    return "this is not UTF-8 text; save it as UTF-8 CSV";
+  }
+  return "";
 }
 
 bool Matches(int wanted, size_t actual) {
@@ -39,17 +50,12 @@ int Load(size_t ranks, size_t nodes, tuner_logger logger, void** context) {
   const auto log = [&](int level, const std::string& text) {
     logger(level, TUNER_LOG_FLAG_TUNING, __FILE__, __LINE__, "%s: %s", path, text.c_str());
   };
-  std::string bytes;
-  std::string failure;
-  if (const std::error_code error = ReadFile(path, bytes)) failure = error.message();
-  if (bytes.starts_with("PK\3\4") || bytes.starts_with("\xD0\xCF\x11\xE0")) {
-    failure = "this is a workbook; save it as CSV";
-  }
-  if (!failure.empty()) {
+  std::string content;
+  if (const std::string failure = ReadText(path, content); !failure.empty()) {
     log(TUNER_LOG_WARN, failure + " (NCCL_TUNER_CONFIG_FILE names the file of rules)");
     return TUNER_SYSTEM_ERROR;
   }
-  auto [rules, problems] = ParseTuningRules(bytes);
+  auto [rules, problems] = ParseTuningRules(content);
   for (const std::string& problem : problems) log(TUNER_LOG_WARN, problem);
   const size_t all = rules.size();
   std::erase_if(rules, [&](const TuningRule& rule) {

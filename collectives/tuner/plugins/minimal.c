@@ -5,7 +5,7 @@
  */
 #include "collectives/tuner/abi.h"
 
-/* Once for each communicator. What it stores in *context comes back in the other calls. */
+/* Called once for each communicator. What Init stores in *context is passed to the other calls. */
 static int Init(size_t ranks, size_t nodes, tuner_logger log, void** context) {
   log(TUNER_LOG_INFO, TUNER_LOG_FLAG_TUNING, __FILE__, __LINE__,
       "ring and simple for %zu ranks on %zu nodes", ranks, nodes);
@@ -13,7 +13,7 @@ static int Init(size_t ranks, size_t nodes, tuner_logger log, void** context) {
   return TUNER_SUCCESS;
 }
 
-/* Must answer alike on every rank. */
+/* Choose must give the same answer on every rank, or the ranks would run different algorithms. */
 static int Choose(void* context, int collective, size_t bytes, int operations, float* costs,
                   /* NOLINTNEXTLINE(readability-non-const-parameter): a plugin may set it. */
                   int algorithms, int protocols, int registered, int* channels) {

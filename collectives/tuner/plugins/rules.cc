@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <climits>
 #include <optional>
 #include <span>
@@ -13,7 +14,7 @@ namespace {
 
 using Names = std::span<const std::string_view>;
 
-// Each is in the order of the interface's values.
+// A name's index in each of these lists is its value in abi.h.
 constexpr auto kCollectives = std::to_array<std::string_view>(
     {"broadcast", "reduce", "allgather", "reducescatter", "allreduce"});
 constexpr auto kAlgorithms = std::to_array<std::string_view>(
@@ -34,7 +35,7 @@ enum Column : uint8_t {
   kColumns
 };
 
-// What a header may call each column; messages use the first.
+// The names that a header row may give each column. Messages use the first name.
 constexpr std::array<std::array<std::string_view, 3>, kColumns> kHeadings = {{
     {"collective", "collective_type", "colltype"},
     {"min_bytes", "min_size", "min"},
@@ -48,6 +49,7 @@ constexpr std::array<std::array<std::string_view, 3>, kColumns> kHeadings = {{
     {"regBuff", "registered"},
 }};
 
+// Reduces a name to a form in which "Min Bytes", "min_bytes" and "minBytes" are equal.
 std::string Squeeze(std::string_view name) {
   std::string squeezed;
   for (const char c : name) {
@@ -69,7 +71,7 @@ std::string Quoted(const std::string& cell) {
   return '"' + shown + '"';
 }
 
-// Where each column is in a row.
+// For each Column, the index of its cell in a row; and how many cells a row may have.
 struct Layout {
   static constexpr size_t kAbsent = SIZE_MAX;
   std::array<size_t, kColumns> at{};
@@ -77,12 +79,14 @@ struct Layout {
   size_t max_cells = 0;
 };
 
+// The layout of a file without a header: NCCL's order, with the last two columns optional.
 Layout PlainLayout(size_t indent) {
   Layout layout{.min_cells = indent + kRanks + 1, .max_cells = indent + kColumns};
   for (size_t column = 0; column < kColumns; ++column) layout.at[column] = indent + column;
   return layout;
 }
 
+// A row is a header if it names every column before kChannels.
 std::optional<Layout> ReadHeader(const SheetRow& row) {
   Layout layout{.max_cells = row.cells.size()};
   layout.at.fill(Layout::kAbsent);
@@ -95,11 +99,10 @@ std::optional<Layout> ReadHeader(const SheetRow& row) {
   return complete ? std::optional(layout) : std::nullopt;
 }
 
-// Reads one row, and keeps the first thing that is wrong with it.
+// Turns one row into a rule. If error() is not empty afterwards, the rule must not be used.
 class RowReader {
  public:
-  RowReader(const SheetRow& row, const Layout& layout, char delimiter)
-      : row_(row), layout_(layout), delimiter_(delimiter) {}
+  RowReader(const SheetRow& row, const Layout& layout) : row_(row), layout_(layout) {}
 
   TuningRule Read() {
     if (row_.cells.size() < layout_.min_cells || row_.cells.size() > layout_.max_cells) {
@@ -122,7 +125,6 @@ class RowReader {
   }
 
   const std::string& error() const { return error_; }
-  const std::string& caution() const { return caution_; }
 
  private:
   std::string Cell(Column column) const {
@@ -145,63 +147,55 @@ class RowReader {
     return 0;
   }
 
-  SheetNumber Number(Column column) {
-    const SheetNumber number = ReadNumber(Cell(column), delimiter_);
-    if (number.kind == SheetNumber::Kind::kInvalid) Reject(column, "is not a whole number");
-    if (number.kind == SheetNumber::Kind::kAmbiguous) {
-      Reject(column, "can be read in two ways; write it with digits alone");
+  // Spreadsheets write 1,024, 1.024 and 1.07374E+09, whose values depend on a locale or have lost
+  // digits. Only plain digits are safe to read.
+  uint64_t Number(Column column, uint64_t most) {
+    const std::string cell = Cell(column);
+    const char* const end = cell.data() + cell.size();
+    uint64_t number = 0;
+    const auto [stop, error] = std::from_chars(cell.data(), end, number);
+    if (stop != end || error == std::errc::invalid_argument) {
+      Reject(column, "is not a whole number written with digits alone");
+    } else if (error != std::errc() || number > most) {
+      Reject(column, "is above " + std::to_string(most));
     }
-    if (number.kind == SheetNumber::Kind::kRounded) {
-      caution_ =
-          Quote(column) + "may have lost digits; read as " + std::to_string(number.magnitude);
-    }
-    return number;
+    return std::min(number, most);
   }
 
   uint64_t Bytes(Column column) {
-    const SheetNumber number = Number(column);
-    if (number.negative && column == kMaxBytes && number.magnitude == 1) return UINT64_MAX;
-    if (number.negative) Reject(column, "is negative");
-    return number.magnitude;
+    return column == kMaxBytes && Cell(column) == "-1" ? UINT64_MAX : Number(column, UINT64_MAX);
   }
 
-  int Count(Column column, uint64_t most) {
-    if (Cell(column).empty()) return TuningRule::kAny;
-    const SheetNumber number = Number(column);
-    if (number.negative && number.magnitude == 1) return TuningRule::kAny;
-    if (number.negative || number.magnitude > most) {
-      Reject(column, "is neither -1 nor from 0 to " + std::to_string(most));
-    }
-    return static_cast<int>(std::min(number.magnitude, most));
+  int Count(Column column, int most) {
+    if (Cell(column).empty() || Cell(column) == "-1") return TuningRule::kAny;
+    return static_cast<int>(Number(column, most));
   }
 
   const SheetRow& row_;
   const Layout& layout_;
-  char delimiter_;
   std::string error_;
-  std::string caution_;
 };
 
-// Of the empty columns to the left of every row.
-size_t Indent(const Sheet& sheet) {
+// How many empty columns lie to the left of every row.
+size_t Indent(const std::vector<SheetRow>& rows) {
   size_t indent = SIZE_MAX;
-  for (const SheetRow& row : sheet.rows) {
+  for (const SheetRow& row : rows) {
     const auto first = std::find_if(row.cells.begin(), row.cells.end(),
                                     [](const std::string& cell) { return !cell.empty(); });
     indent = std::min<size_t>(indent, first - row.cells.begin());
   }
-  return sheet.rows.empty() ? 0 : indent;
+  return rows.empty() ? 0 : indent;
 }
 
 }  // namespace
 
-TuningRules ParseTuningRules(std::string_view file) {
-  const Sheet sheet = ReadSheet(file);
-  Layout layout = PlainLayout(Indent(sheet));
+TuningRules ParseTuningRules(std::string_view text) {
+  const std::vector<SheetRow> rows = SplitSheet(text);
+  Layout layout = PlainLayout(Indent(rows));
   TuningRules parsed;
-  bool above_header = std::any_of(sheet.rows.begin(), sheet.rows.end(),
+  bool above_header = std::any_of(rows.begin(), rows.end(),
                                   [](const SheetRow& row) { return ReadHeader(row).has_value(); });
-  for (const SheetRow& row : sheet.rows) {
+  for (const SheetRow& row : rows) {
     const std::string where = "line " + std::to_string(row.line) + ": ";
     if (const std::optional<Layout> header = ReadHeader(row)) {
       layout = *header;
@@ -214,13 +208,12 @@ TuningRules ParseTuningRules(std::string_view file) {
       continue;
     }
     if (above_header && !IndexOf(kCollectives, row.cells[0])) continue;  // A title.
-    RowReader reader(row, layout, sheet.delimiter);
+    RowReader reader(row, layout);
     const TuningRule rule = reader.Read();
     if (!reader.error().empty()) {
       parsed.problems.push_back(where + reader.error() + "; the row is left out");
       continue;
     }
-    if (!reader.caution().empty()) parsed.problems.push_back(where + reader.caution());
     parsed.rules.push_back(rule);
   }
   return parsed;

@@ -27,9 +27,10 @@ struct TuningRule {
 
 struct TuningRules {
   std::vector<TuningRule> rules;
-  std::vector<std::string> problems;  // Each starts "line N: ". A bad row gives no rule.
+  std::vector<std::string> problems;  // Each starts with "line N: ". A bad row gives no rule.
 };
 
-TuningRules ParseTuningRules(std::string_view file);
+// `text` is the content of a UTF-8 file.
+TuningRules ParseTuningRules(std::string_view text);
 
 }  // namespace muster::collectives

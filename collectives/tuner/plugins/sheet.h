@@ -1,7 +1,6 @@
-// Delimited text, as spreadsheets and people save it.
+// Splits delimited text, as spreadsheets and people save it, into rows of cells.
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,31 +9,11 @@ namespace muster::collectives {
 
 struct SheetRow {
   int line = 0;
-  // Unquoted, trimmed and in lower case, without a comment or empty cells at the end. Never empty.
+  // Unquoted, trimmed and in lower case. A comment and empty cells at the row's end are left out.
   std::vector<std::string> cells;
 };
 
-struct Sheet {
-  char delimiter = ',';
-  std::vector<SheetRow> rows;
-};
-
-// Takes UTF-8 or UTF-16, any line ending, and commas, semicolons, tabs or bars between cells.
-Sheet ReadSheet(std::string_view bytes);
-
-struct SheetNumber {
-  enum class Kind : uint8_t {
-    kExact,
-    kRounded,    // "1.07374E+09"
-    kAmbiguous,  // "1.000": one, or a thousand.
-    kInvalid,
-  };
-  Kind kind = Kind::kInvalid;
-  bool negative = false;
-  uint64_t magnitude = 0;  // Stops at the type's maximum.
-};
-
-// A whole number, with or without separators of thousands, a zero fraction or an exponent.
-SheetNumber ReadNumber(std::string_view cell, char delimiter);
+// `text` is UTF-8, with commas, semicolons or tabs between cells. A line with no cell gives no row.
+std::vector<SheetRow> SplitSheet(std::string_view text);
 
 }  // namespace muster::collectives

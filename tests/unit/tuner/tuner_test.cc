@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <cstdlib>
+#include <fstream>
 #include <string>
 #include <vector>
 
@@ -162,23 +163,31 @@ TEST_F(TunerTest, CsvPluginFollowsItsFile) {
   setenv("NCCL_TUNER_CONFIG_FILE", "absent.csv", 1);
   EXPECT_FALSE(Load(plugin));
   EXPECT_THAT(warnings_, Contains(HasSubstr("absent.csv: No such file")));
+
+  const std::string path = testing::TempDir() + "/rules.csv";
+  setenv("NCCL_TUNER_CONFIG_FILE", path.c_str(), 1);
+  for (const std::string& bytes : {std::string("a\0l\0", 4), std::string("# caf\xE9\n")}) {
+    warnings_.clear();
+    std::ofstream(path) << bytes;
+    EXPECT_FALSE(Load(plugin));
+    EXPECT_THAT(warnings_, Contains(AllOf(HasSubstr(path), HasSubstr("save it as UTF-8"))));
+  }
 }
 
 TEST(RulesTest, ReadsWhatSpreadsheetsSave) {
   const TuningRule expected{TUNER_ALL_REDUCE, 1024, 1048576, TUNER_RING, TUNER_SIMPLE, 2};
   const std::string plain = "allreduce,1024,1048576,ring,simple,2,-1,-1";
-  std::string utf16 = "\xFF\xFE";
-  for (const char c : plain) utf16 += {c == ',' ? '\t' : c, '\0'};
   for (const std::string& file : std::vector<std::string>{
            plain,
-           utf16,
+           "allreduce\t1024\t1048576\tring\tsimple\t2\t-1\t-1",
            "\uFEFF" + plain + ",,,\r\n,,,,,\r\n",
-           "\"# a note, saved by Excel\",,,\r" + plain + " # why\r",
-           "sep=;\nAllReduce;1.024;1.048.576;Ring;SIMPLE;2,0;\u22121;-1",
-           R"("all_reduce", "1,024","1,048,576.00",ring,simple,2.0,-1.0,-1)",
-           ",allreduce,1 024,1.048576E+06,ring,simple,2,,-1",
-           "Tuning, March\n\nProtocol,Algorithm,Min Bytes,Max Bytes,Collective,nChannels\n" +
-               std::string("simple,ring,1024,1048576,allreduce,2"),
+           "\"# a note, saved by Excel\",,,\r" + plain + " # why; because\r",
+           "sep=;\nAllReduce;1024;1048576;Ring;SIMPLE;2;-1;-1",
+           R"("all_reduce", "1024","1048576",ring,simple,2,-1,-1)",
+           "\tallreduce,\t1024,\t1048576,\tring,\tsimple,\t2,\t-1,\t-1",
+           ",allreduce,1024,1048576,ring,simple,2,,-1",
+           "Tuning, March\n\nProtocol;Algorithm;Min Bytes;Max Bytes;Collective;nChannels\n" +
+               std::string("simple;ring;1024;1048576;allreduce;2"),
        }) {
     const TuningRules parsed = ParseTuningRules(file);
     EXPECT_THAT(parsed.problems, IsEmpty()) << file;
@@ -195,7 +204,9 @@ TEST(RulesTest, ReportsEachBadRowByLine) {
       "allreduce,9,0,ring,simple,1,-1,-1\n"
       "allreduce,0,1.000,ring,simple,1,-1,-1\n"
       "allreduce,0,9,ring,simple,1,-1,-1,-1,#N/A\n"
-      "allreduce,0,1.07374E+09,ring,simple,1,-1,-1\n");
+      "allreduce,0,1.07374E+09,ring,simple,1,-1,-1\r\n"
+      "allreduce;0;9;ring;simple;2,0;-1;-1\n"
+      "allreduce,0,99999999999999999999,ring,simple,1,-1,-1\n");
   const auto problem = [](const char* line, const char* text) {
     return AllOf(testing::StartsWith(line), HasSubstr(text));
   };
@@ -203,9 +214,10 @@ TEST(RulesTest, ReportsEachBadRowByLine) {
               ElementsAre(problem("line 2:", "\"alreduce\" is none of broadcast"),
                           problem("line 3:", "max_bytes \"1m\" is not a whole number"),
                           problem("line 4:", "4 cells"), problem("line 5:", "above max_bytes"),
-                          problem("line 6:", "two ways"), problem("line 7:", "regBuff"),
-                          problem("line 8:", "read as 1073740000")));
-  EXPECT_EQ(parsed.rules.size(), 1);
+                          problem("line 6:", "digits alone"), problem("line 7:", "regBuff"),
+                          problem("line 8:", "digits alone"),
+                          problem("line 9:", "channels \"2,0\""), problem("line 10:", "is above")));
+  EXPECT_THAT(parsed.rules, IsEmpty());
 }
 
 }  // namespace
