@@ -24,11 +24,22 @@ cc_library(
 )
 
 cc_library(
+    name = "file",
+    srcs = ["file.cc"],
+    hdrs = ["file.h"],
+    deps = [
+        ":text",
+        "//third_party:absl",
+        "//third_party:boost",
+    ],
+)
+
+cc_library(
     name = "toml_file",
     srcs = ["toml_file.cc"],
     hdrs = ["toml_file.h"],
     deps = [
-        ":text",
+        ":file",
         "//third_party:absl",
         "//third_party:tomlplusplus",
     ],
@@ -70,6 +81,7 @@ cc_library(
     hdrs = ["settings.h"],
     deps = [
         ":address",
+        ":file",
         ":hosts",
         ":limits",
         ":log_level",

@@ -11,6 +11,7 @@ namespace muster::config {
 struct Value {
   std::string text;
   std::string source;
+  std::string verbatim;  // `text` before Trim. Only Sources::Read fills this in.
 };
 
 struct Launch {

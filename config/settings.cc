@@ -14,6 +14,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "config/file.h"
 #include "config/hosts.h"
 #include "config/launcher.h"
 #include "config/sources.h"
@@ -172,11 +173,20 @@ absl::StatusOr<std::string> ReadHosts(absl::string_view text) {
   return hosts;
 }
 
-absl::StatusOr<std::string> ReadTokenFile(const std::string& path) {
-  const absl::StatusOr<std::string> content = ReadTextFile(path);
-  if (!content.ok()) return content.status();
-  if (Trim(*content).empty()) return Invalid(path, "is empty");
-  return std::string(Trim(*content));
+absl::Status ReadToken(const std::string& name, const Value& value, Settings& settings) {
+  if (name == "MUSTER_TOKEN") {
+    settings.token = std::string(WithoutLineEnding(value.verbatim));
+  } else if (absl::Status read = Assign(settings.token, ReadSecretFile(value.text)); !read.ok()) {
+    return read;
+  }
+  if (Trim(settings.token).empty()) return Invalid(value.text, "is empty");
+  if (IsPaddedSecret(settings.token)) {
+    settings.warnings.push_back(absl::StrCat(
+        value.source,
+        ": the token has white space, quotes or a byte-order mark around it, which count as part "
+        "of it"));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<std::string>> ParseDaemon(absl::string_view text) {
@@ -250,10 +260,10 @@ void ReadIdentity(Sources& sources, const Launch& launch, Settings& settings) {
     if (absl::StrContains(value.source, name)) settings.step.clear();
     return Assign(settings.attempt, Between(0, INT32_MAX)(value.text));
   });
-  sources.Read({"MUSTER_TOKEN", "MUSTER_TOKEN_FILE"}, [&](const std::string& name,
-                                                          const Value& value) {
-    return Assign(settings.token, name == "MUSTER_TOKEN" ? value.text : ReadTokenFile(value.text));
-  });
+  sources.Read({"MUSTER_TOKEN", "MUSTER_TOKEN_FILE"},
+               [&](const std::string& name, const Value& value) {
+                 return ReadToken(name, value, settings);
+               });
 }
 
 void ReadNetwork(Sources& sources, Settings& settings) {
@@ -419,7 +429,7 @@ absl::StatusOr<Settings> LoadSettings(const Variables& options, const Variables&
   if (!settings.root) {
     if (const absl::Status status = DeriveRoot(launch, settings); !status.ok()) return status;
   }
-  settings.warnings = sources.warnings();
+  std::ranges::copy(sources.warnings(), std::back_inserter(settings.warnings));
   if (settings.hosts.empty()) {
     settings.warnings.insert(settings.warnings.end(), launch.warnings.begin(),
                              launch.warnings.end());

@@ -58,7 +58,8 @@ void Sources::Read(std::initializer_list<const char*> names, const Parser& parse
     for (const char* name : names) {
       const auto found = layer.find(name);
       if (found == layer.end()) continue;
-      const Value value{std::string(Trim(found->second.text)), found->second.source};
+      const std::string& verbatim = found->second.text;
+      const Value value{std::string(Trim(verbatim)), found->second.source, verbatim};
       if (value.text.empty()) continue;
       const absl::Status status = parse(name, value);
       if (status.ok()) return;

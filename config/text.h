@@ -1,4 +1,4 @@
-// Values and files as people write them.
+// Parses single values as people type them, and words the errors about them.
 #pragma once
 
 #include <chrono>
@@ -10,29 +10,27 @@
 
 namespace muster::config {
 
-// Stands for "never", and bounds every duration.
+// The longest duration that a setting may have. A timeout of "never" is stored as this.
 inline constexpr std::chrono::milliseconds kYear = std::chrono::hours(24 * 365);
 
-// Without surrounding white space, invisible characters or quotes.
+// Drops surrounding white space, and one pair of quotes: `docker --env-file` and the like pass the
+// quotes of NAME="value" on to the program.
 absl::string_view Trim(absl::string_view text);
 
-// Escaped, shortened and in quotes, for a message.
+// Makes a user's text fit for a message: escaped, shortened and in quotes.
 std::string Quote(absl::string_view text);
 
-// Puts `context` and a colon before an error's message, and makes it InvalidArgument.
+// An InvalidArgument error whose message is `context`, a colon and the message of `error`.
 absl::Status Annotate(absl::string_view context, const absl::Status& error);
 
 absl::StatusOr<int64_t> ParseInteger(absl::string_view text, int64_t min, int64_t max);
 
-// Reads "90" (seconds), "1.5s", "500ms", "10m", "1h30m" or "7d", from zero to a year.
+// Reads "90" (seconds), "1.5s", "500ms", "10 mins", "1h30m" or "7d", from zero to kYear.
 absl::StatusOr<std::chrono::milliseconds> ParseDuration(absl::string_view text);
-
-// The file as UTF-8 without a byte-order mark, its lines ending in '\n'. NotFound if it is absent.
-absl::StatusOr<std::string> ReadTextFile(const std::string& path);
 
 size_t EditDistance(absl::string_view a, absl::string_view b);
 
-// The one of `names` that takes the fewest edits to reach.
+// The one of `names` that is fewest edits away from `word`, for a "did you mean".
 template <typename Names>
 std::string Nearest(absl::string_view word, const Names& names) {
   absl::string_view nearest;

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "config/text.h"
+#include "config/file.h"
 
 namespace muster::config {
 namespace {

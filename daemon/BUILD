@@ -3,6 +3,7 @@ cc_binary(
     srcs = ["musterd.cc"],
     visibility = ["//tests:__subpackages__"],
     deps = [
+        "//config:file",
         "//daemon/admin:grpc_server",
         "//daemon/admin:metrics",
         "//daemon/admin:peers",

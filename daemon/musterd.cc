@@ -10,6 +10,7 @@
 #include <iostream>
 
 #include "absl/strings/str_cat.h"
+#include "config/file.h"
 #include "daemon/admin/grpc_server.h"
 #include "daemon/admin/metrics.h"
 #include "daemon/admin/peers.h"
@@ -206,6 +207,11 @@ int Main(int argc, char** argv) {
   if (!config.ok()) {
     Log(LogLevel::kError, config.status().message());
     return kUsageError;
+  }
+  if (config::IsPaddedSecret(config->fixed.cluster_key)) {
+    Log(LogLevel::kWarn,
+        "admin.cluster_key_file: the key has white space, quotes or a byte-order mark around it, "
+        "which count as part of it");
   }
   if (arguments.check_config) {
     std::cout << "the config is valid\n";

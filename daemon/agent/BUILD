@@ -51,6 +51,7 @@ cc_library(
     hdrs = ["config.h"],
     deps = [
         ":report_archive",
+        "//config:file",
         "//config:hosts",
         "//config:settings",
         "//config:text",

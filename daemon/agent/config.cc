@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "config/file.h"
 #include "config/hosts.h"
 #include "config/text.h"
 #include "config/toml_file.h"
@@ -66,13 +67,12 @@ auto Listener(uint16_t default_port) {
 }
 
 absl::StatusOr<std::string> ReadClusterKey(const std::string& path) {
-  const absl::StatusOr<std::string> content = config::ReadTextFile(path);
-  if (!content.ok()) return content.status();
+  absl::StatusOr<std::string> key = config::ReadSecretFile(path);
+  if (!key.ok()) return key.status();
   if (struct stat file{}; stat(path.c_str(), &file) != 0 || (file.st_mode & S_IRWXO) != 0) {
     return absl::InvalidArgumentError(path + " is open to other users: chmod o-rwx it");
   }
-  const absl::string_view key = config::Trim(*content);
-  if (key.size() >= kMinKeyBytes) return std::string(key);
+  if (key->size() >= kMinKeyBytes) return key;
   return absl::InvalidArgumentError(
       absl::StrCat(path, " holds fewer than ", kMinKeyBytes, " bytes; use `openssl rand -hex 32`"));
 }

@@ -4,6 +4,7 @@ cc_test(
     srcs = ["config_test.cc"],
     deps = [
         "//config:address",
+        "//config:file",
         "//config:hosts",
         "//config:settings",
         "//config:text",

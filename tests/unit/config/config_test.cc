@@ -1,11 +1,14 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <sys/stat.h>
 
 #include <fstream>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "config/address.h"
+#include "config/file.h"
 #include "config/hosts.h"
 #include "config/settings.h"
 #include "config/text.h"
@@ -18,7 +21,8 @@ using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
-using namespace std::chrono_literals;  // NOLINT(google-build-using-namespace)
+using ::testing::Not;
+using namespace std::literals;  // NOLINT(google-build-using-namespace)
 
 std::string Message(const absl::Status& status) { return std::string(status.message()); }
 
@@ -109,12 +113,6 @@ TEST(Hosts, ReadsMpiFiles) {
   EXPECT_EQ(
       HostFile("\xEF\xBB\xBF# racks\r\n a slots = 2 max_slots=9 # first\r\n\r\nme@b:3\r\nc\t1", 6),
       "a:2,b:3,c:1");
-  EXPECT_EQ(HostFile(std::string("\xFF\xFE"
-                                 "a\0:\0"
-                                 "2\0",
-                                 8),
-                     2),
-            "a:2");
   EXPECT_THAT(HostFile("a\nb slot=2\n", 4), AllOf(HasSubstr("MUSTER_HOSTS"), HasSubstr("line 2")));
 }
 
@@ -136,7 +134,12 @@ TEST(Settings, ReadsDurations) {
   EXPECT_EQ(ParseDuration("500ms").value(), 500ms);
   EXPECT_EQ(ParseDuration("10 min").value(), 10min);
   EXPECT_EQ(ParseDuration("7d").value(), 168h);
-  for (const char* bad : {"", "-1", "-1s", "inf", "nan", "1e99", "soon", "1 2"}) {
+  for (const char* text : {"10mins", "10 Minutes", "10M", "600 secs", "9m 60s", "600000 msec"}) {
+    EXPECT_EQ(ParseDuration(text).value(), 10min) << text;
+  }
+  EXPECT_EQ(ParseDuration("1 day 2hrs").value(), 26h);
+  for (const char* bad : {"", "-1", "-1s", "inf", "nan", "1e99", "soon", "1 2", "1 0s", "1h30", "s",
+                          "10mi", "10mo", "10minss", "1,5s", "10:00", "00:10:00", "366d"}) {
     EXPECT_FALSE(ParseDuration(bad).ok()) << bad;
   }
   EXPECT_EQ(Load({{"HCCL_EXEC_TIMEOUT", "0"}}).exec_timeout, kYear);
@@ -194,6 +197,55 @@ TEST(Settings, KeepsTheTokenOutOfWhatIsNoted) {
       Load({{"MUSTER_TOKEN_FILE", WriteFile("token", "s3cret\r\n")}, {"MUSTER_ALGO", "Ring"}});
   EXPECT_EQ(settings.token, "s3cret");
   EXPECT_EQ(settings.noted, (Variables{{"MUSTER_ALGO", "Ring"}, {"MUSTER_CONFIG", "/dev/null"}}));
+}
+
+Settings WithTokenFile(const std::string& content) {
+  return Load({{"MUSTER_TOKEN_FILE", WriteFile("token", content)}});
+}
+
+TEST(Settings, ATokenLosesOnlyItsFinalLineEnding) {
+  for (const char* same : {"s3cret", "s3cret\n", "s3cret\r\n", "s3cret\r"}) {
+    EXPECT_EQ(WithTokenFile(same).token, "s3cret");
+    EXPECT_EQ(Load({{"MUSTER_TOKEN", same}}).token, "s3cret");
+    EXPECT_THAT(WithTokenFile(same).warnings, IsEmpty());
+  }
+  for (const std::string& binary : {"\xFF\xFEx\0y\0"s, "a\r\nb"s, "a\nb"s, "\x80 "s}) {
+    EXPECT_EQ(WithTokenFile(binary).token, binary);
+    EXPECT_THAT(WithTokenFile(binary).warnings, IsEmpty());
+  }
+  for (const char* padded : {"'s3cret'", " s3cret", "\uFEFFs3cret"}) {
+    for (const Settings& settings : {WithTokenFile(padded), Load({{"MUSTER_TOKEN", padded}})}) {
+      EXPECT_EQ(settings.token, padded);
+      EXPECT_THAT(settings.warnings,
+                  ElementsAre(AllOf(HasSubstr("MUSTER_TOKEN"), Not(HasSubstr("s3cret")))));
+    }
+  }
+}
+
+TEST(Files, AreUtf8WithOrWithoutAMarkOrCrlf) {
+  for (const char* text : {"café\nb\n", "\uFEFFcafé\r\nb\r\n"}) {
+    EXPECT_EQ(ReadTextFile(WriteFile("text", text)).value(), "café\nb\n");
+  }
+  for (const std::string& other : {"\xFF\xFEx\0"s, "\xFE\xFF\0x"s, "x\0y\0"s, "caf\xE9\n"s}) {
+    const std::string path = WriteFile("text", other);
+    EXPECT_THAT(Message(ReadTextFile(path).status()),
+                AllOf(HasSubstr(path), HasSubstr("save it as UTF-8")));
+  }
+}
+
+TEST(Files, AreReadUpToALimit) {
+  EXPECT_EQ(ReadFile(WriteFile("four", "1234"), 4).value(), "1234");
+  EXPECT_TRUE(absl::IsOutOfRange(ReadFile(WriteFile("four", "1234"), 3).status()));
+  EXPECT_TRUE(absl::IsOutOfRange(ReadFile("/dev/zero", 100).status()));
+  EXPECT_TRUE(absl::IsNotFound(ReadFile("/absent", 100).status()));
+  EXPECT_THAT(Message(ReadFile("/", 100).status()), HasSubstr("directory"));
+}
+
+TEST(Files, MayBePipesWhoseWriterComesLater) {
+  const std::string path = ::testing::TempDir() + "/late";
+  ASSERT_EQ(mkfifo(path.c_str(), S_IRWXU), 0);
+  const std::jthread writer([&] { std::ofstream(path) << "s3cret\n"; });
+  EXPECT_EQ(ReadSecretFile(path).value(), "s3cret");
 }
 
 TEST(Settings, RootsRoundTrip) {
