@@ -57,12 +57,24 @@ cc_library(
 
 cc_library(
     name = "hosts",
-    srcs = [
-        "host_file.cc",
-        "hosts.cc",
-    ],
+    srcs = ["hosts.cc"],
     hdrs = ["hosts.h"],
     deps = [
+        ":address",
+        ":limits",
+        ":text",
+        "//third_party:absl",
+    ],
+)
+
+cc_library(
+    name = "host_file",
+    srcs = ["host_file.cc"],
+    hdrs = ["host_file.h"],
+    deps = [
+        ":address",
+        ":hosts",
+        ":limits",
         ":text",
         "//third_party:absl",
         "//third_party:json",
@@ -74,6 +86,8 @@ cc_library(
     srcs = [
         "launcher.cc",
         "launcher.h",
+        "placement.cc",
+        "placement.h",
         "settings.cc",
         "sources.cc",
         "sources.h",
@@ -82,6 +96,7 @@ cc_library(
     deps = [
         ":address",
         ":file",
+        ":host_file",
         ":hosts",
         ":limits",
         ":log_level",

@@ -10,6 +10,7 @@
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <fstream>
 #include <memory>
 #include <tuple>
 
@@ -25,15 +26,17 @@ namespace muster::config {
 namespace {
 
 constexpr size_t kMaxHostBytes = 253;
+// NCCL tests IFF_RUNNING, which the kernel sets up to a second after IFF_LOWER_UP (0x10000).
+constexpr unsigned kCarrierFlags = IFF_RUNNING | 0x10000;
 
 struct Ip {
-  Family family = Family::kAny;  // kAny: not an address.
+  Family family = Family::kAny;  // Stays kAny if the text was not an address.
   std::array<uint8_t, 16> bytes{};
 
   friend bool operator==(const Ip&, const Ip&) = default;
 };
 
-// Drops a zone, and reads an IPv4-mapped address as IPv4.
+// Ignores an IPv6 zone such as %eth0, and reads an IPv4-mapped address as IPv4.
 Ip ParseIp(absl::string_view text) {
   if (absl::StrContains(text, '.')) absl::ConsumePrefix(&text, "::ffff:");
   if (absl::StrContains(text, ':')) text = text.substr(0, text.find('%'));
@@ -73,7 +76,7 @@ bool InSubnet(const Interface& interface, absl::string_view cidr) {
   return subnet && subnet->Contains(ParseIp(interface.ip));
 }
 
-// One form of MUSTER_SOCKET_IFNAME, which holds for the whole list.
+// A parsed MUSTER_SOCKET_IFNAME. As in NCCL, a leading '^' or '=' applies to every item.
 struct IfnameRule {
   explicit IfnameRule(absl::string_view text)
       : exclude(absl::ConsumePrefix(&text, "^")), exact(absl::ConsumePrefix(&text, "=")) {
@@ -82,7 +85,7 @@ struct IfnameRule {
     }
   }
 
-  // The place in the list of the item that admits the interface.
+  // Nothing if the rule refuses `interface`. Else the index of the item that names it, or 0.
   [[nodiscard]] std::optional<size_t> Admit(const Interface& interface) const {
     const auto match = std::ranges::find_if(items, [&](absl::string_view item) {
       if (absl::StrContains(item, '/')) return InSubnet(interface, item);
@@ -97,6 +100,7 @@ struct IfnameRule {
   std::vector<absl::string_view> items;
 };
 
+// How likely other hosts are to reach an address, from the most likely to the least.
 enum class Reach : uint8_t { kOrdinary, kBridge, kLinkLocal, kLoopback, kNeedsZone };
 
 Reach ReachOf(const Interface& interface) {
@@ -109,15 +113,15 @@ Reach ReachOf(const Interface& interface) {
   return Reach::kOrdinary;
 }
 
-// The best admitted address. Interfaces are taken in order, except that the route's own goes first
-// where the rule names none.
+// The best address that `rule` and `family` admit, or null. `order` below lists what counts, from
+// the most important to the least.
 const Interface* Best(const std::vector<Interface>& interfaces, const IfnameRule& rule,
                       Family family, const Ip& routed) {
   const auto route =
       std::ranges::find(interfaces, routed, [](const Interface& each) { return ParseIp(each.ip); });
   const Family liked = routed.family == Family::kAny ? Family::kIpv4 : routed.family;
   const Interface* best = nullptr;
-  std::tuple<bool, size_t, bool, Reach, bool, ptrdiff_t, bool> best_order;
+  std::tuple<bool, bool, size_t, bool, Reach, bool, bool, ptrdiff_t, bool> best_order;
   for (const Interface& interface : interfaces) {
     const Ip ip = ParseIp(interface.ip);
     const std::optional<size_t> place = rule.Admit(interface);
@@ -127,8 +131,9 @@ const Interface* Best(const std::vector<Interface>& interfaces, const IfnameRule
         rule.exclude && route != interfaces.end() && route->name == interface.name;
     const auto position =
         std::ranges::find(interfaces, interface.name, &Interface::name) - interfaces.begin();
-    const std::tuple order(reach == Reach::kNeedsZone, *place, !on_route, reach, ip.family != liked,
-                           position, ip != routed);
+    const bool by_default = rule.exclude && interface.has_default_route;
+    const std::tuple order(!interface.has_carrier, reach == Reach::kNeedsZone, *place, !on_route,
+                           reach, ip.family != liked, !by_default, position, ip != routed);
     if (best == nullptr || order < best_order) {
       best = &interface;
       best_order = order;
@@ -138,21 +143,20 @@ const Interface* Best(const std::vector<Interface>& interfaces, const IfnameRule
 }
 
 absl::Status NoMatch(absl::string_view what, const std::vector<Interface>& interfaces,
-                     Family family) {
+                     const InterfaceFilter& filter) {
   const std::string candidates =
       absl::StrJoin(interfaces, ", ", [](std::string* out, const Interface& interface) {
-        absl::StrAppend(out, interface.name, " ", interface.ip);
+        absl::StrAppend(out, interface.name, " ", interface.ip, interface.has_carrier ? "" : " (no carrier)");
       });
-  const char* kind = "an address";
-  if (family == Family::kIpv4) kind = "an IPv4 address (MUSTER_SOCKET_FAMILY)";
-  if (family == Family::kIpv6) kind = "an IPv6 address (MUSTER_SOCKET_FAMILY)";
+  const std::string kind = filter.family == Family::kAny ? "an address" : absl::StrCat("an IPv", filter.family == Family::kIpv4 ? 4 : 6, " address (", filter.family_source, ")");
   return absl::InvalidArgumentError(absl::StrCat(what, " no interface that is up and has ", kind,
                                                  "; this host has ",
                                                  candidates.empty() ? "none" : candidates));
 }
 
 absl::StatusOr<AddressChoice> ChooseUnfiltered(const std::vector<Interface>& interfaces,
-                                               Family family, absl::string_view routed_ip) {
+                                               const InterfaceFilter& filter, absl::string_view routed_ip) {
+  const Family family = filter.family;
   const Ip routed = ParseIp(routed_ip);
   if (routed.family != Family::kAny && (family == Family::kAny || family == routed.family)) {
     const auto found = std::ranges::find(interfaces, routed,
@@ -161,9 +165,9 @@ absl::StatusOr<AddressChoice> ChooseUnfiltered(const std::vector<Interface>& int
                          "the source of the route to the root"};
   }
   const Interface* best = Best(interfaces, IfnameRule("^"), family, routed);
-  if (best == nullptr) return NoMatch("there is", interfaces, family);
+  if (best == nullptr) return NoMatch("there is", interfaces, filter);
   return AddressChoice{*best, ReachOf(*best) == Reach::kOrdinary
-                                  ? "the first ordinary interface"
+                                  ? (best->has_default_route ? "it has the default route" : "the first ordinary interface")
                                   : "the best there is: this host has no ordinary interface"};
 }
 
@@ -178,14 +182,24 @@ int ReadMtu(const char* name) {
 }
 
 bool IsHostName(absl::string_view text) {
-  return !text.empty() && text.size() <= kMaxHostBytes && std::ranges::all_of(text, [](char c) {
-    return absl::ascii_isalnum(c) || c == '-' || c == '.' || c == '_';
-  });
+  return !text.empty() && text.size() <= kMaxHostBytes && std::ranges::all_of(text, IsHostNameCharacter);
+}
+
+// The interface of the first IPv4 default route, or empty.
+std::string DefaultRouteInterface() {
+  std::ifstream routes("/proc/thread-self/net/route");
+  for (std::string line; std::getline(routes, line);) {
+    const std::vector<std::string> fields = absl::StrSplit(line, '\t');
+    if (fields.size() > 7 && fields[7] == "00000000") return fields[0];  // Field 7 is the mask.
+  }
+  return "";
 }
 
 }  // namespace
 
 bool IsIpAddress(absl::string_view text) { return ParseIp(text).family != Family::kAny; }
+
+bool IsHostNameCharacter(char c) { return absl::ascii_isalnum(c) || absl::StrContains("-._", c); }
 
 absl::StatusOr<HostPort> ParseHostPort(absl::string_view text, uint16_t default_port) {
   text = Trim(text);
@@ -237,6 +251,7 @@ absl::StatusOr<std::vector<Interface>> ListInterfaces() {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) return absl::ErrnoToStatus(errno, "cannot list network interfaces");
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  const std::string default_route = DefaultRouteInterface();
   std::vector<Interface> interfaces;
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
     if (entry->ifa_addr == nullptr || (entry->ifa_flags & IFF_UP) == 0) continue;
@@ -246,7 +261,7 @@ absl::StatusOr<std::vector<Interface>> ListInterfaces() {
     if (family == AF_INET6) bytes = &reinterpret_cast<sockaddr_in6*>(entry->ifa_addr)->sin6_addr;
     std::array<char, INET6_ADDRSTRLEN> text{};
     if (bytes == nullptr || inet_ntop(family, bytes, text.data(), text.size()) == nullptr) continue;
-    interfaces.push_back({entry->ifa_name, text.data(), ReadMtu(entry->ifa_name)});
+    interfaces.push_back({entry->ifa_name, text.data(), ReadMtu(entry->ifa_name), (entry->ifa_flags & kCarrierFlags) != 0, entry->ifa_name == default_route});
   }
   return interfaces;
 }
@@ -259,18 +274,21 @@ absl::StatusOr<AddressChoice> ChooseAddress(const std::vector<Interface>& interf
     for (const Interface& interface : interfaces) {
       if (ParseIp(interface.ip) == ParseIp(filter.ip)) return AddressChoice{interface, setting};
     }
-    return NoMatch(absl::StrCat(setting, " matches"), interfaces, Family::kAny);
+    return NoMatch(absl::StrCat(setting, " matches"), interfaces, {});
   }
-  if (filter.ifname.empty()) return ChooseUnfiltered(interfaces, filter.family, routed_ip);
+  if (filter.ifname.empty()) return ChooseUnfiltered(interfaces, filter, routed_ip);
 
   const std::string setting = absl::StrCat(filter.source, "=", filter.ifname);
-  if (const Interface* best =
-          Best(interfaces, IfnameRule(filter.ifname), filter.family, ParseIp(routed_ip))) {
-    return AddressChoice{*best, absl::StrCat("the first match of ", setting)};
+  const bool nccls = absl::StartsWith(filter.source, "NCCL_");
+  const Interface* best = Best(interfaces, IfnameRule(filter.ifname), filter.family, ParseIp(routed_ip));
+  // NCCL refuses an interface without a carrier, so its variable cannot mean one.
+  if (best != nullptr && (best->has_carrier || !nccls)) {
+    const bool routed = filter.LeavesChoiceToRoute() && ParseIp(best->ip) == ParseIp(routed_ip);
+    return AddressChoice{*best, routed ? absl::StrCat("the source of the route to the root, which ", setting, " allows") : absl::StrCat("the first match of ", setting)};
   }
-  const absl::Status error = NoMatch(absl::StrCat(setting, " matches"), interfaces, filter.family);
-  if (!absl::StartsWith(filter.source, "NCCL_")) return error;
-  absl::StatusOr<AddressChoice> choice = ChooseUnfiltered(interfaces, filter.family, routed_ip);
+  const absl::Status error = NoMatch(absl::StrCat(setting, " matches"), interfaces, filter);
+  if (!nccls) return error;
+  absl::StatusOr<AddressChoice> choice = ChooseUnfiltered(interfaces, filter, routed_ip);
   if (choice.ok()) choice->warning = absl::StrCat(error.message(), "; ignoring it");
   return choice;
 }

@@ -28,19 +28,29 @@ std::string ToString(const HostPort& address);
 struct InterfaceFilter {
   std::string ifname;  // Any form of MUSTER_SOCKET_IFNAME.
   std::string ip;      // HCCL_IF_IP.
-  std::string source;  // The variable that gave one of those two; empty when neither is set.
+  std::string source;  // The variable that gave `ifname` or `ip`; empty when neither is set.
   Family family = Family::kAny;
+  std::string family_source;  // The variable that gave `family`.
+
+  // A list such as "^lo,docker" only rules interfaces out, so the route to the root still chooses
+  // among the rest.
+  [[nodiscard]] bool LeavesChoiceToRoute() const {
+    return ip.empty() && (ifname.empty() || ifname.starts_with('^'));
+  }
 };
 
 // InvalidArgument unless the text has one of the forms of MUSTER_SOCKET_IFNAME.
 absl::Status CheckIfname(absl::string_view text);
 
 bool IsIpAddress(absl::string_view text);
+bool IsHostNameCharacter(char c);
 
 struct Interface {
   std::string name;
   std::string ip;
   int mtu = 0;
+  bool has_carrier = true;
+  bool has_default_route = false;
 };
 
 // One entry for each address of each interface that is up.
@@ -49,13 +59,14 @@ absl::StatusOr<std::vector<Interface>> ListInterfaces();
 struct AddressChoice {
   Interface interface;
   std::string why;  // For logs: "the source of the route to the root".
-  // Set when NCCL's variable matched nothing and was passed over.
+  // Set when NCCL_SOCKET_IFNAME matched nothing and was ignored.
   std::string warning;
 };
 
-// Follows the filter where it names an interface; else takes `routed_ip`, the source address of
-// the route to the root; else, where that is empty, prefers ordinary interfaces to container
-// bridges, link-local addresses and loopback. An error names the setting and the candidates.
+// Chooses the address to advertise. An interface that `filter` names comes first. Otherwise the
+// choice is `routed_ip`, the source address of the route to the root, if `filter` allows it. Failing
+// that, ordinary interfaces beat container bridges, link-local addresses and loopback, and the one
+// with the default route beats its equals. An error names the setting and the host's interfaces.
 absl::StatusOr<AddressChoice> ChooseAddress(const std::vector<Interface>& interfaces,
                                             const InterfaceFilter& filter,
                                             absl::string_view routed_ip);

@@ -1,16 +1,18 @@
-// The two kinds of host file: MPI's, and HCCL's rank table.
+#include "config/host_file.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "config/hosts.h"
+#include "config/address.h"
+#include "config/limits.h"
 #include "config/text.h"
 
 namespace muster::config {
@@ -18,7 +20,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-// A string or a number, as text; else empty.
+// The member `key` as text, if it is a string or a number: tables in use have both. Else empty.
 std::string Scalar(const Json& object, const char* key) {
   const auto found = object.find(key);
   if (found == object.end()) return "";
@@ -31,44 +33,73 @@ const Json* List(const Json& object, const char* key) {
   return found != object.end() && found->is_array() ? &*found : nullptr;
 }
 
-absl::Status AddServer(const Json& server, std::map<int64_t, std::string>& host_of_rank) {
-  std::string host = Scalar(server, "server_id");
-  if (host.empty()) host = Scalar(server, "host_ip");
-  if (host.empty()) return absl::InvalidArgumentError("a server has no server_id");
+using HostOfRank = std::map<int64_t, std::string>;
+
+// HCCL's server_id is any label, such as "node_0", so the address in host_ip says more.
+absl::StatusOr<std::string> HostOf(const Json& entry) {
+  if (std::string address = Scalar(entry, "host_ip"); IsIpAddress(address)) return address;
+  std::string host = Scalar(entry, "server_id");
+  if (host.empty()) return absl::InvalidArgumentError("an entry has no server_id or host_ip");
   if (const auto names = ExpandHostList(host); !names.ok() || *names != std::vector{host}) {
     return absl::InvalidArgumentError(
         absl::StrCat("server_id ", Quote(host), " is not a host name"));
   }
-  const Json* devices = List(server, "device");
-  if (devices == nullptr) return absl::InvalidArgumentError(host + " has no device list");
-  for (const Json& device : *devices) {
-    const auto rank = ParseInteger(Scalar(device, "rank_id"), 0, INT32_MAX);
-    if (!rank.ok()) return Annotate("a rank_id of " + host, rank.status());
-    if (const auto [other, added] = host_of_rank.emplace(*rank, host); !added) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("rank_id ", *rank, " appears twice, on ", other->second, " and ", host));
+  return host;
+}
+
+absl::Status AddRank(const Json& entry, const std::string& host, HostOfRank& hosts) {
+  const auto rank = ParseInteger(Scalar(entry, "rank_id"), 0, kMaxWorldSize - 1);
+  if (!rank.ok()) return Annotate("a rank_id of " + host, rank.status());
+  const auto [other, added] = hosts.emplace(*rank, host);
+  if (added) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("rank_id ", *rank, " appears twice, on ", other->second, " and ", host));
+}
+
+// Versions 1.0 and 1.2 list servers, each with its devices.
+absl::Status AddServers(const Json& servers, HostOfRank& hosts) {
+  for (const Json& server : servers) {
+    const absl::StatusOr<std::string> host = HostOf(server);
+    if (!host.ok()) return host.status();
+    const Json* devices = List(server, "device");
+    if (devices == nullptr) return absl::InvalidArgumentError(*host + " has no device list");
+    for (const Json& device : *devices) {
+      if (absl::Status status = AddRank(device, *host, hosts); !status.ok()) return status;
     }
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> ParseRankTable(absl::string_view content) {
+// Version 2.0 lists ranks. Their addresses and net_instance_ids are those of devices and fabrics,
+// and do not tell the host.
+absl::Status AddRanks(const Json& ranks, HostOfRank& hosts) {
+  for (const Json& rank : ranks) {
+    const absl::StatusOr<std::string> host = HostOf(rank);
+    if (!host.ok()) return Annotate("rank_list", host.status());
+    if (absl::Status status = AddRank(rank, *host, hosts); !status.ok()) return status;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<HostRun>> ParseRankTable(absl::string_view content) {
   Json table;
   try {
     table = Json::parse(content.begin(), content.end(), nullptr, true, /*ignore_comments=*/true);
   } catch (const Json::exception& error) {
     return absl::InvalidArgumentError(error.what());
   }
-  const Json* servers = List(table, "server_list");
-  if (servers == nullptr) return absl::InvalidArgumentError("the rank table has no server_list");
-  std::map<int64_t, std::string> host_of_rank;
-  for (const Json& server : *servers) {
-    if (absl::Status status = AddServer(server, host_of_rank); !status.ok()) return status;
+  HostOfRank hosts;
+  absl::Status status = absl::InvalidArgumentError("the rank table has no server_list or rank_list");
+  if (const Json* servers = List(table, "server_list")) {
+    status = AddServers(*servers, hosts);
+  } else if (const Json* ranks = List(table, "rank_list")) {
+    status = AddRanks(*ranks, hosts);
   }
-  if (host_of_rank.empty()) return absl::InvalidArgumentError("the rank table has no rank");
+  if (!status.ok()) return status;
+  if (hosts.empty()) return absl::InvalidArgumentError("the rank table has no rank");
   std::vector<HostRun> runs;
   int64_t expected = 0;
-  for (const auto& [rank, host] : host_of_rank) {
+  for (const auto& [rank, host] : hosts) {
     if (rank != expected) {
       return absl::InvalidArgumentError(absl::StrCat("the rank table lacks rank_id ", expected));
     }
@@ -76,58 +107,91 @@ absl::StatusOr<std::string> ParseRankTable(absl::string_view content) {
     if (runs.empty() || runs.back().host != host) runs.push_back({host, 0});
     ++runs.back().ranks;
   }
-  return FormatHosts(runs);
+  return runs;
 }
 
-// "n1", "n1:4", "n1 4", "user@n1 slots=4 max_slots=8", or a line of MUSTER_HOSTS.
-absl::StatusOr<std::string> ParseHostLine(absl::string_view line) {
-  std::string hosts;
-  std::string slots;
+// The keys of Open MPI's and Hydra's KEY=VALUE words, without '-' and '_'. A key that is in neither
+// list may be a misspelt "slots", so it is an error.
+constexpr auto kCountKeys = std::to_array<absl::string_view>({"slots", "cpu", "count"});
+constexpr auto kOtherKeys = std::to_array<absl::string_view>(
+    {"maxslots", "slotsmax", "maxcpu", "cpumax", "maxcount", "countmax", "user", "username", "port",
+     "boards", "sockets", "socketsperboard", "cores", "corespersocket", "ifhn", "binding"});
+
+// A line of a host file, in the terms of HostList.
+struct HostLine {
+  std::vector<absl::string_view> words;  // Those that are not KEY=VALUE.
+  absl::string_view slots;
+};
+
+absl::StatusOr<HostLine> SplitHostLine(absl::string_view line) {
+  HostLine split;
   const std::vector<absl::string_view> words =
       absl::StrSplit(line, absl::ByAnyChar(" \t="), absl::SkipEmpty());
-  for (size_t i = 0; i < words.size(); ++i) {
-    const absl::string_view word = words[i];
-    const char* const line_end = line.data() + line.size();
-    const absl::string_view rest(word.data() + word.size(), line_end - word.data() - word.size());
-    if (i > 0 && absl::StartsWith(absl::StripLeadingAsciiWhitespace(rest), "=")) {
-      if (++i == words.size()) return absl::InvalidArgumentError(Quote(word) + " has no value");
-      const std::string key = absl::AsciiStrToLower(word);
-      if (key == "slots" || key == "cpu" || key == "count") {
-        slots = std::string(Trim(words[i]));
-      } else if (key != "max_slots" && key != "max-slots" && key != "ifhn" && key != "port" &&
-                 key != "user" && key != "binding") {
-        return absl::InvalidArgumentError(Quote(word) + " is unknown; write HOST slots=N");
-      }
-    } else if (i == 1 && absl::ascii_isalnum(hosts.back()) &&
-               std::ranges::all_of(word, absl::ascii_isdigit)) {
-      slots = std::string(word);
-    } else {
-      absl::StrAppend(&hosts, i > 0 ? " " : "", Trim(word.substr(word.find('@') + 1)));
-      if (hosts.empty()) return absl::InvalidArgumentError(Quote(line) + " names no host");
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    const absl::string_view after = line.substr(word->end() - line.begin());
+    if (!absl::StartsWith(absl::StripLeadingAsciiWhitespace(after), "=")) {
+      split.words.push_back(*word);
+      continue;
+    }
+    const absl::string_view name = *word;
+    if (++word == words.end()) return absl::InvalidArgumentError(Quote(name) + " has no value");
+    const std::string key = absl::StrReplaceAll(absl::AsciiStrToLower(name), {{"-", ""}, {"_", ""}});
+    if (std::ranges::count(kCountKeys, key) > 0) {
+      split.slots = *word;
+    } else if (std::ranges::count(kOtherKeys, key) == 0) {
+      return absl::InvalidArgumentError(Quote(name) + " is unknown; write HOST slots=N");
     }
   }
-  if (!slots.empty()) absl::StrAppend(&hosts, ":", slots);
-  if (const auto runs = ParseHosts(hosts, 1); !runs.ok()) return runs.status();
-  return hosts;
+  if (split.words.empty()) return absl::InvalidArgumentError(Quote(line) + " names no host");
+  return split;
+}
+
+absl::Status AddHostLine(absl::string_view line, HostList& list) {
+  absl::StatusOr<HostLine> split = SplitHostLine(line);
+  if (!split.ok()) return split.status();
+  std::vector<absl::string_view>& words = split->words;
+  // Grid Engine writes HOST SLOTS QUEUE@HOST PROCESSORS.
+  if (words.size() > 2 && absl::StrContains(words[2], '@') &&
+      ParseInteger(words[1], 1, kMaxWorldSize).ok()) {
+    words.resize(2);
+  }
+  if (words.size() > 1 && IsIpAddress(words[0]) && absl::ascii_isalpha(words[1][0]) &&
+      !IsIpAddress(words[1])) {
+    return absl::InvalidArgumentError(
+        Quote(line) + " may be one host or two; write one host on each line");
+  }
+  std::string text;
+  for (const absl::string_view word : words) {
+    absl::StrAppend(&text, word.substr(word.find('@') + 1), " ");  // Drops the USER of USER@HOST.
+  }
+  if (!split->slots.empty()) {
+    const auto slots = ParseInteger(split->slots, 1, kMaxWorldSize);
+    if (!slots.ok()) return Annotate("slots", slots.status());
+    absl::StrAppend(&text, *slots);
+  }
+  return list.Add(text);
 }
 
 }  // namespace
 
-absl::StatusOr<std::string> ParseHostFile(absl::string_view content) {
+absl::StatusOr<std::vector<HostRun>> ParseHostFile(absl::string_view content) {
+  // Both kinds of file may begin with a // comment.
   const absl::string_view start = Trim(content);
-  if (absl::StartsWith(start, "{") || absl::StartsWith(start, "/")) return ParseRankTable(start);
-  std::vector<std::string> items;
+  if (absl::StartsWith(start, "{") ||
+      (absl::StartsWith(start, "/") && absl::StrContains(start, '{'))) {
+    return ParseRankTable(start);
+  }
+  HostList list;
   int number = 0;
   for (absl::string_view line : absl::StrSplit(content, '\n')) {
     ++number;
-    line = Trim(line.substr(0, line.find('#')));
+    line = Trim(line.substr(0, std::min(line.find('#'), line.find("//"))));
     if (line.empty()) continue;
-    absl::StatusOr<std::string> item = ParseHostLine(line);
-    if (!item.ok()) return Annotate(absl::StrCat("line ", number), item.status());
-    items.push_back(*std::move(item));
+    if (const absl::Status status = AddHostLine(line, list); !status.ok()) {
+      return Annotate(absl::StrCat("line ", number), status);
+    }
   }
-  if (items.empty()) return absl::InvalidArgumentError("the file names no host");
-  return absl::StrJoin(items, ",");
+  return std::move(list).Finish();
 }
 
 }  // namespace muster::config

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <span>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -12,43 +13,55 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "config/address.h"
+#include "config/limits.h"
 #include "config/text.h"
 
 namespace muster::config {
 namespace {
 
-// A peer's few bytes may expand to this much and no more.
+// A few bytes from a peer may expand to this much and no more.
 constexpr size_t kMaxHosts = size_t{1} << 18;
 constexpr size_t kMaxExpandedBytes = size_t{16} << 20;
-constexpr size_t kMaxHostBytes = 255;
-constexpr int64_t kMaxRanks = 1 << 21;
 constexpr size_t kMaxDigits = 9;
 
 absl::Status Malformed(absl::string_view item, absl::string_view why) {
   return absl::InvalidArgumentError(absl::StrCat(Quote(item), " ", why));
 }
 
-// Takes the text up to the next comma or space outside brackets.
-absl::string_view NextItem(absl::string_view& text) {
+bool IsNumber(absl::string_view text) {
+  return !text.empty() && std::ranges::all_of(text, absl::ascii_isdigit);
+}
+
+bool IsIpv6(absl::string_view text) {
+  const auto is_plain = [](char c) { return IsHostNameCharacter(c) || c == ':' || c == '%'; };
+  return absl::StrContains(text, ':') && std::ranges::all_of(text, is_plain) && IsIpAddress(text);
+}
+
+// Takes one item off `text`, and the white space after it. An item ends at a comma or at white
+// space, except inside brackets or around a colon.
+absl::string_view TakeItem(absl::string_view& text) {
   bool bracketed = false;
   size_t end = 0;
-  for (; end < text.size(); ++end) {
-    const char c = text[end];
-    if (c == '[' || c == ']') bracketed = c == '[';
-    if (bracketed) continue;
-    if (c == ',') break;
-    if (!absl::ascii_isspace(c)) continue;
-    // Spaces around a colon do not end the item.
-    const size_t next = std::min(text.find_first_not_of(" \t\r\n\v\f", end), text.size());
-    if (!absl::EndsWith(text.substr(0, end), ":") && !absl::StartsWith(text.substr(next), ":"))
-      break;
-    end = next - 1;
+  for (; end < text.size() && (bracketed || text[end] != ','); ++end) {
+    if (text[end] == '[' || text[end] == ']') bracketed = text[end] == '[';
+    if (bracketed || !absl::ascii_isspace(text[end])) continue;
+    const absl::string_view next = absl::StripLeadingAsciiWhitespace(text.substr(end));
+    if (!absl::EndsWith(text.substr(0, end), ":") && !absl::StartsWith(next, ":")) break;
+    end = text.size() - next.size() - 1;
   }
   const absl::string_view item = text.substr(0, end);
-  text.remove_prefix(std::min(end + 1, text.size()));
+  text = absl::StripLeadingAsciiWhitespace(text.substr(end));
   return Trim(item);
 }
 
+// Takes the commas and white space before the next item off `text`. False if no item is left.
+bool SkipToItem(absl::string_view& text) {
+  text.remove_prefix(std::min(text.find_first_not_of(", \t\r\n\v\f"), text.size()));
+  return !text.empty();
+}
+
+// The numbers from `first` to `last`, padded with zeros to `width` digits.
 struct Range {
   uint32_t first = 0;
   uint32_t last = 0;
@@ -69,95 +82,148 @@ std::optional<Range> ParseRange(absl::string_view text) {
   return range;
 }
 
-// Literal text, then the numbers of the bracket that follows it, if one does.
+// A pattern is a sequence of segments: literal text, then the ranges of the bracket that follows
+// the text. Only the last segment may lack a bracket.
 struct Segment {
   absl::string_view text;
   std::vector<Range> ranges;
 };
 
-// Expands patterns within one budget, which is charged before anything is allocated.
-class Expander {
- public:
-  absl::StatusOr<std::vector<std::string>> Expand(absl::string_view pattern) {
-    const absl::StatusOr<std::vector<Segment>> segments = Split(pattern);
-    if (!segments.ok()) return segments.status();
-    if (absl::Status status = Charge(pattern, *segments); !status.ok()) return status;
-    std::vector<std::string> names;
-    Emit(*segments, 0, "", names);
-    return names;
-  }
-
- private:
-  static absl::StatusOr<std::vector<Segment>> Split(absl::string_view pattern) {
-    if (pattern.empty()) return absl::InvalidArgumentError("a count has no host before it");
-    std::vector<Segment> segments;
-    for (absl::string_view rest = pattern; !rest.empty();) {
-      if (segments.size() == kMaxHostBytes)
-        return Malformed(pattern, "is too long for a host name");
-      Segment& segment = segments.emplace_back(Segment{rest.substr(0, rest.find('['))});
-      if (!std::ranges::all_of(segment.text, [](char c) {
-            return absl::ascii_isalnum(c) || c == '-' || c == '.' || c == '_';
-          })) {
-        return Malformed(pattern, "is not a host name");
-      }
-      rest.remove_prefix(segment.text.size());
-      if (rest.empty()) break;
-      const size_t close = rest.find(']');
-      if (close == absl::string_view::npos) return Malformed(pattern, "lacks a closing bracket");
-      for (const absl::string_view text : absl::StrSplit(rest.substr(1, close - 1), ',')) {
-        const std::optional<Range> range = ParseRange(text);
-        if (!range) return Malformed(pattern, "has a bad range; write n[01-04,07]");
-        segment.ranges.push_back(*range);
-      }
-      rest.remove_prefix(close + 1);
+absl::StatusOr<std::vector<Segment>> SplitPattern(absl::string_view pattern) {
+  if (pattern.empty()) return absl::InvalidArgumentError("a count has no host before it");
+  const absl::string_view address = absl::StripSuffix(absl::StripPrefix(pattern, "["), "]");
+  if (IsIpv6(address)) return std::vector{Segment{address}};
+  std::vector<Segment> segments;
+  for (absl::string_view rest = pattern; !rest.empty();) {
+    if (segments.size() == kMaxNameBytes) return Malformed(pattern, "is too long for a host name");
+    Segment& segment = segments.emplace_back(Segment{rest.substr(0, rest.find('['))});
+    if (!std::ranges::all_of(segment.text, IsHostNameCharacter)) {
+      return Malformed(pattern, "is not a host name");
     }
-    return segments;
-  }
-
-  absl::Status Charge(absl::string_view pattern, const std::vector<Segment>& segments) {
-    size_t count = 1;
-    size_t length = 0;
-    for (const Segment& segment : segments) {
-      size_t choices = segment.ranges.empty() ? 1 : 0;
-      size_t digits = 0;
-      for (const Range& range : segment.ranges) {
-        choices += size_t{range.last} - range.first + 1;
-        digits = std::max<size_t>({digits, size_t(range.width), absl::StrCat(range.last).size()});
-      }
-      count = std::min(count * std::min(choices, kMaxHosts + 1), kMaxHosts + 1);
-      length += segment.text.size() + digits;
+    rest.remove_prefix(segment.text.size());
+    if (rest.empty()) break;
+    const size_t close = rest.find(']');
+    if (close == absl::string_view::npos) return Malformed(pattern, "lacks a closing bracket");
+    for (const absl::string_view text : absl::StrSplit(rest.substr(1, close - 1), ',')) {
+      const std::optional<Range> range = ParseRange(text);
+      if (!range) return Malformed(pattern, "has a bad range; write n[01-04,07]");
+      segment.ranges.push_back(*range);
     }
-    if (length > kMaxHostBytes) return Malformed(pattern, "is too long for a host name");
-    hosts_ += count;
-    bytes_ += count * length;
-    if (hosts_ <= kMaxHosts && bytes_ <= kMaxExpandedBytes) return absl::OkStatus();
+    rest.remove_prefix(close + 1);
+  }
+  return segments;
+}
+
+struct Extent {
+  size_t names = 1;  // Stops at kMaxHosts + 1, so that the product cannot overflow.
+  size_t longest_name = 0;
+};
+
+Extent Measure(const std::vector<Segment>& segments) {
+  Extent extent;
+  for (const Segment& segment : segments) {
+    size_t choices = segment.ranges.empty() ? 1 : 0;
+    size_t digits = 0;
+    for (const Range& range : segment.ranges) {
+      choices += size_t{range.last} - range.first + 1;
+      digits = std::max<size_t>({digits, size_t(range.width), absl::StrCat(range.last).size()});
+    }
+    extent.names = std::min(extent.names * std::min(choices, kMaxHosts + 1), kMaxHosts + 1);
+    extent.longest_name += segment.text.size() + digits;
+  }
+  return extent;
+}
+
+// Appends a run for each name that begins with `prefix` and goes on as `segments` say.
+// NOLINTNEXTLINE(misc-no-recursion): SplitPattern bounds the depth.
+void Expand(std::span<const Segment> segments, const std::string& prefix, int32_t ranks,
+            std::vector<HostRun>& runs) {
+  if (segments.empty()) {
+    runs.push_back({prefix, ranks});
+    return;
+  }
+  const Segment& segment = segments.front();
+  if (segment.ranges.empty()) runs.push_back({absl::StrCat(prefix, segment.text), ranks});
+  for (const Range& range : segment.ranges) {
+    for (uint32_t number = range.first; number <= range.last; ++number) {
+      Expand(segments.subspan(1),
+             absl::StrFormat("%s%s%0*u", prefix, segment.text, range.width, number), ranks, runs);
+    }
+  }
+}
+
+// Splits "n07" into "n" and "07". The second is empty where the name cannot go into a bracket.
+std::pair<absl::string_view, absl::string_view> SplitOffNumber(absl::string_view name) {
+  const size_t split = name.find_last_not_of("0123456789") + 1;  // npos wraps to 0.
+  if (name.size() - split > kMaxDigits || IsIpv6(name)) return {name, ""};
+  return {name.substr(0, split), name.substr(split)};
+}
+
+// Turns {"01", "02", "03", "07"} into "01-03,07".
+std::string JoinNumbers(const std::vector<absl::string_view>& numbers) {
+  std::vector<std::string> ranges;
+  absl::string_view first;
+  std::string successor;
+  for (const absl::string_view digits : numbers) {
+    if (digits == successor) {
+      ranges.back() = absl::StrCat(first, "-", digits);
+    } else {
+      ranges.emplace_back(first = digits);
+    }
+    const int64_t value = ParseInteger(digits, 0, INT32_MAX).value_or(0);
+    successor = absl::StrFormat("%0*d", digits.size(), value + 1);
+  }
+  return absl::StrJoin(ranges, ",");
+}
+
+}  // namespace
+
+absl::Status HostList::Add(absl::string_view text) {
+  for (text = Trim(text); SkipToItem(text);) {
+    const absl::string_view item = TakeItem(text);
+    absl::string_view rest = text;
+    const absl::string_view next = TakeItem(rest);
+    const bool counted = IsNumber(next) && !IsNumber(item);
+    if (counted) text = rest;
+    if (absl::Status status = AddItem(item, counted ? next : ""); !status.ok()) return status;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status HostList::AddItem(absl::string_view item, absl::string_view lsf_count) {
+  // "n1,2" might mean n1 and n2, or two ranks on n1. It surely does not mean a host named 2.
+  if (IsNumber(item)) return Malformed(item, "is a number, not a host; write a count as HOST:N");
+  const size_t mark = IsIpv6(item) ? absl::string_view::npos
+                                   : item.find_first_of(":*", item.rfind(']') + 1);
+  const bool marked = mark != absl::string_view::npos;
+  if (marked && !lsf_count.empty()) return Malformed(item, "is followed by a second count");
+  absl::StatusOr<int64_t> ranks = 0;
+  if (marked || !lsf_count.empty()) {
+    ranks = ParseInteger(marked ? item.substr(mark + 1) : lsf_count, 1, kMaxWorldSize);
+  }
+  if (!ranks.ok()) return Annotate(absl::StrCat("the count of ", Quote(item)), ranks.status());
+  return AddPattern(Trim(item.substr(0, mark)), static_cast<int32_t>(*ranks));
+}
+
+absl::Status HostList::AddPattern(absl::string_view pattern, int32_t ranks) {
+  const absl::StatusOr<std::vector<Segment>> segments = SplitPattern(pattern);
+  if (!segments.ok()) return segments.status();
+  const Extent extent = Measure(*segments);
+  if (extent.longest_name > kMaxNameBytes) return Malformed(pattern, "is too long for a host name");
+  name_bytes_ += extent.names * extent.longest_name;
+  if (runs_.size() + extent.names > kMaxHosts || name_bytes_ > kMaxExpandedBytes) {
     return Malformed(pattern, absl::StrCat("takes the list past ", kMaxHosts, " hosts or ",
                                            kMaxExpandedBytes >> 20, " MiB of names"));
   }
+  Expand(*segments, "", ranks, runs_);
+  return absl::OkStatus();
+}
 
-  // NOLINTNEXTLINE(misc-no-recursion): Split bounds the depth.
-  static void Emit(const std::vector<Segment>& segments, size_t index, const std::string& prefix,
-                   std::vector<std::string>& names) {
-    if (index == segments.size()) {
-      names.push_back(prefix);
-      return;
-    }
-    const Segment& segment = segments[index];
-    if (segment.ranges.empty()) names.push_back(absl::StrCat(prefix, segment.text));
-    for (const Range& range : segment.ranges) {
-      for (uint32_t number = range.first; number <= range.last; ++number) {
-        Emit(segments, index + 1,
-             absl::StrFormat("%s%s%0*u", prefix, segment.text, range.width, number), names);
-      }
-    }
-  }
+absl::StatusOr<std::vector<HostRun>> HostList::Finish() && {
+  if (runs_.empty()) return absl::InvalidArgumentError("the list names no host");
+  return std::move(runs_);
+}
 
-  size_t hosts_ = 0;
-  size_t bytes_ = 0;
-};
-
-// Gives the hosts without a count equal shares, the first ones any remainder, and cuts the list off
-// at `world_size`.
 std::vector<HostRun> ShareOut(std::vector<HostRun> runs, int world_size) {
   int64_t spare = world_size;
   for (const HostRun& run : runs) spare -= run.ranks;
@@ -182,74 +248,43 @@ std::vector<HostRun> ShareOut(std::vector<HostRun> runs, int world_size) {
   return result;
 }
 
-// How many runs from `first` on have its count, and names that count up from its name.
-size_t CountingRuns(const std::vector<HostRun>& runs, size_t first, size_t stem_size) {
-  const absl::string_view name = runs[first].host;
-  const absl::string_view digits = name.substr(stem_size);
-  uint32_t number = 0;
-  if (digits.size() >= kMaxDigits || !absl::SimpleAtoi(digits, &number)) return 1;
-  size_t count = 1;
-  while (first + count < runs.size() && runs[first + count].ranks == runs[first].ranks &&
-         runs[first + count].host ==
-             absl::StrFormat("%s%0*u", name.substr(0, stem_size), digits.size(), number + count)) {
-    ++count;
-  }
-  return count;
-}
-
-}  // namespace
-
-absl::StatusOr<std::vector<std::string>> ExpandHostList(absl::string_view text) {
-  Expander expander;
-  std::vector<std::string> hosts;
-  for (text = Trim(text); !text.empty();) {
-    const absl::string_view item = NextItem(text);
-    if (item.empty()) continue;
-    absl::StatusOr<std::vector<std::string>> names = expander.Expand(item);
-    if (!names.ok()) return names.status();
-    std::ranges::move(*names, std::back_inserter(hosts));
-  }
-  if (hosts.empty()) return absl::InvalidArgumentError("the list names no host");
-  return hosts;
-}
-
 absl::StatusOr<std::vector<HostRun>> ParseHosts(absl::string_view text, int world_size) {
-  Expander expander;
-  std::vector<HostRun> runs;
-  for (text = Trim(text); !text.empty();) {
-    const absl::string_view item = NextItem(text);
-    if (item.empty()) continue;
-    const size_t colon = item.find(':');
-    absl::StatusOr<int64_t> ranks = 0;
-    if (colon != absl::string_view::npos)
-      ranks = ParseInteger(item.substr(colon + 1), 1, kMaxRanks);
-    if (!ranks.ok()) return Annotate(absl::StrCat("the count in ", Quote(item)), ranks.status());
-    absl::StatusOr<std::vector<std::string>> names = expander.Expand(Trim(item.substr(0, colon)));
-    if (!names.ok()) return names.status();
-    for (std::string& name : *names)
-      runs.push_back({std::move(name), static_cast<int32_t>(*ranks)});
-  }
-  if (runs.empty()) return absl::InvalidArgumentError("the list names no host");
-  return ShareOut(std::move(runs), world_size);
+  HostList list;
+  if (absl::Status status = list.Add(text); !status.ok()) return status;
+  absl::StatusOr<std::vector<HostRun>> runs = std::move(list).Finish();
+  if (!runs.ok()) return runs;
+  return ShareOut(*std::move(runs), world_size);
 }
 
 std::string FormatHosts(const std::vector<HostRun>& runs) {
-  std::string text;
-  for (size_t i = 0; i < runs.size();) {
-    const absl::string_view name = runs[i].host;
-    const size_t stem_size = name.find_last_not_of("0123456789") + 1;
-    const size_t count = CountingRuns(runs, i, stem_size);
-    if (i > 0) text += ',';
-    if (count == 1) {
-      absl::StrAppend(&text, name);
-    } else {
-      absl::StrAppend(&text, name.substr(0, stem_size), "[", name.substr(stem_size), "-",
-                      runs[i + count - 1].host.substr(stem_size), "]");
+  std::vector<std::string> items;
+  for (auto run = runs.begin(); run != runs.end();) {
+    const HostRun& first = *run++;
+    const auto [stem, digits] = SplitOffNumber(first.host);
+    std::vector<absl::string_view> numbers = {digits};
+    for (; !digits.empty() && run != runs.end() && run->ranks == first.ranks; ++run) {
+      const auto [next_stem, next_digits] = SplitOffNumber(run->host);
+      if (next_stem != stem || next_digits.empty()) break;
+      numbers.push_back(next_digits);
     }
-    if (runs[i].ranks > 0) absl::StrAppend(&text, ":", runs[i].ranks);
-    i += count;
+    std::string& item = items.emplace_back(first.host);
+    if (numbers.size() > 1) item = absl::StrCat(stem, "[", JoinNumbers(numbers), "]");
+    if (IsIpv6(first.host)) item = absl::StrCat("[", first.host, "]");
+    if (first.ranks > 0) absl::StrAppend(&item, ":", first.ranks);
   }
-  return text;
+  return absl::StrJoin(items, ",");
+}
+
+absl::StatusOr<std::vector<std::string>> ExpandHostList(absl::string_view text) {
+  HostList list;
+  for (text = Trim(text); SkipToItem(text);) {
+    if (absl::Status status = list.AddPattern(TakeItem(text), 0); !status.ok()) return status;
+  }
+  absl::StatusOr<std::vector<HostRun>> runs = std::move(list).Finish();
+  if (!runs.ok()) return runs.status();
+  std::vector<std::string> hosts;
+  for (HostRun& run : *runs) hosts.push_back(std::move(run.host));
+  return hosts;
 }
 
 }  // namespace muster::config

@@ -1,6 +1,7 @@
-// Where ranks are expected.
+// Host lists, which say on which host each rank is expected.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -10,7 +11,8 @@
 
 namespace muster::config {
 
-// The next `ranks` ranks are on `host`. A host may have several runs.
+// The next `ranks` ranks are on `host`. A host may have several runs. Where a list gives a host no
+// count, `ranks` is 0 until ShareOut has run.
 struct HostRun {
   std::string host;
   int32_t ranks = 0;
@@ -18,18 +20,37 @@ struct HostRun {
   friend bool operator==(const HostRun&, const HostRun&) = default;
 };
 
-// Reads "n[01-04]:8,n07:4", and never a file: the text may come from a peer. Expansion is bounded.
-// Hosts without a count share out what `world_size` leaves. Counts past `world_size` are cut
-// off, as spare slots are by mpirun; if they fall short, the last ranks have no known host.
+// Expands one list, which may come in pieces, such as the lines of a file. The limits on its size
+// hold for all pieces together, and are checked before memory is taken: a list may be a peer's.
+class HostList {
+ public:
+  // Reads items such as "n[01-04]:8,n07 [fd00::1]:4", Slurm's "n1*4" and LSF's "n1 4".
+  absl::Status Add(absl::string_view text);
+  // Adds the hosts of one pattern, such as "rack[0-3]_blade[0-7]", with `ranks` ranks each.
+  absl::Status AddPattern(absl::string_view pattern, int32_t ranks);
+
+  // InvalidArgument if no host was added.
+  absl::StatusOr<std::vector<HostRun>> Finish() &&;
+
+ private:
+  absl::Status AddItem(absl::string_view item, absl::string_view lsf_count);
+
+  std::vector<HostRun> runs_;
+  size_t name_bytes_ = 0;
+};
+
+// Gives the hosts without a count equal shares of the ranks that the others leave, and the first
+// of them any remainder. Ranks past `world_size` are cut off, as mpirun leaves spare slots unused.
+// If the counts fall short, the last ranks have no run.
+std::vector<HostRun> ShareOut(std::vector<HostRun> runs, int world_size);
+
+// Expands `text` with HostList, and applies ShareOut.
 absl::StatusOr<std::vector<HostRun>> ParseHosts(absl::string_view text, int world_size);
 
-// The inverse of ParseHosts, with numbered names folded into ranges. A run of 0 ranks has no count.
+// Writes text for ParseHosts, with numbered names folded into brackets: "n[01-04,07]:8,login:1".
 std::string FormatHosts(const std::vector<HostRun>& runs);
 
 // The names in a Slurm host list such as "rack[0-3]_blade[0-7],n9", in order.
 absl::StatusOr<std::vector<std::string>> ExpandHostList(absl::string_view text);
-
-// Turns an MPI host file, or HCCL's rank table, into text for ParseHosts.
-absl::StatusOr<std::string> ParseHostFile(absl::string_view content);
 
 }  // namespace muster::config

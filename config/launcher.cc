@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <initializer_list>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
@@ -10,12 +11,14 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "config/hosts.h"
+#include "config/limits.h"
 #include "config/text.h"
 
 namespace muster::config {
 namespace {
 
-constexpr int64_t kMaxTasks = 1 << 21;
+// Slurm numbers the batch script, and the shell of salloc, as steps above this one.
+constexpr int64_t kLastTaskStep = 0xFFFFFFF0;
 
 // Reads Slurm's "2(x3),1", which must have a count for each host.
 absl::StatusOr<std::vector<HostRun>> AssignTasks(const std::vector<std::string>& hosts,
@@ -26,7 +29,7 @@ absl::StatusOr<std::vector<HostRun>> AssignTasks(const std::vector<std::string>&
   int64_t total = 0;
   for (const absl::string_view group : absl::StrSplit(tasks_per_node, ',')) {
     const std::pair<absl::string_view, absl::string_view> parts = absl::StrSplit(Trim(group), "(x");
-    const auto tasks = ParseInteger(parts.first, 0, kMaxTasks);
+    const auto tasks = ParseInteger(parts.first, 0, kMaxWorldSize);
     const auto nodes =
         ParseInteger(parts.second.empty() ? "1" : absl::StripSuffix(parts.second, ")"), 1,
                      static_cast<int64_t>(hosts.size() - runs.size()));
@@ -36,11 +39,12 @@ absl::StatusOr<std::vector<HostRun>> AssignTasks(const std::vector<std::string>&
       runs.push_back({hosts[runs.size()], static_cast<int32_t>(*tasks)});
     }
   }
-  if (runs.size() != hosts.size() || total > kMaxTasks) return misfit;
+  if (runs.size() != hosts.size() || total > kMaxWorldSize) return misfit;
   std::erase_if(runs, [](const HostRun& run) { return run.ranks == 0; });
   return runs;
 }
 
+// Slurm's cyclic distribution: one rank to each host in turn, until the host has its count.
 std::vector<HostRun> DealCyclically(std::vector<HostRun> hosts) {
   std::vector<HostRun> runs;
   while (!hosts.empty()) {
@@ -59,19 +63,17 @@ class Detector {
       : environment_(environment) {}
 
   Launch Detect() && {
-    // srun --mpi=pmi2 sets MPICH's variables too; mpiexec under Slurm leaves its proxies' in place.
-    const bool pmi_is_sruns = Text("PMI_SIZE") == SlurmSize().text && Has("SLURM_PROCID");
     if (Has("RANK") && Has("WORLD_SIZE")) {
       Torchrun();
     } else if (Has("OMPI_COMM_WORLD_RANK")) {
       Begin("Open MPI", "OMPI_COMM_WORLD_RANK", First({"OMPI_COMM_WORLD_SIZE"}));
       Set("MUSTER_JOB", First({"PMIX_NAMESPACE"}));
       launch_.single_host = IsWorldSize("OMPI_COMM_WORLD_LOCAL_SIZE");
-    } else if (Has("PMI_RANK") && !pmi_is_sruns) {
+    } else if (Has("PMI_RANK") && !PmiRanksAreSlurmTasks()) {
       Begin("MPICH", "PMI_RANK", First({"PMI_SIZE"}));
       launch_.single_host = IsWorldSize("MPI_LOCALNRANKS");
     } else if (Has("SLURM_PROCID")) {
-      Srun();
+      Slurm();
     } else if (Has("JOB_COMPLETION_INDEX")) {
       Begin("Kubernetes", "JOB_COMPLETION_INDEX", {});
     } else if (Has("AWS_BATCH_JOB_NODE_INDEX")) {
@@ -99,6 +101,20 @@ class Detector {
     return First({"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", "SLURM_NPROCS"});
   }
 
+  [[nodiscard]] Value SlurmStep() const {
+    const Value step = First({"SLURM_STEP_ID", "SLURM_STEPID"});
+    return ParseInteger(step.text, 0, kLastTaskStep).ok() ? step : Value();
+  }
+
+  // srun --mpi=pmi2 sets MPICH's variables too, and Slurm's then say more. The ranks of MPICH's own
+  // mpiexec, which sets MPI_LOCALNRANKS, only inherit Slurm's variables: from the batch script, or
+  // from the one proxy task on their node.
+  [[nodiscard]] bool PmiRanksAreSlurmTasks() const {
+    return !SlurmStep().text.empty() && Text("PMI_SIZE") == SlurmSize().text &&
+           Text("PMI_RANK") == Text("SLURM_PROCID") &&
+           (!Has("MPI_LOCALNRANKS") || Text("MPI_LOCALNRANKS") == "1");
+  }
+
   [[nodiscard]] bool IsWorldSize(const char* name) const {
     const auto size = launch_.values.find("MUSTER_WORLD_SIZE");
     return size != launch_.values.end() && size->second.text == Text(name);
@@ -122,39 +138,53 @@ class Detector {
     Set("MUSTER_ATTEMPT", std::move(value));
   }
 
-  // Slurm's step is left out: each node's torchrun may be a step of its own.
+  // Slurm's step is no part of the identity here, because each node's torchrun may be its own step.
   void Torchrun() {
     Begin("torchrun", "RANK", First({"WORLD_SIZE"}));
     const bool unnamed = Text("TORCHELASTIC_RUN_ID") == "none";
     Set("MUSTER_JOB",
         unnamed ? First({"SLURM_JOB_ID"}) : First({"TORCHELASTIC_RUN_ID", "SLURM_JOB_ID"}));
-    SetAttemptFromRestarts("TORCHELASTIC_RESTART_COUNT");
     launch_.root_host = First({"MASTER_ADDR"});
     launch_.master_port = Text("MASTER_PORT");
     launch_.single_host = IsWorldSize("LOCAL_WORLD_SIZE");
+    // Each node's torchrun counts only the restarts that its own workers caused, so nodes disagree.
+    // With several nodes the root counts the attempts.
+    if (launch_.single_host) SetAttemptFromRestarts("TORCHELASTIC_RESTART_COUNT");
   }
 
-  void Srun() {
+  void Slurm() {
     Begin("srun", "SLURM_PROCID", SlurmSize());
+    launch_.step = SlurmStep().text;
+    // A batch script has SLURM_PROCID=0 and the job's task count, although it runs only once.
+    if (launch_.step.empty() && SlurmSize().text != "1") {
+      launch_.launcher = "sbatch";
+      launch_.values.erase("MUSTER_RANK");
+      launch_.no_rank_because = "this process runs in a Slurm job, but srun did not start it: put `srun` before the command, or start it with `muster run -n N`";
+    }
     Set("MUSTER_JOB", First({"SLURM_JOB_ID", "SLURM_JOBID"}));
     Set("MUSTER_HOST_ID", First({"SLURMD_NODENAME"}));
     Set("MUSTER_ATTEMPT", {"1", "srun"});
     SetAttemptFromRestarts("SLURM_RESTART_COUNT");
-    launch_.step = First({"SLURM_STEP_ID", "SLURM_STEPID"}).text;
 
     const Value list = First({"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"});
     if (list.text.empty()) return;
     const absl::StatusOr<std::vector<std::string>> nodes = ExpandHostList(list.text);
     if (!nodes.ok()) {
-      launch_.root_host = list;  // An error, unless the root is given.
-      WarnOfHosts(list, nodes.status());
+      launch_.root_host = list;  // LoadSettings reports this, unless MUSTER_ROOT is set.
+      launch_.hosts_error = Annotate(list.source, nodes.status());
       return;
     }
     launch_.root_host = {nodes->front(), list.source};
-    PlaceTasks(*nodes);
+    // Slurm sorts the list, and does not tell the others where task 0 is. So the root is started by
+    // the first task of the first node, which is task 0 unless the step's layout is unusual.
+    if (!launch_.step.empty() && Has("SLURM_LOCALID") && std::ranges::count(*nodes, Text("SLURMD_NODENAME")) > 0) {
+      launch_.starts_root = Text("SLURMD_NODENAME") == nodes->front() && Text("SLURM_LOCALID") == "0";
+    }
+    // The tasks of a heterogeneous step are numbered by component, which no variable describes.
+    if (!Has("SLURM_HET_SIZE")) PlaceTasks(*nodes, list.source);
   }
 
-  void PlaceTasks(const std::vector<std::string>& nodes) {
+  void PlaceTasks(const std::vector<std::string>& nodes, const std::string& source) {
     const Value tasks = First({"SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE"});
     absl::StatusOr<std::vector<HostRun>> runs = std::vector<HostRun>();
     if (tasks.text.empty()) {
@@ -163,31 +193,27 @@ class Detector {
       runs = AssignTasks(nodes, tasks.text);
     }
     if (!runs.ok()) {
-      WarnOfHosts(tasks, runs.status());
+      launch_.hosts_error = Annotate(tasks.source, runs.status());
       return;
     }
-    // Under any other distribution the hosts stay unknown, which is better than wrong.
+    // Under the plane and arbitrary distributions the hosts stay unknown, which beats a wrong host.
     const std::string order = Text("SLURM_DISTRIBUTION");
     if (order.empty() || absl::StartsWith(order, "block") || absl::StartsWith(order, "*")) {
-      launch_.hosts = FormatHosts(*runs);
+      launch_.hosts = {FormatHosts(*runs), source};
     } else if (absl::StartsWith(order, "cyclic") && !tasks.text.empty()) {
-      launch_.hosts = FormatHosts(DealCyclically(*std::move(runs)));
+      launch_.hosts = {FormatHosts(DealCyclically(*std::move(runs))), source};
     }
-  }
-
-  void WarnOfHosts(const Value& value, const absl::Status& error) {
-    launch_.warnings.push_back(absl::StrCat(value.source, ": ", error.message(),
-                                            "; reports will not say where absent ranks belong"));
   }
 
   void AwsBatch() {
     Begin("AWS Batch", "AWS_BATCH_JOB_NODE_INDEX", First({"AWS_BATCH_JOB_NUM_NODES"}));
-    // Each node's id is the job's, then '#' and its index.
+    // A node's AWS_BATCH_JOB_ID is the job's id, then '#' and the node's index.
     const std::string id = Text("AWS_BATCH_JOB_ID");
     Set("MUSTER_JOB", {id.substr(0, id.find('#')), "AWS_BATCH_JOB_ID"});
     Set("MUSTER_ATTEMPT", First({"AWS_BATCH_JOB_ATTEMPT"}));
 
-    // Only the main node's address is known, so it trades places with node 0.
+    // AWS Batch gives out only the main node's address. The root must be there, so the main node
+    // becomes rank 0, and node 0 takes the main node's index.
     const std::string main = First({"AWS_BATCH_JOB_MAIN_NODE_INDEX"}).text;
     std::string& rank = launch_.values["MUSTER_RANK"].text;
     if (rank == main) {

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
-#include <vector>
+
+#include "absl/status/status.h"
 
 namespace muster::config {
 
@@ -18,12 +20,20 @@ struct Launch {
   std::string launcher;                 // Empty where none was detected.
   std::map<std::string, Value> values;  // Under the names of the MUSTER_* variables.
   std::string step;
-  std::string hosts;         // For ParseHosts; holds for the launcher's own size only.
-  bool single_host = false;  // All ranks are on this one.
+  // Why the launcher's variables give no rank although they seem to; usually empty.
+  std::string no_rank_because;
+
+  // The next four describe the launcher's own processes, so they apply only to a job of that size.
+  Value hosts;               // In the form of MUSTER_HOSTS; empty where the placement is unknown.
+  absl::Status hosts_error;  // Why the launcher's list could not be read.
+  bool single_host = false;  // All ranks are on this host.
+  // Whether this process starts the root. Set only where rank 0 may not be on `root_host`.
+  std::optional<bool> starts_root;
+
   Value root_host;
-  bool root_is_here = false;  // The launcher tells only the other hosts this one's address.
-  std::string master_port;    // Taken by PyTorch.
-  std::vector<std::string> warnings;
+  // The root is on this host, whose address the launcher tells only to the other hosts.
+  bool root_is_here = false;
+  std::string master_port;  // PyTorch listens there, so the root must not.
 };
 
 // Where launchers are nested, such as torchrun under srun, the inner one counts.

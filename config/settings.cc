@@ -17,6 +17,7 @@
 #include "config/file.h"
 #include "config/hosts.h"
 #include "config/launcher.h"
+#include "config/placement.h"
 #include "config/sources.h"
 #include "config/text.h"
 
@@ -68,7 +69,7 @@ absl::Status Assign(Target& target, absl::StatusOr<Parsed> parsed) {
   return absl::OkStatus();
 }
 
-// A parser that stores what `parse` makes of the text.
+// A Sources::Parser that stores the result of `parse` in `target`.
 template <typename Target, typename Parse>
 Sources::Parser Into(Target& target, Parse parse) {
   return [&target, parse](const std::string&, const Value& value) {
@@ -144,33 +145,53 @@ absl::StatusOr<std::vector<uint16_t>> ParseBasePort(absl::string_view text) {
   return ParsePorts(absl::StrCat(*base, "-", last));
 }
 
+// Takes "3,0,1,2", and also "2-3 > 0-1", as `muster topo` prints a ring.
 absl::StatusOr<std::vector<int32_t>> ParseRingOrder(absl::string_view text) {
-  const std::vector<absl::string_view> items =
-      absl::StrSplit(text, absl::ByAnyChar(", \t"), absl::SkipEmpty());
-  if (items.empty()) return Invalid(text, "names no rank");
   std::vector<int32_t> order;
-  std::vector<bool> seen(items.size());
-  for (const absl::string_view item : items) {
-    const auto rank = ParseInteger(item, 0, std::ssize(items) - 1);
-    if (!rank.ok()) return Annotate("not a permutation of the ranks", rank.status());
-    if (seen[*rank]) return Invalid(text, absl::StrCat("has rank ", *rank, " twice"));
-    seen[*rank] = true;
-    order.push_back(static_cast<int32_t>(*rank));
+  std::vector<bool> seen(kMaxWorldSize);
+  for (const absl::string_view item : absl::StrSplit(text, absl::ByAnyChar(",> \t"), absl::SkipEmpty())) {
+    const size_t dash = item.find('-');
+    const auto first = ParseInteger(item.substr(0, dash), 0, kMaxWorldSize - 1);
+    const auto last = ParseInteger(item.substr(dash + 1), first.value_or(0), kMaxWorldSize - 1);
+    if (!first.ok() || !last.ok()) return Invalid(item, "is not a rank or a rising range of ranks");
+    for (int64_t rank = *first; rank <= *last; ++rank) {
+      if (seen[rank]) return Invalid(text, absl::StrCat("has rank ", rank, " twice"));
+      seen[rank] = true;
+      order.push_back(static_cast<int32_t>(rank));
+    }
   }
+  if (order.empty()) return Invalid(text, "names no rank");
+  const auto absent = std::find(seen.begin(), seen.end(), false) - seen.begin();
+  if (absent < std::ssize(order)) return Invalid(text, absl::StrCat("lacks rank ", absent));
   return order;
 }
 
-absl::StatusOr<std::string> ReadHosts(absl::string_view text) {
-  absl::StatusOr<std::string> hosts = std::string(text);
-  if (absl::ConsumePrefix(&text, "@")) {
-    const std::string path(Trim(text));
-    const absl::StatusOr<std::string> content = ReadTextFile(path);
-    if (!content.ok()) return content.status();
-    hosts = ParseHostFile(*content);
-    if (!hosts.ok()) return Annotate(path, hosts.status());
+// NCCL takes any text for a list of interfaces: an item that can name none just matches nothing.
+// It also drops a ":PORT" from each item, because the same syntax serves its InfiniBand lists.
+std::string FromNcclsInterfaceList(absl::string_view text) {
+  return absl::StrJoin(absl::StrSplit(text, ','), ",", [](std::string* out, absl::string_view item) {
+    absl::StrAppend(out, absl::StrContains(item, '/') ? item : item.substr(0, item.find(':')));
+  });
+}
+
+absl::Status ReadInterface(const std::string& name, const Value& value, InterfaceFilter& filter) {
+  if (name == "HCCL_IF_IP") {
+    if (!IsIpAddress(value.text)) return Invalid(value.text, "is not an address");
+    filter.ip = value.text;
+  } else if (name == "NCCL_SOCKET_IFNAME") {
+    filter.ifname = FromNcclsInterfaceList(value.text);
+  } else {
+    if (absl::Status status = CheckIfname(value.text); !status.ok()) return status;
+    filter.ifname = value.text;
   }
-  if (const auto runs = ParseHosts(*hosts, 1); !runs.ok()) return runs.status();
-  return hosts;
+  filter.source = value.source;
+  return absl::OkStatus();
+}
+
+absl::Status ReadLogLevel(const std::string& name, const Value& value, LogLevel& level) {
+  const std::string word = absl::AsciiStrToLower(value.text);
+  const bool only_nccls = name == "NCCL_DEBUG" && (word == "version" || word == "abort" || word == "none");
+  return Assign(level, ParseLogLevel(only_nccls ? "warn" : value.text));
 }
 
 absl::Status ReadToken(const std::string& name, const Value& value, Settings& settings) {
@@ -197,13 +218,14 @@ absl::StatusOr<std::vector<std::string>> ParseDaemon(absl::string_view text) {
   return std::vector{std::string(text)};
 }
 
-// A job often lacks the XDG_RUNTIME_DIR of the shell that started the daemon, or the reverse.
+// The system's daemon, then each place where this user's own may listen. There are several, because
+// a job and the shell that started the daemon often differ in XDG_RUNTIME_DIR.
 std::vector<std::string> DefaultDaemonSockets(const Variables& environment) {
   std::vector<std::string> sockets = {std::string(kSystemDaemonSocket)};
   const Variables login = {{"XDG_RUNTIME_DIR", absl::StrCat("/run/user/", geteuid())}};
   for (const std::string& path :
        {UserDaemonSocket(environment), UserDaemonSocket(login), UserDaemonSocket({})}) {
-    // Anyone can make a folder in /tmp, and pose there as this user's daemon.
+    // Check the owner, because anyone can make a folder in /tmp and pose as this user's daemon.
     struct stat folder{};
     const bool ours =
         lstat(path.substr(0, path.rfind('/')).c_str(), &folder) == 0 && folder.st_uid == geteuid();
@@ -212,8 +234,9 @@ std::vector<std::string> DefaultDaemonSockets(const Variables& environment) {
   return sockets;
 }
 
-// Part of the wire, in effect: ranks of different versions must derive the same ports. The attempt
-// is left out, so that a stale rank finds the new root and is told.
+// The root's ports when a launcher names only its host. This function must never change, because
+// ranks of different releases must derive the same ports. The attempt is not hashed, so that a rank
+// of an earlier attempt finds the new root and is told that it is stale.
 std::vector<uint16_t> DerivePorts(const Settings& settings, absl::string_view master_port) {
   uint32_t hash = 2166136261U;  // FNV-1a.
   for (const char c : absl::StrCat(settings.job, "\n", settings.step, "\n", master_port)) {
@@ -253,10 +276,9 @@ void ReadIdentity(Sources& sources, const Launch& launch, Settings& settings) {
   sources.Read({"MUSTER_ROOT"}, Into(settings.root, ParseRoot));
   sources.Read({"MUSTER_JOB"}, Into(settings.job, ParseName));
   sources.Read({"MUSTER_HOST_ID"}, Into(settings.host_id, ParseName));
-  sources.Read({"MUSTER_HOSTS"}, Into(settings.hosts, ReadHosts));
   settings.step = launch.step.substr(0, kMaxNameBytes);
   sources.Read({"MUSTER_ATTEMPT"}, [&](const std::string& name, const Value& value) {
-    // An attempt that is given stands for both the launcher's step and its restart count.
+    // A MUSTER_ATTEMPT that the user set replaces the launcher's step as well as its restart count.
     if (absl::StrContains(value.source, name)) settings.step.clear();
     return Assign(settings.attempt, Between(0, INT32_MAX)(value.text));
   });
@@ -269,17 +291,12 @@ void ReadIdentity(Sources& sources, const Launch& launch, Settings& settings) {
 void ReadNetwork(Sources& sources, Settings& settings) {
   InterfaceFilter& filter = settings.interface;
   sources.Read({"MUSTER_SOCKET_IFNAME", "HCCL_IF_IP", "HCCL_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"},
-               [&](const std::string& name, const Value& value) {
-                 const bool ip = name == "HCCL_IF_IP";
-                 if (ip && !IsIpAddress(value.text))
-                   return Invalid(value.text, "is not an address");
-                 if (auto status = CheckIfname(value.text); !ip && !status.ok()) return status;
-                 (ip ? filter.ip : filter.ifname) = value.text;
-                 filter.source = value.source;
-                 return absl::OkStatus();
-               });
+               [&](const std::string& name, const Value& value) { return ReadInterface(name, value, filter); });
   sources.Read({"MUSTER_SOCKET_FAMILY", "HCCL_SOCKET_FAMILY", "NCCL_SOCKET_FAMILY"},
-               Into(filter.family, ParseFamily));
+               [&](const std::string&, const Value& value) {
+                 filter.family_source = value.source;
+                 return Assign(filter.family, ParseFamily(value.text));
+               });
   sources.Read({"MUSTER_PORT_RANGE", "HCCL_HOST_SOCKET_PORT_RANGE", "HCCL_IF_BASE_PORT"},
                [&](const std::string& name, const Value& value) {
                  const auto parse = name == "HCCL_IF_BASE_PORT" ? ParseBasePort : ParsePorts;
@@ -300,7 +317,7 @@ void ReadCollectives(Sources& sources, Settings& settings) {
   sources.Read({"MUSTER_RING_ORDER"}, Into(settings.ring_order, ParseRingOrder));
   sources.Read({"MUSTER_PROVIDER", "FI_PROVIDER"},
                [&](const std::string& name, const Value& value) {
-                 // A list or an exclusion names no one provider; libfabric applies it by itself.
+                 // FI_PROVIDER may be a list or an exclusion, which libfabric applies by itself.
                  const bool filter =
                      name == "FI_PROVIDER" && value.text.find_first_of("^,") != std::string::npos;
                  return Assign(settings.provider, ParseName(filter ? "" : value.text));
@@ -313,27 +330,47 @@ void ReadCollectives(Sources& sources, Settings& settings) {
   });
 }
 
-// The launcher's placement holds only while its ranks are the job's.
-void PlaceHosts(const Launch& launch, Settings& settings) {
-  const bool renamed = !settings.host_id.empty();
-  if (!renamed) settings.host_id = Hostname();
+// A program may start a job of another size than its launcher's, such as a world of one. What the
+// launcher says about the placement of its own processes does not apply to that job.
+void ForgetPlacementOfAnotherSize(const Settings& settings, Launch& launch) {
   const auto size = launch.values.find("MUSTER_WORLD_SIZE");
-  if (!settings.hosts.empty() || size == launch.values.end() ||
-      size->second.text != absl::StrCat(settings.world_size.value_or(0))) {
-    return;
-  }
-  const bool here = launch.single_host && !renamed && ExpandHostList(settings.host_id).ok();
-  settings.hosts = here ? settings.host_id : launch.hosts;
+  if (size != launch.values.end() && size->second.text == absl::StrCat(settings.world_size.value_or(0))) return;
+  launch.hosts = {};
+  launch.hosts_error = absl::OkStatus();
+  launch.single_host = false;
+  launch.starts_root.reset();
 }
 
-void WarnOfShortHostList(Settings& settings) {
-  if (settings.hosts.empty() || !settings.world_size) return;
-  const auto runs = ParseHosts(settings.hosts, *settings.world_size);
-  int placed = 0;
-  for (const HostRun& run : runs.value_or(std::vector<HostRun>())) placed += run.ranks;
-  if (placed == *settings.world_size) return;
-  settings.warnings.push_back(absl::StrCat("the expected hosts (MUSTER_HOSTS) hold only ", placed,
-                                           " of ", *settings.world_size, " ranks"));
+void ReadHosts(Sources& sources, Launch launch, Settings& settings) {
+  // Ranks that are given names may have different ones, although they share a host.
+  if (settings.host_id.empty()) {
+    settings.host_id = Hostname();
+    if (launch.single_host && ExpandHostList(settings.host_id).ok()) {
+      launch.hosts = {absl::StrCat(settings.host_id, ":", settings.world_size.value_or(1)), launch.launcher};
+    }
+  }
+  Value given;
+  sources.Read({"MUSTER_HOSTS"}, [&](const std::string&, const Value& value) {
+    given = value;
+    return absl::OkStatus();
+  });
+  PlaceRanks(given, launch, settings);
+}
+
+// `muster run -n` sets MUSTER_RANK beside RANK, and the first wins. So processes that a rank spawns
+// with a RANK and WORLD_SIZE of their own would each silently take their parent's place.
+std::string ContradictionOfLocalRun(const Variables& options, Variables environment) {
+  const std::string& marker = environment["MUSTER_WRAPPER"];
+  const std::string& rank = environment["RANK"];
+  const std::string& size = environment["WORLD_SIZE"];
+  if (options.contains("MUSTER_RANK") || rank.empty() || size.empty() ||
+      marker != LocalRunMarker(environment["MUSTER_RANK"], environment["MUSTER_WORLD_SIZE"]) ||
+      marker == LocalRunMarker(rank, size)) {
+    return "";
+  }
+  return absl::StrCat("RANK=", Quote(rank), " and WORLD_SIZE=", Quote(size), " contradict MUSTER_RANK=",
+      environment["MUSTER_RANK"], " and MUSTER_WORLD_SIZE=", environment["MUSTER_WORLD_SIZE"],
+      ", which `muster run -n` has set; start a program that spawns its own ranks without `muster run -n`, or set both pairs");
 }
 
 Variables Noted(const Variables& options, const Variables& environment) {
@@ -412,35 +449,38 @@ absl::StatusOr<LogLevel> ParseLogLevel(absl::string_view text) {
   return Invalid(text, "is not one of error, warn, info, trace");
 }
 
+std::string LocalRunMarker(absl::string_view rank, absl::string_view world_size) {
+  return absl::StrCat("rank ", rank, " of ", world_size);
+}
+
 absl::StatusOr<Settings> LoadSettings(const Variables& options, const Variables& environment) {
-  const Launch launch = DetectLaunch(environment);
+  Launch launch = DetectLaunch(environment);
   Sources sources(options, environment, launch);
   Settings settings;
   settings.launcher = launch.launcher;
   settings.daemon_sockets = DefaultDaemonSockets(environment);
   ReadIdentity(sources, launch, settings);
+  ForgetPlacementOfAnotherSize(settings, launch);
+  ReadHosts(sources, launch, settings);
   ReadNetwork(sources, settings);
   ReadCollectives(sources, settings);
   sources.Read({"MUSTER_DEBUG", "NCCL_DEBUG"}, [&](const std::string& name, const Value& value) {
-    const bool version = name == "NCCL_DEBUG" && absl::EqualsIgnoreCase(value.text, "VERSION");
-    return Assign(settings.log_level, ParseLogLevel(version ? "warn" : value.text));
+    return ReadLogLevel(name, value, settings.log_level);
   });
   if (!sources.status().ok()) return sources.status();
+  settings.starts_root = settings.rank == 0 && !(settings.root && settings.root->hosted);
   if (!settings.root) {
     if (const absl::Status status = DeriveRoot(launch, settings); !status.ok()) return status;
+    settings.starts_root = launch.starts_root.value_or(settings.starts_root);
   }
+  settings.identity_error = settings.rank ? ContradictionOfLocalRun(options, environment) : launch.no_rank_because;
   std::ranges::copy(sources.warnings(), std::back_inserter(settings.warnings));
-  if (settings.hosts.empty()) {
-    settings.warnings.insert(settings.warnings.end(), launch.warnings.begin(),
-                             launch.warnings.end());
-  }
-  PlaceHosts(launch, settings);
-  WarnOfShortHostList(settings);
   settings.noted = Noted(options, environment);
   return settings;
 }
 
 absl::Status RequireIdentity(const Settings& settings) {
+  if (!settings.identity_error.empty()) return absl::InvalidArgumentError(settings.identity_error);
   if (!settings.rank || !settings.world_size || !settings.root) {
     std::vector<absl::string_view> missing;
     if (!settings.rank) missing.emplace_back("MUSTER_RANK");

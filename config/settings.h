@@ -24,9 +24,9 @@ std::string Hostname();
 
 struct RootAddress {
   std::string host;
-  // One, or the few that are derived from the job: the root takes the first that is free.
+  // The root listens on the first of these that is free, and ranks try them in order.
   std::vector<uint16_t> ports;
-  bool hosted = false;  // musterd://. Otherwise rank 0 listens.
+  bool hosted = false;  // True for musterd://, where a daemon hosts the root. Else a rank does.
 };
 
 // "host:port", "host:port-port" or "musterd://host:port".
@@ -36,7 +36,7 @@ absl::StatusOr<RootAddress> ParseRoot(absl::string_view text);
 
 inline constexpr absl::string_view kSystemDaemonSocket = "/run/muster/musterd.sock";
 
-// Where a musterd that this user starts by hand listens.
+// The default socket of a musterd that this user starts by hand.
 std::string UserDaemonSocket(const Variables& environment);
 
 absl::StatusOr<LogLevel> ParseLogLevel(absl::string_view text);
@@ -45,18 +45,21 @@ struct Settings {
   std::optional<int> rank;
   std::optional<int> world_size;
   std::optional<RootAddress> root;
+  bool starts_root = false;  // This process is to listen at `root`. Usually rank 0 is.
+  // Why `rank` and `world_size` must not be used, if so. RequireIdentity returns it.
+  std::string identity_error;
   std::string job;       // Empty where nothing names one.
-  std::string step;      // The launcher's; steps of one job run side by side.
+  std::string step;      // Slurm's step. Steps of one job may run side by side.
   uint32_t attempt = 0;  // From 1; 0 leaves the count to the root.
-  std::string hosts;     // For ParseHosts, whatever form it came in; empty where unknown.
+  std::string hosts;     // The expected hosts, as text for ParseHosts; empty where unknown.
   std::string host_id;
-  std::string launcher;  // The one detected, or empty.
+  std::string launcher;  // The launcher that was detected, or empty.
 
   std::chrono::milliseconds connect_timeout = std::chrono::seconds(600);
-  std::chrono::milliseconds exec_timeout = std::chrono::minutes(30);  // HCCL's "never" is a year.
+  std::chrono::milliseconds exec_timeout = std::chrono::minutes(30);  // "Never" is kYear.
 
   InterfaceFilter interface;
-  std::vector<uint16_t> ports;  // For listeners; empty means auto.
+  std::vector<uint16_t> ports;  // The ports that listeners may take; empty means auto.
 
   std::string transport = "auto";
   std::string provider;
@@ -69,11 +72,15 @@ struct Settings {
   std::vector<std::string> daemon_sockets;  // To try in order; empty for MUSTER_DAEMON=none.
   LogLevel log_level = LogLevel::kWarn;
 
-  // Variables that were set and could explain why one rank behaves unlike the rest. No secret, and
-  // nothing that differs by rank as a matter of course.
+  // The variables that were set and could explain why one rank behaves unlike the rest. They are
+  // sent to the root, so they include no secret, and nothing that always differs between ranks.
   Variables noted;
   std::vector<std::string> warnings;
 };
+
+// The value of MUSTER_WRAPPER by which `muster run -n` records the rank and size that it has set, so
+// that LoadSettings can tell a contradiction from a deliberate change of the MUSTER_* variables.
+std::string LocalRunMarker(absl::string_view rank, absl::string_view world_size);
 
 // `options` holds the C API's options under the names of their MUSTER_* variables. An error is
 // InvalidArgument and names the variable or option.

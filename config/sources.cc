@@ -6,7 +6,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "config/file.h"
 #include "config/text.h"
 #include "config/toml_file.h"
 
@@ -14,6 +16,8 @@ namespace muster::config {
 namespace {
 
 constexpr const char* kDefaultConfigFile = "/etc/muster/muster.toml";
+constexpr const char* kSystemNcclFile = "/etc/nccl.conf";
+constexpr size_t kMaxNcclFileBytes = size_t{1} << 20;
 
 constexpr auto kNames =
     std::to_array<absl::string_view>({"MUSTER_ALGO",          "MUSTER_ATTEMPT",
@@ -39,6 +43,13 @@ std::string KeyOf(absl::string_view name) {
   return absl::AsciiStrToLower(absl::StripPrefix(name, "MUSTER_"));
 }
 
+std::string UsersNcclFile(const Sources::Variables& environment) {
+  const auto named = environment.find("NCCL_CONF_FILE");
+  if (named != environment.end() && !named->second.empty()) return named->second;
+  const auto home = environment.find("HOME");
+  return home == environment.end() ? "" : home->second + "/.nccl.conf";
+}
+
 }  // namespace
 
 Sources::Sources(const Variables& options, const Variables& environment, const Launch& launch) {
@@ -50,6 +61,8 @@ Sources::Sources(const Variables& options, const Variables& environment, const L
   for (const auto& [name, text] : environment) inherited[name] = {text, name};
   layers_ = {std::move(given), std::move(inherited), launch.values};
   layers_.push_back(ReadConfigFile());
+  layers_.push_back(ReadNcclFile(UsersNcclFile(environment)));
+  layers_.push_back(ReadNcclFile(kSystemNcclFile));
   WarnOfUnknownNames(environment);
 }
 
@@ -67,7 +80,7 @@ void Sources::Read(std::initializer_list<const char*> names, const Parser& parse
         status_.Update(Annotate(value.source, status));
         return;
       }
-      warnings_.push_back(absl::StrCat(name, ": ", status.message(), "; ignoring it"));
+      warnings_.push_back(absl::StrCat(value.source, ": ", status.message(), "; ignoring it"));
     }
   }
 }
@@ -103,10 +116,24 @@ Sources::Layer Sources::ReadConfigFile() {
     } else if (IsKnown(name)) {
       layer[name] = {entry.value(), entry.where};
     } else {
-      // Only a warning: one file serves every version of the library on the machine.
+      // An unknown key is only a warning, because one file serves every release on the machine.
       warnings_.push_back(absl::StrCat(entry.where, " is not a setting; did you mean ",
                                        KeyOf(Nearest(name, kNames)), "?"));
     }
+  }
+  return layer;
+}
+
+// Follows NCCL, which takes the file as bytes, skips it if it cannot be read, and keeps the first of two
+// lines for one name. Lines are NAME=VALUE.
+Sources::Layer Sources::ReadNcclFile(const std::string& path) {
+  const absl::StatusOr<std::string> content = ReadFile(path, kMaxNcclFileBytes);
+  Layer layer;
+  if (!content.ok()) return layer;
+  for (const absl::string_view line : absl::StrSplit(*content, '\n')) {
+    const std::pair<std::string, std::string> pair = absl::StrSplit(line, absl::MaxSplits('=', 1));
+    if (!absl::StartsWith(pair.first, "NCCL_")) continue;
+    layer.emplace(pair.first, Value{pair.second, absl::StrCat(pair.first, " (", path, ")")});
   }
   return layer;
 }

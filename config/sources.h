@@ -15,17 +15,17 @@ namespace muster::config {
 class Sources {
  public:
   using Variables = std::map<std::string, std::string>;
-  // Checks a value, and keeps it if it is good. `name` is the spelling that it was found under.
+  // Checks a value, and stores it if it is good. `name` is the variable that the value came under.
   using Parser = std::function<absl::Status(const std::string& name, const Value& value)>;
 
-  // The arguments must outlive this. Reads the config file, and warns of misspelt names.
+  // Reads the config file and NCCL's, and warns of misspelt MUSTER_* names.
   Sources(const Variables& options, const Variables& environment, const Launch& launch);
 
-  // Gives `parse` the value of highest precedence under any of `names`. After a bad value in one
-  // of NCCL's variables it gets the next.
+  // Calls `parse` with the value of highest precedence under any of `names`. A bad value in an
+  // NCCL_* variable may be meant for NCCL alone, so it is only a warning, and the next is tried.
   void Read(std::initializer_list<const char*> names, const Parser& parse);
 
-  // The first error.
+  // The first error that the constructor or Read has met.
   [[nodiscard]] const absl::Status& status() const { return status_; }
   [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
 
@@ -34,6 +34,7 @@ class Sources {
 
   void WarnOfUnknownNames(const Variables& environment);
   Layer ReadConfigFile();
+  static Layer ReadNcclFile(const std::string& path);
 
   std::vector<Layer> layers_;
   absl::Status status_;

@@ -1,4 +1,4 @@
-// A TOML file as a flat list of keys, which keeps toml++ in one place.
+// A TOML file as a flat list of keys, so that only one source file has to compile toml++.
 #pragma once
 
 #include <string>
@@ -10,11 +10,11 @@
 namespace muster::config {
 
 struct TomlEntry {
-  std::string key;                 // Dotted, within tables.
-  std::vector<std::string> items;  // An array's, or the one value, as text.
+  std::string key;                 // "reports.max_age" for a key within a table.
+  std::vector<std::string> items;  // The elements of an array, or the one value, as text.
   std::string where;               // "FILE:LINE: KEY", to begin an error with.
 
-  // As it would stand in a variable.
+  // The value as an environment variable would hold it.
   [[nodiscard]] std::string value() const { return absl::StrJoin(items, ","); }
 };
 

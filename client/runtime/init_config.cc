@@ -160,7 +160,7 @@ absl::StatusOr<InitConfig> ConfigFromEnvironment(const muster_options* options) 
   init->rank = *settings.rank;
   init->size = *settings.world_size;
   init->root = *settings.root;
-  init->listens = init->rank == 0 && !init->root.hosted;
+  init->listens = settings.starts_root;
   init->credentials = net::Credentials(settings.token);
   v1::Identity& identity = init->identity;
   if (identity.job().empty()) identity.set_job(ToString(init->root));

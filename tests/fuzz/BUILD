@@ -4,6 +4,7 @@ cc_library(
     srcs = ["targets.cc"],
     hdrs = ["targets.h"],
     deps = [
+        "//config:host_file",
         "//config:hosts",
         "//config:settings",
         "//daemon/root/core",

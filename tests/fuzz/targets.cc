@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "absl/strings/str_split.h"
+#include "config/host_file.h"
 #include "config/hosts.h"
 #include "config/settings.h"
 #include "daemon/root/core/root.h"
@@ -85,12 +86,13 @@ void Record(absl::string_view bytes) {
 void Hosts(absl::string_view bytes) {
   constexpr int kWorldSize = 64;
   const auto from_file = config::ParseHostFile(bytes);
-  for (const std::string& text : {std::string(bytes), from_file.value_or("")}) {
+  for (const std::string& text : {std::string(bytes), from_file.ok() ? config::FormatHosts(*from_file) : ""}) {
     const auto runs = config::ParseHosts(text, kWorldSize);
     if (!runs.ok()) continue;
     int64_t ranks = 0;
     for (const config::HostRun& run : *runs) ranks += run.ranks;
     Expect(ranks <= kWorldSize, "hosts place no more ranks than there are");
+    Expect(config::ParseHosts(config::FormatHosts(*runs), kWorldSize) == runs, "a host list round-trips");
   }
 }
 

@@ -5,26 +5,11 @@ import os
 
 import pytest
 
-from harness import REPOSITORY, assert_blames
+from harness import REPOSITORY, Status, assert_blames
+from harness.slurm import Slurm
 
 NO_VARIABLES = {"MUSTER_DAEMON": None}
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", 4, "-x", "MUSTER_ROOT=n1:29400"]
-
-SLURM_CONF = """
-ClusterName=test
-SlurmctldHost=n1
-SlurmUser=root
-AuthType=auth/none
-CredType=cred/none
-MailProg=/bin/true
-StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
-ProctrackType=proctrack/linuxproc
-SlurmdParameters=config_overrides
-SchedulerParameters=batch_sched_delay=0
-NodeName=n1 CPUs=4
-PartitionName=all Nodes=ALL Default=YES State=UP
-"""
 
 
 def results(process, step):
@@ -48,30 +33,12 @@ def host(network):
 
 
 @pytest.fixture
-def slurm(host, run, tmp_path):
-    """slurm(script) runs a shell script on a one-node cluster, which ends with it."""
+def slurm(network, spawn, tmp_path):
+    """A cluster of the three nodes n1, n2 and n3."""
     unpacked = os.environ.get("MUSTERTEST_SLURM")
     if not unpacked:
         pytest.skip("./dev test provides Slurm")
-    (tmp_path / "slurm.conf").write_text(SLURM_CONF.format(folder=tmp_path))
-    (tmp_path / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
-    host.sh(f"""
-        mkdir {tmp_path}/links
-        for name in slurmctld slurmd slurmstepd; do ln -s $name-wlm {tmp_path}/links/$name; done
-        mount -t overlay none -o lowerdir={unpacked}/usr:/usr /usr
-        mount -t overlay none -o lowerdir={tmp_path}/links:/usr/sbin /usr/sbin
-        mount -t tmpfs none /sys/fs/cgroup
-    """)
-    start = """
-        slurmctld -D 2>slurmctld.log &
-        slurmd -D 2>slurmd.log &
-        for try in $(seq 300); do [ "$(sinfo -ho %t)" = idle ] && break; sleep 0.1; done
-    """
-    contained = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c"]
-    env = NO_VARIABLES | {"SLURM_CONF": tmp_path / "slurm.conf"}
-    return lambda script: run(
-        [*contained, start + script], env=env, host=host, cwd=tmp_path, timeout=100
-    )
+    return Slurm(spawn, network.add_hosts(3), unpacked, tmp_path)
 
 
 def test_mpirun(host, run, rank_program):
@@ -85,12 +52,12 @@ def test_mpirun_with_a_roll_call(host, run):
 
 
 def test_srun(slurm, rank_program):
-    assert_four_ranks_ran(slurm(f"srun -n4 {rank_program} init all_reduce"))
+    assert_four_ranks_ran(slurm.run(f"srun -n4 {rank_program} init all_reduce"))
 
 
 def test_srun_with_a_task_that_ends_before_init(slurm, rank_program):
     task = f"[ $SLURM_PROCID = 2 ] && exit 42; exec {rank_program} init"
-    job = slurm(f"srun -n4 muster run -- sh -c '{task}'")
+    job = slurm.run(f"srun -N1 -w n1 -n4 muster run -- sh -c '{task}'")
     assert job.returncode == 42
     inits = results(job, "init")
     assert len(inits) == 3
@@ -100,8 +67,50 @@ def test_srun_with_a_task_that_ends_before_init(slurm, rank_program):
 
 def test_sbatch_example(slurm, rank_program):
     example = REPOSITORY / "examples/job.sbatch"
-    submit = (
-        f"sbatch -Q --nodes=1 --output=out --error=err {example} {rank_program} init all_reduce"
-    )
-    wait = 'for try in $(seq 600); do [ -z "$(squeue -h)" ] && break; sleep 0.1; done'
-    assert_four_ranks_ran(slurm(f"{submit}; {wait}; cat out; cat err >&2"))
+    assert_four_ranks_ran(slurm.batch(f"--nodes=1 {example} {rank_program} init all_reduce"))
+
+
+# In each of these, task 0 is on n3, and Slurm's list of nodes begins with n1.
+UNUSUAL_LAYOUTS = ["-N1 -n2 -w n3 {task} : -N2 -n2 {task}", "-n4 -w n3,n3,n1,n2 -m arbitrary {task}"]
+
+
+@pytest.mark.parametrize("layout", UNUSUAL_LAYOUTS, ids=["heterogeneous", "arbitrary"])
+def test_srun_with_task_0_on_another_node_than_the_first(slurm, rank_program, layout):
+    assert_four_ranks_ran(slurm.run("srun " + layout.format(task=f"{rank_program} init all_reduce")))
+
+    task = f"sh -c '[ $SLURM_PROCID = 1 ] || exec {rank_program} init'"
+    job = slurm.run("MUSTER_CONNECT_TIMEOUT=5 srun " + layout.format(task=task))
+    inits = results(job, "init")
+    assert len(inits) == 3
+    for init in inits:
+        assert_blames(init["report"], "never_connected", "1", hosts=[])
+
+
+def test_a_batch_script_without_srun_is_told_so(slurm, rank_program):
+    [init] = results(slurm.batch(f"-N2 -n4 --wrap '{rank_program} init'"), "init")
+    assert init["status"] == Status.INVALID_ARGUMENT
+    assert "srun did not start it" in init["error"]
+
+
+def test_hydra_in_a_batch_script(slurm, rank_program):
+    mpich = os.environ.get("MUSTERTEST_MPICH")
+    if not mpich:
+        pytest.skip("./dev test provides MPICH")
+    mpiexec = f"MUSTER_ROOT=127.0.0.1:29400 {mpich}/bin/mpiexec.hydra -launcher fork -n 4"
+    assert_four_ranks_ran(slurm.batch(f"-N1 -n4 --wrap '{mpiexec} {rank_program} init all_reduce'"))
+
+
+def test_why_in_a_batch_script_finds_the_step_that_waits(slurm, rank_program, tmp_path):
+    (tmp_path / "job.sh").write_text(f"""#!/bin/sh
+        srun true
+        srun -N2 -n2 -w n2,n3 sh -c '[ $SLURM_PROCID = 1 ] || exec {rank_program} init' >&2 &
+        for try in $(seq 100); do
+            muster why --json $SLURM_JOB_ID >why; [ $? = 3 ] || grep -q '"joined":0' why || break
+            sleep 0.2
+        done
+        cat why
+        scancel $SLURM_JOB_ID.1
+    """)
+    report = slurm.batch("-N3 job.sh").json
+    assert (report["step"], report["state"]) == ("1", "joining")
+    assert_blames(report, "never_connected", "1", hosts=["n3"])

@@ -59,7 +59,6 @@ def test_split_and_grouped_transfers(new_job):
         ("MUSTER_ALGO", "tree"),
         ("MUSTER_RING_ORDER", "0,0"),
         ("MUSTER_RING_ORDER", "0,1,2"),
-        ("MUSTER_HOSTS", "n[1-"),
         ("MUSTER_TOKEN_FILE", "/no/such/file"),
     ],
 )

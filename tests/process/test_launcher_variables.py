@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness.job import Rank
+from harness.job import Rank, Status
 from harness.reports import assert_blames
 
 STEPS = ["init", "all_reduce"]
@@ -67,3 +67,22 @@ def test_slurms_lists_place_the_absent_ranks(network, spawn, rank_program):
     ]
     for rank in ranks:
         assert_blames(rank.result("init"), "never_connected", "2-3", hosts=["n2"])
+
+
+def test_nodes_of_torchrun_form_although_their_restart_counts_differ(
+    spawn, rank_program, free_port
+):
+    port = free_port()
+    ranks = []
+    for rank, restarts in enumerate([2, 0]):
+        node = {"LOCAL_WORLD_SIZE": 1, "TORCHELASTIC_RESTART_COUNT": restarts}
+        env = launcher_variables("torchrun", rank, port) | node
+        ranks.append(spawn([rank_program, *STEPS], env=env, kind=Rank))
+    for rank in ranks:
+        rank.assert_succeeds()
+
+
+def test_a_child_that_contradicts_muster_run_is_refused(muster, rank_program):
+    done = muster("run", "-n", 1, "--", "env", "RANK=1", "WORLD_SIZE=2", rank_program, "init")
+    assert done.returncode == Status.INVALID_ARGUMENT
+    assert "contradict MUSTER_RANK=0 and MUSTER_WORLD_SIZE=1" in done.stdout

@@ -207,7 +207,7 @@ def test_jobs_are_isolated_by_name_and_token(musterd, muster, new_job):
 
 
 def test_restart_during_a_join_and_during_a_run(musterd, muster, new_job):
-    """Row 33."""
+    """The daemon that hosts the root is killed while ranks join, and again while they run."""
     daemon = musterd()
     job = hosted(new_job, daemon, "train", 3)
     job.start_all("init", "stdin", ranks=[0, 1])

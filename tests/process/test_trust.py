@@ -126,14 +126,20 @@ def test_a_world_of_a_million_ranks_is_admitted(new_job):
         ("MUSTER_WORLD_SIZE", 2**21 + 1),
         ("MUSTER_JOB", "j" * 256),
         ("MUSTER_HOST_ID", "h" * 256),
-        ("MUSTER_HOSTS", "n[0-99999]r[0-99999]b[0-99999]:1"),
     ],
-    ids=["world", "job", "host", "hosts"],
+    ids=["world", "job", "host"],
 )
 def test_a_setting_past_its_limit_is_refused(new_job, variable, value):
     result = new_job(1).start(0, "init", env={variable: value}).result("init")
     assert result.status == Status.INVALID_ARGUMENT
     assert variable in result.error
+
+
+def test_a_host_list_past_its_limit_is_dropped_and_the_job_forms(new_job):
+    rank = new_job(1, MUSTER_HOSTS="n[0-99999]r[0-99999]b[0-99999]:1").start(0, "init")
+    rank.assert_succeeds()
+    assert "MUSTER_HOSTS" in rank.stderr
+    assert "past 262144 hosts" in rank.stderr
 
 
 def test_a_peers_text_stays_text(new_job):

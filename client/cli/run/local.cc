@@ -46,6 +46,7 @@ void SetRank(config::Variables& environment, int rank) {
   for (const char* name : {"MUSTER_RANK", "RANK", "LOCAL_RANK"}) {
     environment[name] = absl::StrCat(rank);
   }
+  environment["MUSTER_WRAPPER"] = config::LocalRunMarker(absl::StrCat(rank), environment["MUSTER_WORLD_SIZE"]);
 }
 
 absl::StatusOr<LocalJob> DescribeJob(int size) {
@@ -55,7 +56,6 @@ absl::StatusOr<LocalJob> DescribeJob(int size) {
   }
   SetRank(environment, 0);
   environment["MUSTER_ROOT"] = "musterd://127.0.0.1";  // Until the root has its port.
-  environment["MUSTER_WRAPPER"] = "none";  // No need to tell us of init: the root is ours.
   environment.try_emplace("PYTHONUNBUFFERED", "1");
   if (environment["MUSTER_JOB"].empty()) environment["MUSTER_JOB"] = absl::StrCat("run-", getpid());
 

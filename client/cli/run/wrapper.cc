@@ -99,7 +99,7 @@ void TellRoot(const config::Settings& settings, const v1::Exit& exit,
   }
 }
 
-// In place of the rank 0 that never listened.
+// Stands in for the rank that was to start the root, so that the others learn of its end.
 void HostRoot(const config::Settings& settings, const v1::Exit& exit,
               net::Clock::time_point deadline) {
   const auto literal = net::Endpoint::FromIp(settings.root->host, 0);
@@ -131,7 +131,7 @@ void AnnounceExit(const config::Settings& settings, const Outcome& outcome, seco
   exit.set_success(outcome.ending.code == 0);
   exit.set_before_joining(true);
   const net::Clock::time_point deadline = net::Clock::now() + linger;
-  if (*settings.rank != 0 || settings.root->hosted) {
+  if (!settings.starts_root) {
     TellRoot(settings, exit, deadline);
   } else if (linger > seconds(0)) {
     HostRoot(settings, exit, deadline);

@@ -1,7 +1,7 @@
 cc_test(
     name = "config_test",
     size = "small",
-    srcs = ["config_test.cc"],
+    srcs = glob(["*.cc", "*.h"]),
     deps = [
         "//config:address",
         "//config:file",

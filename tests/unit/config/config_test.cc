@@ -9,47 +9,19 @@
 
 #include "config/address.h"
 #include "config/file.h"
-#include "config/hosts.h"
 #include "config/settings.h"
 #include "config/text.h"
+#include "tests/unit/config/load.h"
 
 namespace muster::config {
 namespace {
 
 using ::testing::AllOf;
-using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Not;
 using namespace std::literals;  // NOLINT(google-build-using-namespace)
-
-std::string Message(const absl::Status& status) { return std::string(status.message()); }
-
-std::string WriteFile(const std::string& name, const std::string& content) {
-  const std::string path = ::testing::TempDir() + "/" + name;
-  std::ofstream(path, std::ios::binary) << content;
-  return path;
-}
-
-absl::StatusOr<Settings> TryLoad(Variables environment, const Variables& options = {}) {
-  environment.emplace("MUSTER_CONFIG", "/dev/null");
-  return LoadSettings(options, environment);
-}
-
-Settings Load(const Variables& environment, const Variables& options = {}) {
-  return TryLoad(environment, options).value();
-}
-
-std::string Hosts(const std::string& text, int world_size) {
-  const auto runs = ParseHosts(text, world_size);
-  return runs.ok() ? FormatHosts(*runs) : Message(runs.status());
-}
-
-std::string HostFile(const std::string& content, int world_size) {
-  const auto settings = TryLoad({{"MUSTER_HOSTS", "@" + WriteFile("hosts", content)}});
-  return settings.ok() ? Hosts(settings->hosts, world_size) : Message(settings.status());
-}
 
 std::string Chosen(const InterfaceFilter& filter, const std::string& routed = "") {
   const std::vector<Interface> interfaces = {{"lo", "127.0.0.1"},     {"docker0", "172.17.0.1"},
@@ -90,42 +62,17 @@ TEST(Address, KnowsEveryFormOfIfname) {
   EXPECT_EQ(Chosen({.ifname = "ib0", .source = "NCCL_SOCKET_IFNAME"}, "10.1.0.5"), "10.1.0.5");
 }
 
-TEST(Hosts, ExpandsSlurmLists) {
-  EXPECT_THAT(ExpandHostList("r[0-1]_b[08-09],n[9-10,3]").value(),
-              ElementsAre("r0_b08", "r0_b09", "r1_b08", "r1_b09", "n9", "n10", "n3"));
-}
-
-TEST(Hosts, SharesOutAndCutsOff) {
-  EXPECT_EQ(Hosts("n[01-04]:8,n07:4", 36), "n[01-04]:8,n07:4");
-  EXPECT_EQ(Hosts(" a : 2 , b,c ,", 7), "a:2,b:3,c:2");
-  EXPECT_EQ(Hosts("a:8 b:8 c:8", 12), "a:8,b:4");
-  EXPECT_EQ(Hosts("a,a,b", 3), "a:2,b:1");
-}
-
-TEST(Hosts, RefusesBadAndHugeLists) {
-  for (const char* bad : {",", "n[1-", "n[3-1]", "n[]", "n]", "n:0", "n:x", ":4", "a;b",
-                          "n[0-999999999]", "[0-999][0-999][0-999][0-999][0-999][0-999][0-999]"}) {
-    EXPECT_FALSE(ParseHosts(bad, 8).ok()) << bad;
+TEST(Address, PassesOverInterfacesThatLeadNowhere) {
+  const std::vector<Interface> interfaces = {
+      {.name = "eth0", .ip = "10.0.0.5", .has_carrier = false},
+      {.name = "pod0", .ip = "10.9.0.5"},
+      {.name = "eth1", .ip = "10.1.0.5", .has_default_route = true}};
+  for (const char* list : {"", "eth", "^lo", "eth0"}) {
+    const auto choice = ChooseAddress(interfaces, {.ifname = list, .source = "NCCL_SOCKET_IFNAME"}, "");
+    EXPECT_EQ(choice.value().interface.name, "eth1") << list;
   }
-}
-
-TEST(Hosts, ReadsMpiFiles) {
-  EXPECT_EQ(
-      HostFile("\xEF\xBB\xBF# racks\r\n a slots = 2 max_slots=9 # first\r\n\r\nme@b:3\r\nc\t1", 6),
-      "a:2,b:3,c:1");
-  EXPECT_THAT(HostFile("a\nb slot=2\n", 4), AllOf(HasSubstr("MUSTER_HOSTS"), HasSubstr("line 2")));
-}
-
-TEST(Hosts, ReadsRankTables) {
-  EXPECT_EQ(HostFile(R"({"server_list": [
-      {"server_id": "a", "device": [{"rank_id": "0"}, {"rank_id": 2}]},
-      {"host_ip": "10.0.0.2", "device": [{"rank_id": " 1"}]}]})",
-                     3),
-            "a:1,10.0.0.2:1,a:1");
-  EXPECT_THAT(HostFile(R"({"server_list": [{"server_id": "a", "device": [{"rank_id": 1}]}]})", 2),
-              HasSubstr("lacks rank_id 0"));
-  EXPECT_THAT(HostFile(R"({"server_list": [7]})", 2), HasSubstr("no server_id"));
-  EXPECT_THAT(HostFile("{\n\"server_list\": [", 2), HasSubstr("line 2"));
+  const Settings settings = Load({{"NCCL_SOCKET_FAMILY", "AF_INET6"}});
+  EXPECT_THAT(Message(ChooseAddress(interfaces, settings.interface, "").status()), HasSubstr("(NCCL_SOCKET_FAMILY)"));
 }
 
 TEST(Settings, ReadsDurations) {
@@ -171,7 +118,7 @@ TEST(Settings, FollowsHcclsPrecedence) {
 TEST(Settings, BadValueNamesItsVariable) {
   const Variables bad = {{"MUSTER_ROOT", "n1"},           {"MUSTER_RANK", "-1"},
                          {"MUSTER_WORLD_SIZE", "0"},      {"MUSTER_JOB", std::string(300, 'j')},
-                         {"MUSTER_ATTEMPT", "x"},         {"MUSTER_HOSTS", "@/absent"},
+                         {"MUSTER_ATTEMPT", "x"},         {"MUSTER_HOST_ID", std::string(300, 'h')},
                          {"MUSTER_CONNECT_TIMEOUT", "0"}, {"HCCL_EXEC_TIMEOUT", "x"},
                          {"MUSTER_SOCKET_IFNAME", "^"},   {"HCCL_IF_IP", "eth0"},
                          {"HCCL_SOCKET_FAMILY", "4"},     {"MUSTER_PORT_RANGE", "9-1"},
@@ -248,90 +195,45 @@ TEST(Files, MayBePipesWhoseWriterComesLater) {
   EXPECT_EQ(ReadSecretFile(path).value(), "s3cret");
 }
 
+TEST(Settings, ReadsNcclsFileBelowTheEnvironment) {
+  WriteFile(".nccl.conf", "NCCL_SOCKET_IFNAME=home\n");
+  Variables environment = {{"HOME", ::testing::TempDir()}};
+  EXPECT_EQ(Load(environment).interface.ifname, "home");
+  environment["NCCL_CONF_FILE"] = WriteFile("named.conf", "# caf\xE9\r\n#NCCL_DEBUG=TRACE\r\nNCCL_SOCKET_IFNAME==eth0\r\nNCCL_SOCKET_IFNAME=second\r\nMUSTER_JOB=no\r\n");
+  const Settings settings = Load(environment);
+  EXPECT_EQ(settings.interface.ifname, "=eth0");
+  EXPECT_THAT(settings.interface.source, HasSubstr("named.conf"));
+  EXPECT_EQ(settings.log_level, LogLevel::kWarn);
+  EXPECT_EQ(settings.job, "");
+  environment["NCCL_SOCKET_IFNAME"] = "ib";
+  EXPECT_EQ(Load(environment).interface.ifname, "ib");
+}
+
+TEST(Settings, TakesWhatNcclTakes) {
+  for (const char* level : {"VERSION", "WARN", "INFO", "ABORT", "TRACE", "NONE", "abort"}) {
+    EXPECT_THAT(Load({{"NCCL_DEBUG", level}}).warnings, IsEmpty()) << level;
+  }
+  for (const char* list : {"^eth0,^lo", "^eth0,a_name_longer_than_any", "eth1:1", "=eth1,=ib0"}) {
+    const Settings settings = Load({{"NCCL_SOCKET_IFNAME", list}});
+    EXPECT_THAT(settings.warnings, IsEmpty()) << list;
+    EXPECT_EQ(Chosen(settings.interface, "10.0.0.5"), "10.1.0.5") << list;
+  }
+}
+
+TEST(Settings, ReadsARingAsTopoPrintsIt) {
+  for (const char* text : {"2,3,0,1,4", "2-3,0-1,4", "2-3 > 0-1 > 4"}) {
+    EXPECT_THAT(Load({{"MUSTER_RING_ORDER", text}}).ring_order, ElementsAre(2, 3, 0, 1, 4));
+  }
+  for (const char* bad : {"1-2", "0-2,1", "1-0", "0-", "0-9999999", ">"}) {
+    EXPECT_FALSE(TryLoad({{"MUSTER_RING_ORDER", bad}}).ok()) << bad;
+  }
+}
+
 TEST(Settings, RootsRoundTrip) {
   for (const char* text : {"n-1:80", "[::1]:80-83", "musterd://n1:29700"}) {
     EXPECT_EQ(ToString(ParseRoot(text).value()), text);
   }
   EXPECT_EQ(ToString(ParseRoot("musterd://n1").value()), "musterd://n1:29700");
-}
-
-std::string Root(const Settings& settings) {
-  return ToString(settings.root.value_or(RootAddress()));
-}
-
-Variables Srun() {
-  return {{"SLURM_PROCID", "3"},         {"SLURM_NTASKS", "99"},
-          {"SLURM_STEP_NUM_TASKS", "7"}, {"SLURM_JOB_ID", "41"},
-          {"SLURM_STEP_ID", "2"},        {"SLURM_STEP_NODELIST", "n[08-11]"},
-          {"SLURMD_NODENAME", "n09"},    {"SLURM_STEP_TASKS_PER_NODE", "2(x3),1"}};
-}
-
-TEST(Launchers, Srun) {
-  Variables environment = Srun();
-  const Settings settings = Load(environment);
-  EXPECT_TRUE(RequireIdentity(settings).ok());
-  EXPECT_EQ(settings.world_size, 7);
-  EXPECT_EQ(settings.step, "2");
-  EXPECT_EQ(settings.host_id, "n09");
-  EXPECT_EQ(settings.hosts, "n[08-10]:2,n11:1");
-  EXPECT_THAT(Root(settings), HasSubstr("n08:"));
-  environment.insert({{"PMI_RANK", "3"}, {"PMI_SIZE", "7"}, {"SLURM_RESTART_COUNT", "1"}});
-  EXPECT_EQ(Root(Load(environment)), Root(settings));
-  EXPECT_EQ(Load(environment).attempt, 2);
-  environment.insert({"SLURM_DISTRIBUTION", "cyclic"});
-  environment["SLURM_STEP_ID"] = "3";
-  EXPECT_EQ(Load(environment).hosts, "n[08-11]:1,n[08-10]:1");
-  EXPECT_NE(Root(Load(environment)), Root(settings));
-  EXPECT_EQ(Load(environment, {{"MUSTER_WORLD_SIZE", "4"}}).hosts, "");
-}
-
-TEST(Launchers, TorchrunBeatsSrunAndNeverTakesItsPort) {
-  Variables environment = Srun();
-  environment.insert({{"RANK", "9"},
-                      {"WORLD_SIZE", "16"},
-                      {"MASTER_ADDR", "fd00::1"},
-                      {"TORCHELASTIC_RUN_ID", "run"},
-                      {"TORCHELASTIC_RESTART_COUNT", "0"}});
-  const Settings settings = Load(environment);
-  EXPECT_EQ(settings.rank, 9);
-  EXPECT_EQ(settings.job, "run");
-  EXPECT_EQ(settings.attempt, 1);
-  EXPECT_EQ(settings.hosts, "");
-  for (int port = 29800; port < 32000; ++port) {
-    environment["MASTER_PORT"] = std::to_string(port);
-    EXPECT_THAT(Load(environment).root.value_or(RootAddress()).ports,
-                AllOf(::testing::SizeIs(4), Each(AllOf(::testing::Ge(29800), ::testing::Lt(32000),
-                                                       ::testing::Ne(port)))));
-  }
-}
-
-TEST(Launchers, OthersSayWhatIsMissing) {
-  EXPECT_THAT(
-      Message(RequireIdentity(Load(
-          {{"OMPI_COMM_WORLD_RANK", "1"}, {"OMPI_COMM_WORLD_SIZE", "2"}, {"SLURM_PROCID", "0"}}))),
-      HasSubstr("under Open MPI, set MUSTER_ROOT"));
-  EXPECT_THAT(Message(RequireIdentity(Load({{"PMI_RANK", "1"}, {"PMI_SIZE", "2"}}))),
-              HasSubstr("under MPICH, set MUSTER_ROOT"));
-  EXPECT_THAT(Message(RequireIdentity(Load({{"JOB_COMPLETION_INDEX", "1"}}))),
-              HasSubstr("MUSTER_WORLD_SIZE, MUSTER_ROOT"));
-  EXPECT_THAT(Message(TryLoad({{"PMI_RANK", "one"}}).status()), HasSubstr("PMI_RANK"));
-}
-
-TEST(Launchers, AwsBatchNodesAgree) {
-  Variables environment = {{"AWS_BATCH_JOB_NODE_INDEX", "1"},
-                           {"AWS_BATCH_JOB_MAIN_NODE_INDEX", "1"},
-                           {"AWS_BATCH_JOB_NUM_NODES", "2"},
-                           {"AWS_BATCH_JOB_ID", "abc#1"},
-                           {"MUSTER_SOCKET_IFNAME", "=lo"}};
-  const Settings main = Load(environment);
-  environment["AWS_BATCH_JOB_NODE_INDEX"] = "0";
-  environment["AWS_BATCH_JOB_ID"] = "abc#0";
-  environment["AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS"] = "127.0.0.1";
-  const Settings child = Load(environment);
-  EXPECT_EQ(main.rank, 0);
-  EXPECT_EQ(child.rank, 1);
-  EXPECT_EQ(main.job, child.job);
-  EXPECT_EQ(Root(main), Root(child));
 }
 
 }  // namespace
