@@ -5,11 +5,13 @@ package(default_visibility = [
 
 cc_library(
     name = "finder",
-    srcs = ["finder.cc"],
+    srcs = ["finder.cc", "slurm_steps.cc", "slurm_steps.h"],
     hdrs = ["finder.h"],
     deps = [
         "//client/cli:command",
+        "//config:file",
         "//config:settings",
+        "//config:text",
         "//proto:wire_proto",
         "//proto/archive",
         "//proto/net",

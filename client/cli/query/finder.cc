@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
-#include <fstream>
 
 #include "absl/strings/str_cat.h"
+#include "client/cli/query/slurm_steps.h"
+#include "config/file.h"
 #include "proto/archive/identity.h"
 #include "proto/archive/record.h"
 #include "proto/net/one_shot_query.h"
@@ -17,13 +17,9 @@ namespace muster::cli {
 namespace {
 
 absl::StatusOr<net::RootInfo> ReadRootInfo(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  // One byte more, so that a longer file is noticed.
-  std::string bytes(net::RootInfo::kBytes + 1, '\0');
-  file.read(bytes.data(), static_cast<std::streamsize>(bytes.size()));
-  if (!file.is_open() || file.bad()) return absl::InvalidArgumentError(net::ErrorText(errno));
-  bytes.resize(static_cast<size_t>(file.gcount()));
-  return net::DecodeRootInfo(bytes);
+  const absl::StatusOr<std::string> bytes = config::ReadFile(path, net::RootInfo::kBytes);
+  if (!bytes.ok()) return absl::InvalidArgumentError(bytes.status().message());
+  return net::DecodeRootInfo(*bytes);
 }
 
 bool SameRoot(const config::RootAddress& root, const std::string& text) {
@@ -115,16 +111,12 @@ absl::StatusOr<Finder> Finder::Create(const JobFlags& flags) {
     finder.settings_.root = {.host = info->address.host, .ports = {info->address.port}};
     finder.credentials_ = net::Credentials(info->secret);
   }
-  for (const std::string* name : {&flags.job, &flags.step, &flags.init}) {
-    if (proto::Printable(*name) != *name) {
-      return absl::InvalidArgumentError(absl::StrCat("\"", *name, "\" is not a printable name"));
-    }
-  }
   const bool from_environment = flags.job.empty() && !finder.root_was_named_;
-  finder.identity_.set_job(from_environment ? finder.settings_.job : flags.job);
-  finder.identity_.set_step(flags.step);
+  // Ranks escape their names in the same way.
+  finder.identity_.set_job(proto::Printable(from_environment ? finder.settings_.job : flags.job));
+  finder.identity_.set_step(proto::Printable(flags.step));
   finder.identity_.set_attempt(static_cast<uint32_t>(flags.attempt));
-  finder.identity_.set_init(flags.init);
+  finder.identity_.set_init(proto::Printable(flags.init));
   return finder;
 }
 
@@ -134,8 +126,15 @@ absl::StatusOr<v1::Answer> Finder::Ask(v1::Query query) {
   caveat_.clear();
   if (!state_dir_.empty()) return FromRecords(query.kind());
   *query.mutable_identity() = identity_;
-  return settings_.root ? RootFirst(*settings_.root, std::move(query))
-                        : DaemonFirst(std::move(query));
+  absl::StatusOr<v1::Answer> answer = settings_.root ? RootFirst(*settings_.root, query) : DaemonFirst(query);
+  const bool unfound = absl::IsUnavailable(answer.status()) || absl::IsNotFound(answer.status());
+  if (!unfound || root_was_named_) return answer;
+  const std::string job = names_job() ? identity_.job() : config::ReadEnvironment()["SLURM_JOB_ID"];
+  for (const SlurmStep& step : RunningSlurmSteps(job, timeout_)) {
+    if (!identity_.step().empty() && identity_.step() != step.id) continue;
+    if (absl::StatusOr<v1::Answer> found = AskRoot(step.root, query); found.ok()) return found;
+  }
+  return answer;
 }
 
 absl::StatusOr<v1::Answer> Finder::AskRoot(const config::RootAddress& root,
