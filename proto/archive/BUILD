@@ -10,6 +10,7 @@ cc_library(
         "//tests:__subpackages__",
     ],
     deps = [
+        "//config:file",
         "//proto:store_proto",
         "//proto:wire_proto",
         "//proto/net",

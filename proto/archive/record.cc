@@ -1,12 +1,12 @@
 #include "proto/archive/record.h"
 
 #include <filesystem>
-#include <fstream>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "config/file.h"
 #include "proto/archive/identity.h"
 #include "proto/net/credentials.h"
 #include "proto/report/finding.h"
@@ -19,15 +19,12 @@ constexpr absl::string_view kVersion = "1\n";
 constexpr size_t kDigestBytes = 32;
 
 absl::StatusOr<v1::Record> ReadRecord(const std::filesystem::directory_entry& file) {
-  std::error_code error;
-  const uintmax_t size = file.file_size(error);
-  if (error) return absl::UnavailableError(error.message());
-  if (size > kMaxRecordBytes) return absl::DataLossError("it is too large");
-  std::string bytes(size, '\0');
-  if (!std::ifstream(file.path(), std::ios::binary).read(bytes.data(), std::ssize(bytes))) {
-    return absl::UnavailableError("it cannot be read");
+  if (std::error_code ignored; !file.is_regular_file(ignored)) {
+    return absl::UnavailableError("it is not a regular file");
   }
-  absl::StatusOr<v1::Record> record = DecodeRecord(bytes);
+  const absl::StatusOr<std::string> bytes = config::ReadFile(file.path(), kMaxRecordBytes);
+  if (!bytes.ok()) return bytes.status();
+  absl::StatusOr<v1::Record> record = DecodeRecord(*bytes);
   if (record.ok() && RecordFileName(*record) != file.path().filename()) {
     return absl::DataLossError("it has another record's name");
   }

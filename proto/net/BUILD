@@ -46,6 +46,7 @@ cc_library(
         ],
     ),
     deps = [
+        ":ip",
         "//proto:wire_proto",
         "//proto/report",
         "//proto/wire:framing",

@@ -25,6 +25,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "proto/net/credentials.h"
+#include "proto/net/ip.h"
 
 namespace muster::net {
 namespace {
@@ -167,21 +168,14 @@ std::string Endpoint::bytes() const {
   return {reinterpret_cast<const char*>(&ip), sizeof(ip)};
 }
 
-std::string Endpoint::ip() const {
-  char text[INET6_ADDRSTRLEN] = "";
-  inet_ntop(family(), bytes().data(), text, sizeof(text));
-  return text;
-}
+std::string Endpoint::ip() const { return bytes().empty() ? "" : IpText(bytes()); }
 
 uint16_t Endpoint::port() const {
   static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_port));
   return family() == AF_UNIX ? 0 : ntohs(reinterpret_cast<const sockaddr_in*>(&storage_)->sin_port);
 }
 
-bool Endpoint::local() const {
-  if (family() == AF_INET) return bytes()[0] == 127;
-  return family() == AF_UNIX || (family() == AF_INET6 && ip() == "::1");
-}
+bool Endpoint::local() const { return family() == AF_UNIX || IsLoopback(bytes()); }
 
 std::string Endpoint::ToString() const {
   if (family() == AF_INET6) return absl::StrCat("[", ip(), "]:", port());

@@ -13,7 +13,9 @@ cc_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     deps = [
+        "//config:hosts",
         "//proto:report_proto",
         "//third_party:absl",
+        "//third_party:boost",
     ],
 )
