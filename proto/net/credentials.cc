@@ -1,16 +1,15 @@
 #include "proto/net/credentials.h"
 
-// OpenSSL 3's EVP layer takes milliseconds to start, as long as the rest of a local init. The older
-// SHA-256 calls need no start, so only jobs that sign for a daemon pay it.
-#define OPENSSL_SUPPRESS_DEPRECATED
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
+#include <openssl/hmac.h>
 #include <openssl/sha.h>
 #include <sys/random.h>
 
 #include <cerrno>
 #include <cstring>
 #include <memory>
+#include <stdexcept>
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
@@ -30,14 +29,18 @@ const unsigned char* In(absl::string_view s) {
 }
 unsigned char* Out(std::string& s) { return reinterpret_cast<unsigned char*>(s.data()); }
 
-// RFC 2104.
+// OpenSSL would free its state when the process exits, while Muster's threads may still use it.
+const EVP_MD* Sha256Algorithm() {
+  [[maybe_unused]] static const int kStarted = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+  return EVP_sha256();
+}
+
 std::string Hmac(absl::string_view key, absl::string_view message) {
-  std::string inner = key.size() > SHA256_CBLOCK ? Sha256(key) : std::string(key);
-  inner.resize(SHA256_CBLOCK);
-  std::string outer = inner;
-  for (char& byte : inner) byte ^= 0x36;
-  for (char& byte : outer) byte ^= 0x5c;
-  return Sha256(outer + Sha256(absl::StrCat(inner, message)));
+  std::string mac(SHA256_DIGEST_LENGTH, '\0');
+  if (HMAC(Sha256Algorithm(), key.data(), static_cast<int>(key.size()), In(message), message.size(), Out(mac), nullptr) == nullptr) {
+    throw std::runtime_error("OpenSSL cannot compute HMAC-SHA-256");
+  }
+  return mac;
 }
 
 // Both nonces, so that neither side can be replayed; the role, so that neither can be reflected.
@@ -80,12 +83,8 @@ bool Signed(const v1::Proof& proof, absl::string_view message) {
 
 std::string RandomBytes(size_t count) {
   std::string bytes(count, '\0');
-  for (size_t filled = 0; filled < count;) {
-    const ssize_t got = getrandom(bytes.data() + filled, count - filled, 0);
-    if (got < 0 && errno != EINTR) {
-      throw std::system_error(errno, std::generic_category(), "getrandom");
-    }
-    if (got > 0) filled += got;
+  if (getentropy(bytes.data(), count) != 0) {
+    throw std::system_error(errno, std::generic_category(), "getentropy");
   }
   return bytes;
 }
@@ -98,10 +97,9 @@ uint64_t RandomId() {
 
 std::string Sha256(absl::string_view bytes) {
   std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  SHA256_CTX context;
-  SHA256_Init(&context);
-  SHA256_Update(&context, bytes.data(), bytes.size());
-  SHA256_Final(Out(digest), &context);
+  if (EVP_Digest(bytes.data(), bytes.size(), Out(digest), nullptr, Sha256Algorithm(), nullptr) != 1) {
+    throw std::runtime_error("OpenSSL cannot compute SHA-256");
+  }
   return digest;
 }
 
