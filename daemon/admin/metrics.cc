@@ -61,7 +61,7 @@ std::vector<MetricFamily> DaemonMetrics(const agent::Agent::Stats& stats) {
              stats.stored_reports),
       Single("musterd_stored_bytes", "Size of the reports that are kept.", MetricType::Gauge,
              stats.stored_bytes),
-      Single("musterd_store_errors_total", "Reports that could not be written to disk.",
+      Single("musterd_store_errors_total", "Failed attempts to write a report to disk.",
              MetricType::Counter, stats.store_errors),
   };
 }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <filesystem>
 #include <ranges>
 
@@ -20,6 +21,8 @@ namespace muster::agent {
 namespace {
 
 constexpr const char* kPartialFile = "partial";
+constexpr const char* kSetAsideSuffix = ".unreadable";
+constexpr std::chrono::seconds kRetryInterval{2};
 // The header of its file, rounded up.
 constexpr size_t kRecordOverhead = 64;
 
@@ -101,11 +104,11 @@ absl::Status ReportArchive::Load() {
   absl::StatusOr<archive::RecordScan> scan = archive::ReadRecords(path_);
   if (!scan.ok()) return scan.status();
   for (const auto& [name, why] : scan->unreadable) {
-    // What a newer version wrote is of use again after the next upgrade.
-    const bool lost = absl::IsDataLoss(why);
-    Log(LogLevel::kWarn,
-        absl::StrCat(lost ? "removing " : "skipping ", path_, "/", name, ": ", why.message()));
-    if (lost) Queue(name, std::nullopt);
+    // A damaged or foreign file is renamed, so that no new report can replace it. Any other stays
+    // as it is: what a newer release wrote is of use again after the next upgrade.
+    const std::string aside = name + kSetAsideSuffix;
+    const bool moved = absl::IsDataLoss(why) && renameat2(directory_.get(), name.c_str(), directory_.get(), aside.c_str(), RENAME_NOREPLACE) == 0;
+    Log(LogLevel::kWarn, absl::StrCat("skipping ", path_, "/", name, ": ", why.message(), moved ? "; it is now " + aside : ""));
   }
   for (v1::Record& record : scan->records) {
     bytes_ += SizeOf(record);
@@ -181,30 +184,49 @@ void ReportArchive::Queue(const std::string& name, std::optional<std::string> co
 }
 
 void ReportArchive::WriteQueued() {
-  bool failing = false;
-  std::unique_lock lock(mutex_);
-  while (true) {
-    changed_.wait(lock, [this] { return closing_ || !queued_.empty(); });
-    if (queued_.empty()) return;
-    const auto batch = std::exchange(queued_, {});
+  Changes unwritten;
+  for (bool last = false; !last;) {
+    std::unique_lock lock(mutex_);
+    const auto has_work = [this] { return closing_ || !queued_.empty(); };
+    if (unwritten.empty()) {
+      changed_.wait(lock, has_work);
+    } else {
+      changed_.wait_for(lock, kRetryInterval, has_work);
+    }
+    last = closing_;
+    Changes changes = std::exchange(queued_, {});
     lock.unlock();
-    // Removals go first, since they make room.
-    for (const auto& [name, content] : batch) {
-      if (!content) unlinkat(directory_.get(), name.c_str(), 0);
+
+    const bool was_failing = !unwritten.empty();
+    changes.merge(unwritten);  // Where both have a name, the newer change stays.
+    const absl::Status status = Apply(changes);
+    unwritten = std::move(changes);
+    if (!status.ok() && !was_failing) {
+      Log(LogLevel::kWarn, absl::StrCat(status.message(), "; keeping reports in memory until they can be written"));
+    } else if (status.ok() && was_failing) {
+      Log(LogLevel::kWarn, "reports are written to " + path_ + " again");
     }
-    for (const auto& [name, content] : batch) {
-      if (!content) continue;
-      const absl::Status status = WriteFile(name, *content);
-      if (!status.ok()) ++write_errors_;
-      if (failing != status.ok()) continue;
-      failing = !failing;
-      Log(LogLevel::kWarn,
-          failing ? absl::StrCat(status.message(), "; new reports will not outlive this daemon")
-                  : "reports are written to " + path_ + " again");
-    }
-    fsync(directory_.get());
-    lock.lock();
   }
+  if (!unwritten.empty()) {
+    Log(LogLevel::kError, absl::StrCat("reports that could not be written, and are lost: ", unwritten.size()));
+  }
+}
+
+absl::Status ReportArchive::Apply(Changes& changes) {
+  // Removals go first, since they make room.
+  for (const auto& [name, content] : changes) {
+    if (!content) unlinkat(directory_.get(), name.c_str(), 0);
+  }
+  absl::Status first_error;
+  for (auto change = changes.begin(); change != changes.end();) {
+    const auto& [name, content] = *change;
+    const absl::Status status = content ? WriteFile(name, *content) : absl::OkStatus();
+    if (!status.ok()) ++write_errors_;
+    first_error.Update(status);
+    change = status.ok() ? changes.erase(change) : std::next(change);
+  }
+  fsync(directory_.get());
+  return first_error;
 }
 
 absl::Status ReportArchive::WriteFile(const std::string& name, absl::string_view content) const {

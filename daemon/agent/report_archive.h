@@ -49,14 +49,18 @@ class ReportArchive {
 
  private:
   using Position = std::list<v1::Record>::iterator;
+  // By file name: the file's new content, or nothing to remove the file.
+  using Changes = std::map<std::string, std::optional<std::string>>;
 
   ReportArchive(std::string path, net::ForkClosedFd directory);
   absl::Status Load();
   Position Erase(Position record);
   Position Victim(bool by_size);
-  // No content removes the file.
   void Queue(const std::string& name, std::optional<std::string> content);
+  // The body of `writer_`. It tries a failed write again until it succeeds or the archive closes.
   void WriteQueued();
+  // Leaves in `changes` those that failed, and returns the first error.
+  absl::Status Apply(Changes& changes);
   [[nodiscard]] absl::Status WriteFile(const std::string& name, absl::string_view content) const;
 
   const std::string path_;
@@ -67,7 +71,7 @@ class ReportArchive {
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::map<std::string, std::optional<std::string>> queued_;
+  Changes queued_;
   bool closing_ = false;
   std::thread writer_;
 };

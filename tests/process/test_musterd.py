@@ -118,6 +118,7 @@ def test_reports_outlive_the_daemon_and_a_torn_one_costs_only_itself(musterd, mu
     assert why(muster, daemon, "../kept") == before
     assert why(muster, daemon, "torn") is None
     assert "torn or corrupt" in daemon.stderr
+    assert Path(f"{torn}.unreadable").exists()
 
 
 def test_witness_keeps_the_report_of_an_embedded_root(musterd, muster, new_job):
@@ -166,13 +167,13 @@ def test_rerun_is_not_failed_by_the_last_runs_dead(musterd, muster, new_job):
     job.assert_succeeds()
 
 
-def test_full_disk_stops_no_rendezvous(network, musterd, muster, new_job):
+def test_full_disk_stops_no_rendezvous_and_loses_no_report(network, musterd, muster, new_job):
     host = network.add_host()
     daemon = musterd(host=host)
     stop(daemon)
     host.sh(f"""
-        mount -t tmpfs -o size=4k tmpfs {daemon.state_dir}
-        head -c 4096 /dev/zero > {daemon.state_dir}/ballast""")
+        mount -t tmpfs -o size=16k tmpfs {daemon.state_dir}
+        head -c 16384 /dev/zero > {daemon.state_dir}/ballast""")
     daemon = musterd(like=daemon)
     for name in "ab":
         job = hosted(new_job, daemon, name, 2)
@@ -180,7 +181,12 @@ def test_full_disk_stops_no_rendezvous(network, musterd, muster, new_job):
         job.assert_succeeds()
         await_report(muster, daemon, name, state="finished")
     daemon.wait_for_log("No space left")
+    host.sh(f"rm {daemon.state_dir}/ballast")
+    daemon.wait_for_log("again")
     assert daemon.stderr.count("No space left") == 1
+    daemon.kill()
+    daemon = musterd(like=daemon)
+    assert [why(muster, daemon, name)["state"] for name in "ab"] == ["finished"] * 2
 
 
 def test_jobs_are_isolated_by_name_and_token(musterd, muster, new_job):
@@ -255,6 +261,14 @@ def test_metrics(musterd, muster, new_job, free_port):
     assert size == 3
     [suspects] = [v for name, v in metrics.items() if 'suspects{name="failed"' in name]
     assert suspects == 1
+
+
+def test_metrics_on_every_address_include_ipv6(network, musterd):
+    host = network.add_host(ipv6=True)
+    musterd("--metrics-listen", "*:29702", host=host).wait_for_log("is listening")
+    get = "import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode())"
+    for address in host.ip, f"[{host.ip6}]":
+        assert "musterd_jobs" in host.sh(f"python3 -c '{get}' 'http://{address}:29702/metrics'")
 
 
 @pytest.fixture

@@ -260,6 +260,16 @@ TEST_F(StoreTest, LeavesAnotherVersionsFilesAndOneDaemonOwnsIt) {
   EXPECT_TRUE(std::filesystem::exists(directory_ + "/new.report"));
 }
 
+TEST_F(StoreTest, SetsAsideAFileThatItCannotRead) {
+  Reopen();
+  std::ofstream(directory_ + "/foreign.report") << "someone's notes";
+  Reopen();
+  Reopen();
+  std::string content;
+  std::getline(std::ifstream(directory_ + "/foreign.report.unreadable"), content);
+  EXPECT_EQ(content, "someone's notes");
+}
+
 TEST(Record, EveryCutAndEveryFlippedByteIsNoticed) {
   Record record;
   *record.mutable_report() = Ended("train", "exited");
