@@ -4,8 +4,10 @@
 #include <grpcpp/grpcpp.h>
 #include <sys/stat.h>
 
+#include <atomic>
 #include <thread>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "daemon/agent/listeners.h"
 #include "daemon/agent/log.h"
@@ -20,7 +22,10 @@ using grpc::Status;
 using grpc::StatusCode;
 using v1::Query;
 
-constexpr int kMaxThreads = 64;
+// A WatchReport stream holds a thread for as long as it lasts. Bounding the streams keeps threads
+// free for the other calls, so that watchers cannot hold up an Abort.
+constexpr int kMaxWatches = 256;
+constexpr int kMaxThreads = kMaxWatches + 64;
 constexpr int kMaxRequestBytes = 64 << 10;
 constexpr std::chrono::milliseconds kWatchInterval{250};
 
@@ -80,6 +85,10 @@ class AdminService final : public v1::Admin::Service {
 
   Status WatchReport(ServerContext* context, const v1::JobRequest* request,
                      grpc::ServerWriter<v1::Report>* writer) override {
+    const absl::Cleanup leave = [this] { --watches_; };
+    if (++watches_ > kMaxWatches) {
+      return {StatusCode::RESOURCE_EXHAUSTED, absl::StrCat("the daemon serves ", kMaxWatches, " WatchReport streams at a time")};
+    }
     Query query = QueryOf(Query::REPORT, request->identity());
     std::string last;
     while (!context->IsCancelled()) {
@@ -127,6 +136,7 @@ class AdminService final : public v1::Admin::Service {
   }
 
   Bridge& bridge_;
+  std::atomic<int> watches_ = 0;
 };
 
 class PeerService final : public v1::Peer::Service {
@@ -164,7 +174,10 @@ class RunningServer final : public GrpcServer {
     builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
-    // The socket's mode is all that guards it.
+    // By default gRPC hangs up on a client that pings more often than every five minutes. Only
+    // administrators can connect here, so their keepalives need no limit.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+    // The Unix socket has no authentication, so its mode must keep other users out.
     const mode_t mask = umask(S_IXUSR | S_IRWXG | S_IRWXO);
     server_ = builder.BuildAndStart();
     umask(mask);

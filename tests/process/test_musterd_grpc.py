@@ -4,6 +4,7 @@ import os
 import socket
 import stat
 import subprocess
+import time
 from types import SimpleNamespace
 
 import grpc
@@ -42,9 +43,9 @@ def stub(pool, channel, service="muster.v1.Admin"):
     return SimpleNamespace(**{m.name: bind(m) for m in pool.FindServiceByName(service).methods})
 
 
-def local_channel(daemon):
+def local_channel(daemon, options=()):
     daemon.wait_for_log("is listening")
-    return grpc.insecure_channel(f"unix:{daemon.socket}.admin", OPTIONS[:1])
+    return grpc.insecure_channel(f"unix:{daemon.socket}.admin", [OPTIONS[0], *options])
 
 
 def code_of(call, **fields):
@@ -78,6 +79,37 @@ def test_list_report_watch_extend_abort(pool, musterd, muster, new_job):
         assert list(watch)[-1].state == "failed"
     assert "wrong data set" in rank.result("init").error
     assert stat.S_IMODE(os.stat(f"{daemon.socket}.admin").st_mode) == 0o600
+
+
+def test_watchers_do_not_hold_up_an_abort(pool, musterd, muster, new_job):
+    daemon = musterd()
+    hosted(new_job, daemon, "train", 2).start(0, "init")
+    await_report(muster, daemon, "train", joined=1)
+    train = {"job": "train"}
+    with local_channel(daemon) as channel:
+        admin = stub(pool, channel)
+        watches = []
+        for _ in range(256):
+            watches.append(admin.WatchReport(identity=train))
+            assert next(watches[-1]).joined == 1
+        one_more = admin.WatchReport(identity=train)
+        assert code_of(lambda: next(one_more)) == grpc.StatusCode.RESOURCE_EXHAUSTED
+        admin.Abort(identity=train)
+        assert {list(watch)[-1].state for watch in watches} == {"failed"}
+
+
+def test_a_client_may_send_keepalives(pool, musterd, muster, new_job):
+    daemon = musterd()
+    hosted(new_job, daemon, "train", 2).start(0, "init")
+    await_report(muster, daemon, "train", joined=1)
+    pings = [("grpc.keepalive_time_ms", 100), ("grpc.http2.max_pings_without_data", 0)]
+    with local_channel(daemon, pings) as channel:
+        admin = stub(pool, channel)
+        watch = admin.WatchReport(identity={"job": "train"})
+        next(watch)
+        time.sleep(6)  # By default gRPC would hang up at the third of these pings.
+        admin.Abort(identity={"job": "train"})
+        assert list(watch)[-1].state == "failed"
 
 
 def test_health_and_reflection(pool, musterd):
