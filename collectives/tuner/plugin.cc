@@ -40,7 +40,7 @@ int Choose(const Table& table, void* context, int collective, size_t bytes, int 
     return table.choose(context, collective, bytes, operations, costs.data(), TUNER_ALGORITHMS,
                         TUNER_PROTOCOLS, channels);
   } else {
-    // Whether buffers are registered can differ by rank, and the choice must not.
+    // Always say "not registered": registration can differ between ranks, and the choice must not.
     return table.choose(context, collective, bytes, operations, costs.data(), TUNER_ALGORITHMS,
                         TUNER_PROTOCOLS, /*registered=*/0, channels);
   }
@@ -68,7 +68,7 @@ std::optional<Plugin> BindNewest(void* library) {
   return plugin;
 }
 
-// Of the file that holds this code: libmuster, or a program that has it linked in.
+// The folder of the file that holds this code: libmuster, or a program that has it linked in.
 std::filesystem::path OwnFolder() {
   Dl_info self{};
   if (dladdr(reinterpret_cast<void*>(&OwnFolder), &self) == 0) return {};
@@ -78,7 +78,7 @@ std::filesystem::path OwnFolder() {
   return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
 }
 
-// In the order in which to try them. An empty one is the main program.
+// The files to try for `name`, in order. An empty path stands for the main program.
 std::vector<std::string> Candidates(const std::string& name) {
   if (absl::StartsWithIgnoreCase("STATIC_PLUGIN", name)) return {""};
   std::vector<std::string> files = {name};
@@ -86,7 +86,7 @@ std::vector<std::string> Candidates(const std::string& name) {
   if (!name.starts_with("lib") || !name.ends_with(".so")) {
     files.push_back(absl::StrCat("libnccl-tuner-", name, ".so"));
   }
-  // Our own are installed in lib/.
+  // Muster's own plugins are installed beside libmuster.
   if (const std::filesystem::path folder = OwnFolder(); !folder.empty()) {
     files.push_back((folder.filename() == "bin" ? folder / "../lib" : folder) / files.back());
   }

@@ -18,9 +18,9 @@ constexpr size_t CellOf(int algorithm, int protocol) {
   return static_cast<size_t>(algorithm) * TUNER_PROTOCOLS + protocol;
 }
 
-// Its functions return the plugin's own result. The library is never unloaded.
+// The functions of a Plugin return the plugin's own result code. The library is never unloaded.
 struct Plugin {
-  // What a context is made from. It outlives the context, which may keep pointers into it.
+  // The arguments of `init`. They must outlive the context, because a plugin may keep pointers to them.
   struct Setup {
     uint64_t communicator = 0;
     size_t ranks = 0;
@@ -30,7 +30,7 @@ struct Plugin {
     tuner_constants constants{};
   };
 
-  // NotFound, with each file that was tried and why it did not serve.
+  // The error is NotFound, and lists each file that was tried with the reason that it failed.
   static absl::StatusOr<Plugin> Load(const std::string& name);
 
   std::string name;

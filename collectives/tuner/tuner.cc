@@ -22,7 +22,7 @@ struct Offer {
   const char* name;
 };
 
-// In the order of their cells, by which NCCL breaks ties.
+// The offers are in the order of their cells in the cost table, because NCCL breaks ties that way.
 constexpr std::array<Offer, 4> kOffers = {{
     {CellOf(TUNER_RING, TUNER_LL), Algorithm::kRing, Protocol::kEager, "ring, eager"},
     {CellOf(TUNER_RING, TUNER_SIMPLE), Algorithm::kRing, Protocol::kPipelined, "ring, pipelined"},
@@ -36,7 +36,7 @@ Tuner::Log LogOf(const EngineOptions& options) {
   };
 }
 
-// The logger has no context argument, so it learns whose log to use from the call in progress.
+// A plugin's logger has no context argument, so `caller` holds the log of the call in progress.
 thread_local const Tuner::Log* caller = nullptr;
 
 class Calling {
@@ -65,7 +65,8 @@ void LogForPlugin(int level, unsigned long /*flags*/, const char* /*file*/, int 
   }
 }
 
-// NCCL tunes only these five, and plugins index arrays by them.
+// NCCL tunes only these five collectives. A plugin may index an array by the value, so no other is
+// ever passed.
 std::optional<int> CollectiveOf(Kind kind) {
   switch (kind) {
     case Kind::kBroadcast:
@@ -105,7 +106,7 @@ struct Verdict {
   const Offer* cheapest = nullptr;
 };
 
-// Looks only at cells that were on offer, whatever was written to the others.
+// Finds the plugin's choice. Only cells that were on offer count, whatever it wrote to the others.
 Verdict Judge(const CostTable& before, const CostTable& after) {
   Verdict verdict;
   for (const Offer& offer : kOffers) {
@@ -174,7 +175,7 @@ Choice Tuner::Choose(const Signature& signature, Choice own, int max_channels, c
   CostTable before;
   before.fill(TUNER_IGNORE);
   for (const Offer& offer : kOffers) {
-    // Above 0, so that a plugin's 0 is always a change, and always wins.
+    // Keep each cost above 0, so that a 0 from the plugin is always a change, and always wins.
     if (const std::optional<double> time = cost(offer.algorithm, offer.protocol)) {
       before[offer.cell] = std::max(static_cast<float>(*time), 1e-3F);
     }

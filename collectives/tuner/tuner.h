@@ -17,21 +17,22 @@ namespace muster::collectives {
 
 class Tuner {
  public:
-  // Microseconds by our own model; nothing where the algorithm cannot, or may not, run the call.
+  // The call's time in microseconds by Muster's cost model. Nothing if the algorithm cannot run the
+  // call, or MUSTER_ALGO rules it out.
   using Cost = std::function<std::optional<double>(Algorithm, Protocol)>;
 
-  // Ignores lines below the level of the options.
+  // Drops lines that are more verbose than EngineOptions::log_level.
   using Log = std::function<void(LogLevel, const std::string&)>;
 
-  // Null if no plugin is named, or, after a warning, if it does not start. InvalidArgument if it
-  // cannot be loaded, unless it is borrowed.
+  // Returns null if no plugin is named, and, after a warning, if the plugin's init fails. A plugin that
+  // cannot be loaded is InvalidArgument, or only a warning if NCCL_TUNER_PLUGIN named it.
   static absl::StatusOr<std::unique_ptr<Tuner>> Load(const EngineOptions& options);
 
   Tuner(const Tuner&) = delete;
   Tuner& operator=(const Tuner&) = delete;
   ~Tuner();
 
-  // `own` with the plugin's changes, and at most `max_channels`.
+  // Returns `own`, Muster's choice, with the plugin's changes and at most `max_channels` channels.
   Choice Choose(const Signature& signature, Choice own, int max_channels, const Cost& cost);
 
  private:

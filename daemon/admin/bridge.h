@@ -15,7 +15,7 @@ class Bridge {
  public:
   Bridge(net::Loop& loop, agent::Agent& agent) : loop_(loop), agent_(agent) {}
 
-  // These block, and give nothing if the loop does not answer in time or the bridge is closed.
+  // Ask and Stats block. They return nothing if the loop takes over kTimeout, or after Close.
   std::optional<v1::Answer> Ask(const v1::Query& query, const agent::Access& access) {
     return Call<v1::Answer>(
         [this, query, access](auto reply) { agent_.Ask(query, access, reply); });
@@ -24,7 +24,7 @@ class Bridge {
     return Call<agent::Agent::Stats>([this](auto reply) { reply(agent_.stats()); });
   }
 
-  // Once the loop has stopped.
+  // Call once the loop has stopped, so that callers stop waiting for it.
   void Close() { closed_ = true; }
   [[nodiscard]] bool closed() const { return closed_; }
 

@@ -55,7 +55,8 @@ StatusCode CodeOf(v1::Answer::Error error) {
   }
 }
 
-// What a watcher cares about: details count seconds and tries.
+// The parts of a report whose change is worth a message to a watcher. A finding's detail is left out,
+// because it counts seconds and tries, and so changes all the time.
 std::string Gist(const v1::Report& report) {
   std::string gist = absl::StrCat(report.state(), " ", report.attempt(), " ", report.joined(), " ",
                                   std::lround(report.timeout_seconds()));

@@ -12,12 +12,12 @@ namespace muster::admin {
 
 class GrpcServer {
  public:
-  // On a Unix socket that only the daemon's user and root can open, and where the config says so
-  // on a port that only holders of the cluster key can. Null if it names neither.
+  // Listens on admin.socket, which only the daemon's user and root can open, and on admin.listen,
+  // which admits only holders of the cluster key. Returns null if `config` has neither.
   static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const agent::Config::Fixed& config,
                                                            const TlsIdentity& identity,
                                                            Bridge& bridge);
-  // Close the bridge first, or this waits for the calls in progress.
+  // Close the bridge first, or the destructor waits for the calls in progress.
   virtual ~GrpcServer() = default;
 };
 

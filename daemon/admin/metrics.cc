@@ -22,7 +22,7 @@ using prometheus::MetricFamily;
 using prometheus::MetricType;
 using Labels = std::vector<prometheus::ClientMetric::Label>;
 
-// Names come from users, so the series are bounded.
+// Users choose the job names that become labels, so the number of series needs a bound.
 constexpr size_t kMaxJobs = 100;
 constexpr size_t kMaxCauseBytes = 32;
 

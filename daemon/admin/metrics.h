@@ -11,10 +11,10 @@ namespace muster::admin {
 
 class MetricsServer {
  public:
-  // Scrapers prove nothing, so jobs that have a secret are named only on a loopback address.
+  // A scraper is not authenticated, so jobs with a secret appear only if `address` is loopback.
   static absl::StatusOr<std::unique_ptr<MetricsServer>> Start(const config::HostPort& address,
                                                               Bridge& bridge);
-  // Close the bridge first, or this waits for a scrape in progress.
+  // Close the bridge first, or the destructor waits for a scrape in progress.
   virtual ~MetricsServer() = default;
 };
 

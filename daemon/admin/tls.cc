@@ -22,7 +22,8 @@ using Extensions = std::initializer_list<std::pair<int, std::string>>;
 
 constexpr const char* kAuthorityName = "Muster cluster";
 
-// P-256, which every gRPC client takes. OpenSSL computes the public half of a bare SEC1 key.
+// Derives a P-256 key, a curve that every gRPC client takes.
+// OpenSSL computes the public half of a bare SEC1 key.
 Key KeyFromSeed(const std::string& seed) {
   const std::string der = absl::StrCat(absl::HexStringToBytes("30310201010420"), seed,
                                        absl::HexStringToBytes("a00a06082a8648ce3d030107"));
@@ -35,7 +36,7 @@ bool SetName(X509_NAME* name, const char* text) {
                                     reinterpret_cast<const unsigned char*>(text), -1, -1, 0) == 1;
 }
 
-// Valid at any time, since nodes' clocks differ: a new cluster key is what revokes it.
+// The certificate never expires, because nodes' clocks differ. A new cluster key revokes it.
 Certificate Issue(const char* subject, EVP_PKEY* key, EVP_PKEY* authority, Extensions extensions) {
   Certificate certificate(X509_new(), X509_free);
   X509* x509 = certificate.get();
@@ -54,7 +55,7 @@ Certificate Issue(const char* subject, EVP_PKEY* key, EVP_PKEY* authority, Exten
   return certificate;
 }
 
-// Empty on failure.
+// Returns "" if OpenSSL fails.
 template <typename Write>
 std::string Pem(Write write) {
   const std::unique_ptr<BIO, decltype(&BIO_free)> buffer(BIO_new(BIO_s_mem()), BIO_free);

@@ -12,14 +12,14 @@ namespace muster::admin {
 // The name in every certificate, whatever the host.
 inline constexpr const char* kTlsName = "musterd";
 
-// In PEM.
+// All three are in PEM.
 struct TlsIdentity {
   std::string authority;
   std::string certificate;
   std::string private_key;
 };
 
-// With a fresh private key.
+// Makes a fresh private key, and a certificate for it from the cluster key's authority.
 absl::StatusOr<TlsIdentity> IssueTlsIdentity(absl::string_view cluster_key);
 
 }  // namespace muster::admin

@@ -30,7 +30,7 @@ struct ProcessStatus {
 ProcessStatus ReadProcessStatus(pid_t pid) {
   std::string text;
   std::getline(std::ifstream(absl::StrCat("/proc/", pid, "/stat")), text, '\0');
-  // The program's name comes first, in brackets, and may hold anything.
+  // The fields follow the program's name, which is in brackets and may itself hold brackets.
   ProcessStatus status;
   std::istringstream(text.substr(text.rfind(')') + 1)) >> status.state >> status.parent;
   return status;
@@ -41,7 +41,8 @@ bool IsStopped(pid_t pid) {
   return state == 'T' || state == 't';
 }
 
-// A wrapper may name only its own child. In another PID namespace its numbers are not ours.
+// The process to watch for a check-in, or 0. A wrapper's child_pid counts only if /proc confirms
+// the parent: the wrapper may be lying, or in a PID namespace whose numbers differ from the daemon's.
 pid_t RankProcess(const net::Caller& caller, const v1::CheckIn& check_in) {
   if (check_in.child_pid() == 0) return caller.pid;
   const auto child = static_cast<pid_t>(check_in.child_pid());
@@ -58,9 +59,9 @@ struct Agent::LocalClient {
   ReportArchive::Time since = std::chrono::system_clock::now();
   std::unique_ptr<net::Connection> connection;
   net::Timer expiry;
-  std::optional<v1::Identity> identity;  // Once it has checked in.
+  std::optional<v1::Identity> identity;  // Set once the client has checked in.
   std::string root;
-  bool hosted = false;  // By some daemon.
+  bool hosted = false;  // The job's root is a musterd://, here or elsewhere.
   pid_t pid = 0;
   net::ForkClosedFd pidfd;
   std::optional<net::Watch> watch;
@@ -176,7 +177,7 @@ void Agent::OnFrame(Id id, v1::Frame& frame) {
     case v1::Frame::kVerdict:
       OnVerdict(id, std::move(*frame.mutable_verdict()->mutable_report()));
       break;
-    default:  // From a newer version.
+    default:  // A frame that only a newer release knows.
       break;
   }
 }
@@ -290,7 +291,8 @@ void Agent::Settle(Id id) {
   if (!client.connection && !client.watch) clients_.erase(id);
 }
 
-// Only a root that is already waiting here: any other learns of it by asking.
+// Reports an exit to a root that this daemon hosts, if that job is still joining. A root elsewhere
+// learns of the exit when it has this daemon questioned.
 void Agent::TellRoot(const std::string& key, const v1::Exit& exit) {
   v1::Query query;
   *query.mutable_identity() = exit.identity();
@@ -304,7 +306,7 @@ void Agent::TellRoot(const std::string& key, const v1::Exit& exit) {
 void Agent::Keep(v1::Record record, ReportArchive::Time since) {
   const ReportArchive::Time now = std::chrono::system_clock::now();
   if (!store_.Put(std::move(record), since, now)) return;
-  // A root here has logged its own.
+  // A hosted root has already logged its own findings.
   const v1::Record& kept = store_.records().front();
   if (kept.author() != v1::Record::ROOT && !kept.report().findings().empty()) {
     Log(LogLevel::kWarn, absl::StrCat("job \"", kept.report().job(),

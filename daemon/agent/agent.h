@@ -29,13 +29,13 @@ class Agent {
     uint64_t jobs_finished = 0;
   };
 
-  // `port` is the one that ranks are told. `store` and `peers` outlive the agent.
+  // `port` is the daemon's TCP port. `store` and `peers` outlive the agent.
   Agent(net::Loop& loop, const Config& config, uint16_t port, ReportArchive& store, Peers& peers);
   Agent(const Agent&) = delete;
   Agent& operator=(const Agent&) = delete;
   ~Agent();
 
-  // TCP or Unix.
+  // A TCP listener serves the hosted roots. A Unix one serves this node's processes.
   void AddListener(net::ForkClosedFd listener);
   void SetReportLimits(const ReportArchive::Limits& limits);
 

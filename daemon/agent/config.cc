@@ -54,7 +54,7 @@ auto Count(int64_t max, int shift = 0) {
   };
 }
 
-// Also ":PORT" and "*:PORT", for every address.
+// Parses HOST[:PORT], and also ":PORT" and "*:PORT", which mean every address.
 auto Listener(uint16_t default_port) {
   return [=](absl::string_view text) -> absl::StatusOr<HostPort> {
     if (!absl::ConsumePrefix(&text, "*:") && !absl::ConsumePrefix(&text, ":")) {
@@ -145,7 +145,7 @@ absl::Status FillDefaults(Config::Fixed& fixed, config::Variables environment) {
   } else if (!environment["XDG_STATE_HOME"].empty()) {
     fixed.state_dir = environment["XDG_STATE_HOME"] + "/muster/" + config::Hostname();
   } else if (!environment["HOME"].empty()) {
-    // Nodes often share a home.
+    // The hostname is in the path because nodes often share a home directory.
     fixed.state_dir = environment["HOME"] + "/.local/state/muster/" + config::Hostname();
   } else {
     return absl::InvalidArgumentError("HOME is unset: give --state-dir");

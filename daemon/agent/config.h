@@ -16,7 +16,7 @@ inline constexpr uint16_t kAdminPort = 29701;
 inline constexpr uint16_t kMetricsPort = 29702;
 
 struct Config {
-  // What only a restart changes.
+  // The settings that a reload cannot change; they need a restart.
   struct Fixed {
     config::HostPort listen{"", config::kDaemonPort};  // An empty host is every address.
     std::string socket;
@@ -24,7 +24,7 @@ struct Config {
     std::string host_id;
     size_t max_jobs = 4096;
     std::optional<config::HostPort> metrics_listen;
-    std::string admin_socket;  // Empty for none.
+    std::string admin_socket;  // Empty if there is to be no admin socket.
     std::optional<config::HostPort> admin_listen;
     std::string cluster_key;
 
@@ -37,7 +37,8 @@ struct Config {
   std::vector<config::HostPort> peers;
 };
 
-// `flags` are under the file's keys. With no `path`, /etc/muster/musterd.toml is read if it exists.
+// `flags` holds the command line's values under the file's keys, and beats the file.
+// With no `path`, /etc/muster/musterd.toml is read if it exists.
 // An error gives the flag, or the file, line and key.
 absl::StatusOr<Config> LoadConfig(const std::string& path, const config::Variables& flags,
                                   const config::Variables& environment);

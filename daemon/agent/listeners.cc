@@ -33,7 +33,7 @@ absl::StatusOr<net::ForkClosedFd> ListenLocally(const std::string& path) {
   if (absl::Status status = ClearSocketPath(path); !status.ok()) return status;
   const std::optional<net::Endpoint> endpoint = net::Endpoint::Unix(path);
   if (!endpoint) return absl::InvalidArgumentError(path + " is too long for a socket's path");
-  // Every user may connect: the daemon tells them apart.
+  // Let every user connect. The daemon learns each caller's uid from the socket.
   const mode_t mask = umask(S_IXUSR | S_IXGRP | S_IXOTH);
   absl::StatusOr<net::ForkClosedFd> socket = net::Listen(*endpoint);
   umask(mask);

@@ -35,11 +35,11 @@ class Listeners {
   std::string own_file_;
 };
 
-// The host as a literal address; empty stays empty.
+// Resolves `host` to a literal address. An empty `host`, which means every address, stays empty.
 absl::StatusOr<std::string> ResolveListenHost(const std::string& host);
 
-// Makes the socket's folder, and removes the file of a daemon that has died. AlreadyExists if a
-// live one listens there.
+// Prepares to listen at `path`: makes its folder, and removes a socket that a dead daemon has left.
+// AlreadyExists if a live daemon listens there.
 absl::Status ClearSocketPath(const std::string& path);
 
 }  // namespace muster::agent

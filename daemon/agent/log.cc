@@ -14,7 +14,7 @@
 namespace muster::agent {
 namespace {
 
-// By LogLevel.
+// Both arrays are indexed by LogLevel.
 constexpr std::array kLevels = {spdlog::level::err, spdlog::level::warn, spdlog::level::info,
                                 spdlog::level::trace};
 constexpr std::array kPriorities = {SD_ERR, SD_WARNING, SD_INFO, SD_DEBUG};

@@ -9,7 +9,8 @@ namespace muster::agent {
 using config::LogLevel;
 
 void SetLogLevel(LogLevel level);
-// The line may hold a peer's text. Where stderr is the journal it gets a priority, else a time.
+// Escapes `line`, which may hold a peer's text. The line is prefixed with its priority if stderr is
+// systemd's journal, and otherwise with the time.
 void Log(LogLevel level, absl::string_view line);
 
 }  // namespace muster::agent

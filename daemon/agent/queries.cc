@@ -41,8 +41,8 @@ bool MayRead(const Access& access, const v1::Record& record) {
   return asker.administrator || asker.local || record.key().empty() || record.key() == asker.key;
 }
 
-// Anyone can leave a report under any name, so the asker's own job goes first, and other users'
-// last.
+// Ranks records of one name, the highest first. Anyone can leave a report under any name, so a record
+// with the asker's own key is preferred, and another user's comes last.
 int Closeness(const Access& access, const v1::Record& record) {
   if (!record.key().empty() && record.key() == access.asker.key) return 2;
   const bool anothers = access.uid && !access.asker.administrator &&
@@ -50,7 +50,8 @@ int Closeness(const Access& access, const v1::Record& record) {
   return anothers ? 0 : 1;
 }
 
-// Lists each rendezvous once, as it was first added, within the size of a frame.
+// Builds the answer to a JOBS query. Only the first report of each rendezvous is kept, and reports
+// past kMaxListBytes are left out, so that the answer fits a frame.
 class JobList {
  public:
   void Add(const v1::Report& report) {
@@ -62,7 +63,7 @@ class JobList {
     *answer_.add_reports() = report;
   }
 
-  // Also a namesake of one that is listed, as a job with another token is.
+  // Adds `report` even if its name is already listed: two jobs with different tokens may share one.
   void AddDistinct(const v1::Report& report) {
     listed_.erase({report.job(), report.step(), report.attempt(), report.init()});
     Add(report);
@@ -74,7 +75,7 @@ class JobList {
     }
   }
 
-  // A node's view of a job that its root has already described.
+  // Whether the list already describes the rendezvous of `report`, which may lack attempt or init.
   [[nodiscard]] bool Covers(const v1::Report& report) const {
     const v1::Identity identity = archive::IdentityOf(report);
     return std::ranges::any_of(answer_.reports(), [&](const v1::Report& other) {
@@ -126,7 +127,7 @@ Answer MergeLists(const Answer& own, const std::vector<Peers::Response>& respons
       if (!archive::HasEnded(report)) live.push_back(&report);
     }
   });
-  // A root's own account beats a node's; only a root knows the deadline.
+  // List roots' reports before witnesses'. Only a root's report has timeout_seconds.
   std::ranges::stable_partition(live, [](const v1::Report* r) { return r->timeout_seconds() > 0; });
   for (const v1::Report* report : live) {
     if (report->timeout_seconds() > 0 || !list.Covers(*report)) list.Add(*report);
@@ -135,7 +136,8 @@ Answer MergeLists(const Answer& own, const std::vector<Peers::Response>& respons
   return NoteUnanswered(list.Take(), responses);
 }
 
-// A live job beats one that has ended, and a root's word, which has no message, beats a node's.
+// Ranks the answers of several daemons, the highest first. A live job beats one that has ended, and
+// a root's answer beats a witness's, which is recognised by its message.
 int Merit(const Answer& answer) {
   if (answer.error() != Answer::NONE) return 0;
   return 1 + (IsLive(answer) ? 2 : 0) + (answer.message().empty() ? 1 : 0);
@@ -219,7 +221,8 @@ Answer Queries::FindReport(const Query& query, const Access& access, Answer host
                ? Failure(Answer::DENIED, "reading this job from another host needs its token")
                : hosted;
   }
-  // The root here has chosen a failed init of the run over the one that this node sees under way.
+  // The hosted root has picked a failed init of this run. That matters more than the other init of
+  // the same run that the witness sees under way.
   if (!hosted.reports().empty() && !archive::HasEnded(best->report()) &&
       best->report().attempt() != 0 && best->report().init() != hosted.reports(0).init() &&
       hosted.reports(0).state() == proto::state::kFailed &&
@@ -237,7 +240,8 @@ Answer Queries::FindReport(const Query& query, const Access& access, Answer host
   return answer;
 }
 
-// A user whose processes are in the job need not show its token again.
+// Retries a denied extend or abort for a local user who has a process in the job. That process has
+// proved the job's token, so its user need not show the token again.
 void Queries::WriteAsOwner(Query query, uid_t uid, Answer denial, Reply reply) {
   Query list = query;
   list.set_kind(Query::JOBS);
@@ -254,8 +258,8 @@ void Queries::WriteAsOwner(Query query, uid_t uid, Answer denial, Reply reply) {
       server_.Ask(query, {.key = *key, .local = true}, reply);
       return;
     }
-    // An administrator's write must not land on a namesake that has a token. A stranger's list
-    // leaves those out.
+    // The job has no token, so the write needs an administrator's rights, and with those it could hit
+    // a job of the same name that has one. A list without rights omits such jobs, so compare counts.
     server_.Ask(list, {}, [=, this, count = all.reports_size()](const Answer& open) {
       if (open.reports_size() == count) {
         server_.Ask(query, {.local = true, .administrator = true}, reply);
@@ -282,7 +286,8 @@ void Queries::ForwardRead(const Query& query, Answer own, Reply reply) {
              });
 }
 
-// First finds the one peer that hosts the job, so that a namesake elsewhere is left alone.
+// Sends an extend or abort only to the one peer that hosts the job, so that a job of the same name
+// elsewhere is left alone. A RANKS query past the last rank finds that peer cheaply.
 void Queries::ForwardWrite(const Query& query, Answer own, Reply reply) {
   Query locate;
   locate.set_kind(Query::RANKS);

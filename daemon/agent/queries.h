@@ -19,11 +19,11 @@ using Reply = root::Server::Reply;
 
 struct Access {
   root::Asker asker;
-  std::optional<uid_t> uid;  // Of a local user.
-  bool forward = false;      // What is not known here may be asked of the peers.
+  std::optional<uid_t> uid;  // Set if the asker is a local user.
+  bool forward = false;      // The daemon may ask its peers what it does not know itself.
 };
 
-// The configured daemons of other nodes, which take this one for an administrator.
+// The daemons of other nodes, from admin.peers. They treat this daemon as an administrator.
 class Peers {
  public:
   struct Response {
@@ -33,7 +33,7 @@ class Peers {
   using Done = std::function<void(std::vector<Response>)>;
 
   virtual ~Peers() = default;
-  // Of one peer, or with no name of all. Calls back once, on the loop, within two seconds.
+  // Asks `peer`, or every peer if that is empty. Calls `done` once, on the loop, within two seconds.
   virtual void Ask(const std::string& peer, const v1::Query& query, Done done) = 0;
 };
 
@@ -42,7 +42,7 @@ class Queries {
   Queries(root::Server& server, const Witness& witness, const ReportArchive& store, Peers& peers)
       : server_(server), witness_(witness), store_(store), peers_(peers) {}
 
-  // Replies once.
+  // Calls `reply` exactly once, possibly after Ask has returned.
   void Ask(const v1::Query& query, const Access& access, Reply reply);
 
  private:

@@ -23,7 +23,7 @@ namespace {
 constexpr const char* kPartialFile = "partial";
 constexpr const char* kSetAsideSuffix = ".unreadable";
 constexpr std::chrono::seconds kRetryInterval{2};
-// The header of its file, rounded up.
+// The size of a record file's header, rounded up.
 constexpr size_t kRecordOverhead = 64;
 
 int64_t UnixMs(ReportArchive::Time time) {
@@ -47,7 +47,8 @@ bool Outranks(const v1::Record& old, const v1::Record& fresh) {
          archive::IsRefusal(fresh.report());
 }
 
-// A rank that was missed, and that finds the root gone when it comes after all.
+// Whether `fresh` is from a rank that `old` reported missing, and that arrived later to find the root
+// gone. Its root_unreachable is then a consequence of `old`, and no new run.
 bool CameTooLate(const v1::Record& fresh, const v1::Record& old) {
   constexpr int64_t kLatestMs = 3'600'000;
   if (fresh.report().findings().empty() || old.report().findings().empty() ||
@@ -64,7 +65,7 @@ bool CameTooLate(const v1::Record& fresh, const v1::Record& old) {
          began - static_cast<double>(old.unix_ms()) < kLatestMs;
 }
 
-// Roots' reports count as one user's.
+// Whose share of the limits a record counts against. All hosted roots count as one user.
 int64_t OwnerOf(const v1::Record& record) {
   return record.author() == v1::Record::ROOT ? -1 : int64_t{record.uid()};
 }
@@ -121,7 +122,7 @@ bool ReportArchive::Put(v1::Record record, Time since, Time now) {
   record.set_unix_ms(UnixMs(now));
   if (SizeOf(record) > archive::kMaxRecordBytes) return false;
   const auto same_run = [&](const v1::Record& old) {
-    // A rank that was turned away came after its run's end.
+    // A refused or late rank began after `old` was stored, but still belongs to that run.
     return old.unix_ms() >= UnixMs(since) || archive::IsRefusal(record.report()) ||
            CameTooLate(record, old);
   };
@@ -134,7 +135,7 @@ bool ReportArchive::Put(v1::Record record, Time since, Time now) {
   for (auto old = records_.begin(); old != records_.end();) {
     const bool same_job = SameJob(*old, record);
     if (same_job && archive::RecordFileName(*old) == name) {
-      // Its file stays until the new one is renamed over it.
+      // Keep the old file until the new one is renamed over it, so that a crash loses neither.
       bytes_ -= SizeOf(*old);
       old = records_.erase(old);
     } else if (same_job && same_run(*old) && old->author() < record.author()) {
@@ -159,7 +160,7 @@ void ReportArchive::Trim(const Limits& limits, Time now) {
 }
 
 ReportArchive::Position ReportArchive::Victim(bool by_size) {
-  std::map<int64_t, std::pair<size_t, Position>> shares;  // With the owner's oldest record.
+  std::map<int64_t, std::pair<size_t, Position>> shares;  // Each owner's total, and oldest record.
   for (auto record = records_.begin(); record != records_.end(); ++record) {
     auto& [share, oldest] = shares[OwnerOf(*record)];
     share += by_size ? SizeOf(*record) : 1;

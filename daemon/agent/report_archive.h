@@ -33,13 +33,15 @@ class ReportArchive {
   static absl::StatusOr<std::unique_ptr<ReportArchive>> Open(const std::string& directory);
   ReportArchive(const ReportArchive&) = delete;
   ReportArchive& operator=(const ReportArchive&) = delete;
-  // Waits for the last writes.
+  // Waits until the queued files have been written, or have failed once more.
   ~ReportArchive();
 
-  // `since` is when the record's run began, at the latest. Of the reports of one run the best
-  // informed stands, and of equals the first failure. False if one that is already there does.
+  // Keeps one report for each run: the one whose author is best informed, and among equal authors
+  // the first failure. Returns false if a stored report beats `record`. `since` is the latest time
+  // at which the run can have begun; an older report of the same name is from an earlier run.
   bool Put(v1::Record record, Time since, Time now);
-  // Where there is too much, it goes at the cost of the user who has most.
+  // Drops expired reports. Past a limit, drops the oldest reports of the user who has the most, so
+  // that one user cannot push out another's.
   void Trim(const Limits& limits, Time now);
 
   // Newest first.

@@ -36,7 +36,8 @@ absl::Status Validate(const v1::CheckIn& check_in) {
 
 absl::string_view PortOf(absl::string_view root) { return root.substr(root.rfind(':') + 1); }
 
-// One root has many spellings, so a rank that got through is believed unless the ports differ.
+// Whether the process names another root than the asker's. One root's host can be spelt in many ways,
+// so for a process that has joined only a different port counts.
 bool AtAnotherRoot(const v1::CheckIn& check_in, const v1::Query& query) {
   if (check_in.root().empty() || query.root().empty() || check_in.root() == query.root()) {
     return false;
@@ -44,7 +45,7 @@ bool AtAnotherRoot(const v1::CheckIn& check_in, const v1::Query& query) {
   return check_in.state() != Sighting::JOINED || PortOf(check_in.root()) != PortOf(query.root());
 }
 
-// Of several sightings of one rank, the one that says most about this rendezvous counts.
+// Ranks the sightings of one rank, the highest first, by how much each says about this rendezvous.
 int Weight(const Sighting& sighting, bool wrapper) {
   if (!sighting.other_job().empty()) return sighting.state() == Sighting::WRAPPED ? 0 : 1;
   if (sighting.state() == Sighting::EXITED) return wrapper ? 3 : 2;
@@ -62,7 +63,7 @@ const char* AdviceFor(proto::Cause cause) {
 // The ranks of one node that share a cause.
 struct Suspects {
   std::vector<uint32_t> ranks;
-  std::string detail;  // The first one's.
+  std::string detail;  // Of the first rank that was added.
 
   void Add(uint32_t rank, absl::string_view text) {
     if (ranks.empty()) detail = std::string(text);
@@ -104,7 +105,7 @@ absl::Status Witness::CheckIn(Id id, const Subject& subject, v1::CheckIn check_i
 }
 
 absl::Status Witness::Admit(const Subject& subject, const v1::CheckIn& check_in) {
-  // What a process did before is of no interest once it checks in again.
+  // A process that checks in again has begun a new init, so forget its disconnected earlier ones.
   std::erase_if(processes_, [&](const auto& entry) {
     const Process& old = entry.second;
     return old.subject.pid == subject.pid && subject.pid != 0 && !old.connected && !old.ended;
@@ -172,7 +173,7 @@ void Witness::OnDisconnect(Id id, Instant now) {
   process.connected = false;
   // A wrapper's child may carry on without it.
   if (!process.wrapper) process.left = process.left.value_or(now);
-  // Nothing more will be learnt of a process that cannot be watched.
+  // Without a pid the daemon cannot see the process end, so the entry would never settle.
   if (process.subject.pid == 0 && !process.ended) processes_.erase(found);
 }
 
@@ -258,7 +259,7 @@ std::optional<Sighting> Witness::SightOwn(const Process& process, const v1::Quer
                                           Instant horizon) const {
   const bool this_init = archive::SameRendezvous(process.check_in.identity(), query.identity());
   const bool recent = process.left.value_or(horizon) >= horizon;
-  // A process that has had its verdict may be the last run's, slow to end.
+  // A process that has had its verdict may be left over from the previous run, so it is no evidence.
   const bool spent = process.concluded && process.failure.empty();
   if (process.ended) {
     const bool awaits_status =
@@ -285,7 +286,7 @@ std::optional<Sighting> Witness::SightOther(const Process& process, const v1::Qu
   const bool turned_away =
       process.unauthorized && process.subject.key != key && process.left >= horizon;
   if (!process.active() && !turned_away) return std::nullopt;
-  // A job that has formed is whole, and has none of this one's ranks.
+  // A process whose own job has formed, or has another size, is no stray rank of the asker's job.
   if (check_in.running() || check_in.world_size() != query.world_size()) return std::nullopt;
   const Group job = JobOf(process);
   if (std::ranges::any_of(job,
@@ -326,8 +327,8 @@ v1::Testimony Witness::Testify(const v1::Query& query, const std::string& key, I
            archive::SameAttempt(process.check_in.identity(), query.identity()) &&
            !AtAnotherRoot(process.check_in, query);
   };
-  // This run began no later than its oldest process here that is still at work. A launcher's step
-  // is never run twice.
+  // Processes that left before `horizon` belong to an earlier run of the same name. This run began no
+  // later than its oldest active process here. A Slurm step never runs twice, so it needs no horizon.
   Instant horizon = now - std::chrono::milliseconds(std::min(query.age_ms(), kMaxAgeMs));
   for (const auto& [id, process] : processes_) {
     if (process.active() && !process.wrapper && is_own(process) &&
@@ -354,8 +355,8 @@ v1::Testimony Witness::Testify(const v1::Query& query, const std::string& key, I
 }
 
 v1::Record Witness::Describe(const Group& job, Instant horizon, Instant now) const {
-  // One process speaks for each rank: itself while it lives, then its wrapper, which has the
-  // status.
+  // Pick one entry for each rank: the rank's own while it lives, and afterwards its wrapper's, which
+  // knows the exit status.
   std::map<uint32_t, const Process*> speakers;
   const auto weight = [](const Process* p) {
     return p->ended ? int{p->wrapper} : 3 - int{p->wrapper};

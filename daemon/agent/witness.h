@@ -20,48 +20,50 @@ namespace muster::agent {
 class Witness {
  public:
   using Instant = std::chrono::steady_clock::time_point;
-  // One for each connection that checks in. Later ones are greater.
+  // Identifies a connection that has checked in. Later connections have greater ids.
   using Id = uint64_t;
   // Whether a signal or a debugger holds the process.
   using IsStopped = std::function<bool(pid_t)>;
 
   static constexpr size_t kMaxProcessesPerUser = 8192;
-  static constexpr std::chrono::minutes kMemory{30};  // Of a process that has ended.
+  // How long a process is remembered after it has ended.
+  static constexpr std::chrono::minutes kMemory{30};
 
   struct Subject {
     std::string key;
     uid_t uid = 0;
-    pid_t pid = 0;  // The rank's, also where its wrapper checks in; 0 if it cannot be watched.
+    pid_t pid = 0;  // The rank's process, even if a wrapper checks in; 0 if it cannot be watched.
   };
 
   struct Effects {
     // A process ended before it had joined, and no wrapper is left to tell its root.
     std::optional<v1::Exit> exit;
-    // The job's last process here has ended, and none left a report. It has no time yet.
+    // The job's last process here has ended, and none left a report. The caller sets unix_ms.
     std::optional<v1::Record> record;
   };
 
   Witness(std::string host, IsStopped is_stopped);
 
-  // InvalidArgument, ResourceExhausted, or PermissionDenied where the job has no secret and
-  // another user's processes are in it.
+  // Records a process, or its new state. InvalidArgument for a malformed check-in, ResourceExhausted
+  // past kMaxProcessesPerUser, and PermissionDenied if the job has no secret and is another user's.
   absl::Status CheckIn(Id id, const Subject& subject, v1::CheckIn check_in, Instant now);
-  // The process left the report: it speaks for the whole job if it tells of a failure.
+  // The process has left `report`. A report of a failure concludes all of the job's processes here.
   void OnReport(Id id, const v1::Report& report, Instant now);
   // A root on this daemon has ended the job.
   void OnRootReport(const std::string& key, const v1::Report& report);
   void OnDisconnect(Id id, Instant now);
   void OnProcessEnd(Id id, Instant now);
-  // What follows once a process has ended and said all. Call it after any event of that process.
+  // Returns what to do once a process has ended and can send nothing more, and otherwise no effects.
+  // Call it after every event of that process.
   Effects Settle(Id id);
   void Expire(Instant now);
 
-  // At most one sighting for each rank asked about.
+  // Answers a WITNESS query from a job with `key`, with at most one sighting for each rank.
   [[nodiscard]] v1::Testimony Testify(const v1::Query& query, const std::string& key,
                                       Instant now) const;
   // What this node sees of each job that is under way here, newest first.
   [[nodiscard]] std::vector<v1::Record> Jobs(Instant now) const;
-  // The job's key, if the user has a process in it. A job without one is its first user's.
+  // The job's key, if `uid` has a process in the job. A job without a key belongs to its first user.
   [[nodiscard]] std::optional<std::string> KeyOfOwner(const v1::Identity& identity,
                                                       uid_t uid) const;
 
@@ -76,10 +78,10 @@ class Witness {
     Instant since;
     bool connected = true;
     bool ended = false;
-    std::optional<Instant> left;  // When it reported, hung up or ended, whichever came first.
-    bool concluded = false;       // A report covers its part in the job.
-    std::string failure;          // Its own, where it gave up on reaching its root.
-    bool unauthorized = false;    // Its root turned it away, and so has no record of it.
+    std::optional<Instant> left;  // When the process first reported, hung up or ended.
+    bool concluded = false;       // A report already covers this process's part in the job.
+    std::string failure;          // The process's error, if it gave up on reaching its root.
+    bool unauthorized = false;    // The root refused the process, and so has no record of it.
     bool settled = false;
 
     [[nodiscard]] bool active() const { return connected && !ended && !concluded; }

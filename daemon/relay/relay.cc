@@ -12,10 +12,11 @@ namespace muster::relay {
 namespace {
 
 constexpr size_t kMaxTableBytes = size_t{256} << 20;
-// So that one user cannot take all of the daemon's descriptors.
+// Each rank costs a descriptor, and one user must not be able to take them all.
 constexpr size_t kMaxRanksPerUser = 8192;
 
-// Null where the file cannot be made.
+// Copies `bytes` into a memory file that nobody can change, so that ranks can share one mapping of
+// it. Null if the file cannot be made.
 std::shared_ptr<const net::ForkClosedFd> Seal(const std::string& bytes) {
   auto file = std::make_shared<net::ForkClosedFd>(
       memfd_create("muster-table", MFD_CLOEXEC | MFD_ALLOW_SEALING));
@@ -28,13 +29,15 @@ std::shared_ptr<const net::ForkClosedFd> Seal(const std::string& bytes) {
 
 }  // namespace
 
-// One connection to a root, and the ranks that share it.
+// One connection to a root, and the ranks that share it, each on a stream of its own. The relay
+// dials nobody: the first rank is told to dial, and passes the open socket back.
 class Relay::Trunk {
  public:
   Trunk(Relay& relay, std::string name)
       : relay_(relay), name_(std::move(name)), beat_(relay.loop_) {}
 
-  // Once the join is over, a rank that asks alike may be of the next launch.
+  // A trunk takes no more ranks once its table or a verdict has come: a rank that sends the same
+  // request after that may belong to the job's next launch.
   bool Takes(const std::string& name) const { return joinable_ && name == name_; }
 
   size_t RanksOf(const std::string& user) const {
@@ -60,8 +63,8 @@ class Relay::Trunk {
   struct Rank {
     std::unique_ptr<net::Connection> connection;
     net::Clock::time_point heard;
-    bool introduced = false;  // Its hello has gone up.
-    bool welcomed = false;    // The root has taken it, so broadcasts are for it too.
+    bool introduced = false;  // The rank's hello has been sent to the root.
+    bool welcomed = false;    // The root has admitted the rank, so it gets the broadcasts.
   };
 
   void FromRank(uint32_t stream, v1::Frame& frame) {
@@ -79,7 +82,7 @@ class Relay::Trunk {
   }
 
   void Open(net::ForkClosedFd socket, const v1::Frame& offer) {
-    // A file that is no socket could not be waited on.
+    // The rank may have passed any descriptor. Only a connected IP socket can be the root's.
     const bool open = offer.relay_offer().state() == v1::RelayOffer::OPEN &&
                       !net::Endpoint::PeerOf(socket.get()).bytes().empty();
     for (const auto& [stream, rank] : ranks_) rank.connection->Send(offer);
@@ -120,7 +123,7 @@ class Relay::Trunk {
     if (table_.size() < chunk.total() && table_.size() < kMaxTableBytes) return;
     const auto file = Seal(std::exchange(table_, {}));
     if (!file) {
-      End();  // Each rank dials again, and the root sends it the table by itself.
+      End();  // The ranks dial again, and the root then sends each its own copy.
       return;
     }
     v1::Frame frame;
@@ -135,7 +138,8 @@ class Relay::Trunk {
     v1::Frame frame;
     v1::Heartbeat& heartbeat = *frame.mutable_heartbeat();
     for (const auto& [stream, rank] : ranks_) {
-      // A rank's beat may be one of ours old, so the root would otherwise hear of it that late.
+      // List a rank after 1.5 periods, sooner than kSilentAfter, because the root hears of it only
+      // at the relay's next beat.
       if (net::Clock::now() - rank.heard >= proto::kHeartbeatPeriod * 1.5) {
         heartbeat.add_silent_streams(stream);
       }
@@ -153,7 +157,7 @@ class Relay::Trunk {
     if (ranks_.empty() || (!root_ && stream == dialer_)) End();
   }
 
-  // Destroys this. Ranks that remain see their connections close, and dial again.
+  // Destroys this Trunk. Its remaining ranks see their connections close, and dial again.
   void End() {
     relay_.trunks_.remove_if([self = this](const Trunk& trunk) { return &trunk == self; });
   }
@@ -178,9 +182,9 @@ void Relay::Serve(std::unique_ptr<net::Connection> rank, const net::Caller& call
   const std::string user = absl::StrCat(caller.uid.value_or(-1), " ");
   size_t ranks = 0;
   for (const Trunk& trunk : trunks_) ranks += trunk.RanksOf(user);
-  // The rank then dials its root by itself.
   if (ranks >= kMaxRanksPerUser) return;
-  // The root checked only the rank that dialed, so the others must be its user's and have its key.
+  // The root has authenticated only the rank that dialed. So a trunk's name includes the user and
+  // the key, and only ranks that match in both can share it.
   const std::string name =
       absl::StrCat(user, caller.key.size(), " ", caller.key, request.SerializeAsString());
   const auto trunk = std::ranges::find_if(trunks_, [&](const Trunk& t) { return t.Takes(name); });

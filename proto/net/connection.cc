@@ -32,7 +32,7 @@ void Attach(msghdr& message, FileControl& control, int file) {
   std::memcpy(CMSG_DATA(header), &file, sizeof(file));
 }
 
-// Owns every descriptor that came, and returns the last.
+// Returns the last descriptor in `message`, and closes any others, which would otherwise leak.
 ForkClosedFd Detach(msghdr& message) {
   ForkClosedFd last;
   const cmsghdr* header = CMSG_FIRSTHDR(&message);
@@ -91,7 +91,8 @@ void Connection::Read() {
     if (ForkClosedFd file = Detach(message)) received_file_ = std::move(file);
     decoder_.Feed({buffer.data(), static_cast<size_t>(got)});
     if (!Dispatch()) return;
-    // Otherwise one read a turn, so that a flood on one connection starves no other.
+    // Read only once per turn of the loop, so that a flood on one connection starves no other. An
+    // exact read that was satisfied is the exception: the rest of its frame may be waiting.
     more = exact_reads_ && static_cast<size_t>(got) == part.iov_len && part.iov_len < kReadBytes;
   }
   AwaitInput();

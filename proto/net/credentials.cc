@@ -43,7 +43,8 @@ std::string Hmac(absl::string_view key, absl::string_view message) {
   return mac;
 }
 
-// Both nonces, so that neither side can be replayed; the role, so that neither can be reflected.
+// The bytes that a proof covers. They include both nonces, so that neither side's proof can be
+// replayed, and the prover's role, so that one side's proof cannot be sent back as the other's.
 std::string Transcript(absl::string_view role, const v1::Challenge& challenge,
                        const v1::Proof& proof) {
   return absl::StrCat("muster 1 ", role, " ", challenge.nonce().size(), " ", challenge.nonce(),

@@ -10,18 +10,19 @@
 
 namespace muster::net {
 
-// The key that a MAC establishes.
+// What Verify returns for a valid MAC, where a signature would give the public key.
 inline constexpr char kSharedKey[] = "shared";
 
+// `count` is at most 256.
 std::string RandomBytes(size_t count);
-// Never 0.
+// Never 0, which stands for "no id" on the wire.
 uint64_t RandomId();
 std::string Sha256(absl::string_view bytes);
 
 class Credentials {
  public:
   Credentials() = default;
-  // An empty secret is none.
+  // An empty `secret` means that the job has none.
   explicit Credentials(absl::string_view secret);
 
   bool empty() const { return mac_key_.empty(); }
@@ -30,10 +31,10 @@ class Credentials {
 
   v1::Challenge Challenge(bool daemon) const;
   v1::Proof Prove(const v1::Challenge& challenge) const;
-  // The key that the proof establishes, which is empty where it claims none. Unauthenticated for a
-  // false proof.
+  // Returns the key that `proof` establishes: kSharedKey for a MAC, the public key for a signature,
+  // and "" if the dialer claims no secret. Unauthenticated for a false proof.
   absl::StatusOr<std::string> Verify(const v1::Challenge& challenge, const v1::Proof& proof) const;
-  // The listener's own proof. It is empty unless the dialer gave a MAC.
+  // The MAC by which the listener proves the secret in return. Empty unless `proof` has a MAC.
   std::string AcceptanceMac(const v1::Challenge& challenge, const v1::Proof& proof) const;
 
   friend bool operator==(const Credentials&, const Credentials&) = default;

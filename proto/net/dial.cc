@@ -17,7 +17,7 @@ using Kind = DialError::Kind;
 // getaddrinfo cannot be cancelled, so it runs on a thread that may outlive the dial and its loop.
 struct Dial::Lookup {
   std::mutex mutex;
-  Dial* dial = nullptr;  // Null once nobody waits.
+  Dial* dial = nullptr;  // Null once the Dial has been destroyed.
 };
 
 Dial::Dial(Loop& loop, Target target, Credentials credentials, Clock::duration timeout, Done done)
@@ -118,7 +118,8 @@ void Dial::OnConnected() {
   int error = 0;
   socklen_t length = sizeof(error);
   getsockopt(connecting_.get(), SOL_SOCKET, SO_ERROR, &error, &length);
-  // Dialing a closed local port often enough connects a socket to itself.
+  // When a closed local port is dialed often enough, the kernel picks that same port as the source,
+  // and TCP connects the socket to itself. Nobody listens then, so it counts as a refusal.
   const Endpoint& address = addresses_[next_address_ - 1];
   if (address.port() != 0 && source_.port() == address.port() &&
       source_.bytes() == address.bytes()) {
@@ -184,7 +185,7 @@ void Dial::FailAddress(Kind kind, absl::string_view why) {
   connecting_ = {};
   connection_.reset();
   expected_mac_.reset();
-  // Only an address that nobody answers at is a reason to try the next.
+  // Try the next address only if nobody answered at this one: an answer is about the right host.
   if (next_address_ < addresses_.size() && (kind == Kind::kRefused || kind == Kind::kNoReply)) {
     TryNextAddress();
   } else {

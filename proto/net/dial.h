@@ -15,11 +15,11 @@ struct Target {
   std::string host;   // A name or an IP address; with no port, the path of a Unix socket.
   uint16_t port = 0;  // In a path, a leading '@' means the abstract namespace.
   int family = AF_UNSPEC;
-  std::string source_ip;  // Optional.
+  std::string source_ip;  // The local address to dial from; empty lets the kernel choose.
 };
 
 struct DialError {
-  // RelayOffer carries these numbers.
+  // These numbers are part of the wire, as RelayOffer.error_kind.
   enum class Kind : uint8_t {
     kResolve = 0,       // The name gave no address.
     kRefused = 1,       // The host is there, and nothing listens.
@@ -36,13 +36,13 @@ struct DialError {
 class Dial {
  public:
   struct Result {
-    std::unique_ptr<Connection> connection;  // Null on error. Call Handle on it.
+    std::unique_ptr<Connection> connection;  // Null on error. The caller must call its Handle.
     DialError error;
-    bool daemon = false;  // The listener is one.
+    bool daemon = false;  // The listener is a musterd.
   };
   using Done = std::function<void(Result)>;
 
-  // `timeout` holds for the look-up, and again for each address that it gives. `done` is called
+  // The look-up may take `timeout`, and so may each address that it gives. `done` is called
   // once, and never from the constructor.
   Dial(Loop& loop, Target target, Credentials credentials, Clock::duration timeout, Done done);
   Dial(const Dial&) = delete;

@@ -34,7 +34,7 @@ Gate::Gate(Loop& loop, Options options) : loop_(loop), options_(std::move(option
 Gate::~Gate() = default;
 
 void Gate::AddListener(ForkClosedFd listener) {
-  // One that systemd made may have neither.
+  // A socket that systemd passed in may lack both TCP_NODELAY and O_NONBLOCK.
   const int on = 1;
   setsockopt(listener.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
   fcntl(listener.get(), F_SETFL, fcntl(listener.get(), F_GETFL) | O_NONBLOCK);

@@ -14,12 +14,13 @@
 
 namespace muster::net {
 
-// Who is at the other end.
+// Who is at the other end of an accepted connection.
 struct Caller {
-  // The key that it proved; empty if it claimed no secret. A false proof is not let in.
+  // The key from Credentials::Verify. Empty if the caller claimed no secret: the Gate lets such a
+  // caller in, and its owner decides what that caller may do.
   std::string key;
   Endpoint source;
-  // On a Unix socket only.
+  // `uid` and `pid` are known only on a Unix socket.
   std::optional<uid_t> uid;
   pid_t pid = 0;
 };
@@ -27,16 +28,16 @@ struct Caller {
 class Gate {
  public:
   static constexpr std::chrono::seconds kHandshakeTimeout{10};
-  // Past this, the source's oldest handshake is dropped.
+  // When one address or user has this many handshakes under way, its oldest is dropped.
   static constexpr size_t kMaxPendingPerSource = 1024;
 
   struct Options {
-    Credentials credentials;  // None on a daemon, which takes signatures.
+    Credentials credentials;  // Empty on a daemon, which holds no secret and takes signatures.
     bool daemon = false;
-    // Gets the connection with the first frame after the handshake, and calls Handle on it.
+    // Receives each connection with its first frame after the handshake. Must call its Handle.
     std::function<void(std::unique_ptr<Connection>, const Caller&, uint32_t stream, v1::Frame&)>
         on_caller;
-    // Optional. Descriptors have run out; the gate tries again after a pause.
+    // Optional. Called when accept fails for lack of descriptors. The gate tries again shortly.
     Callback on_exhausted;
   };
 
@@ -45,10 +46,10 @@ class Gate {
   Gate& operator=(const Gate&) = delete;
   ~Gate();
 
-  // TCP or Unix.
+  // Takes a listening TCP or Unix socket.
   void AddListener(ForkClosedFd listener);
 
-  // Connections dropped before they had said anything of use.
+  // How many connections were dropped before they reached on_caller.
   uint64_t strangers() const { return strangers_; }
 
  private:

@@ -28,7 +28,7 @@ Loop::~Loop() = default;
 absl::StatusOr<std::unique_ptr<Loop>> Loop::Create() {
   try {
     std::unique_ptr<Loop> loop(new Loop);
-    // Asio opens its descriptors on first use; this is where that may fail.
+    // Asio opens its descriptors on first use. Use it now, while a failure can still be returned.
     const Timer first_use(*loop);
     return loop;
   } catch (const boost::system::system_error& error) {
@@ -44,7 +44,7 @@ void Loop::Post(Callback callback) { asio::post(impl_->context, std::move(callba
 struct Timer::Impl {
   explicit Impl(asio::io_context& context) : timer(context) {}
   asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor> timer;
-  // A wait that has already expired cannot be cancelled, only ignored.
+  // Counts the waits. Asio cannot cancel one that has already expired, so its handler compares this.
   uint64_t generation = 0;
 };
 

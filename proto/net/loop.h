@@ -24,9 +24,9 @@ class Loop {
   Loop& operator=(const Loop&) = delete;
   ~Loop();
 
-  // Until Stop.
+  // Runs callbacks on the calling thread until Stop is called.
   void Run();
-  // These two may be called from any thread.
+  // Stop and Post may be called from any thread.
   void Stop();
   void Post(Callback callback);
 
@@ -45,7 +45,7 @@ class Timer {
   Timer& operator=(const Timer&) = delete;
   ~Timer();
 
-  // Each replaces the wait before it.
+  // A Timer has one wait at a time, so At and After replace any earlier one.
   void At(Clock::time_point when, Callback callback);
   void After(Clock::duration delay, Callback callback) {
     At(Clock::now() + delay, std::move(callback));
@@ -73,7 +73,7 @@ class Watch {
   std::shared_ptr<Impl> impl_;
 };
 
-// With every signal blocked, so that the program's handlers never run on it.
+// Starts a thread with every signal blocked, so that the program's handlers never run on it.
 std::thread StartThread(const char* name, Callback body);
 
 }  // namespace muster::net

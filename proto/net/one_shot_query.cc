@@ -11,7 +11,7 @@ OneShotQuery::OneShotQuery(Loop& loop, Target target, Credentials credentials, v
     Finish({std::nullopt, {DialError::Kind::kNotMuster, absl::StrCat(host, ": ", why)}});
   };
   timer_.After(timeout, [fail] { fail("no answer in time"); });
-  // The dial gives up a little sooner, since it can say why.
+  // The Dial gets a little less time than `timer_`, because its error says more about the cause.
   dial_.emplace(loop, std::move(target), std::move(credentials), timeout * 9 / 10,
                 [this, fail, frame = std::move(frame)](Dial::Result result) {
                   if (!result.connection) {

@@ -9,10 +9,10 @@ class OneShotQuery {
  public:
   struct Result {
     std::optional<v1::Answer> answer;
-    DialError error;  // Where there is no answer.
+    DialError error;  // Why `answer` is empty.
   };
 
-  // `frame` holds a Query or an Exit. `timeout` covers everything.
+  // `frame` holds a Query or an Exit. `timeout` covers the look-up, the handshake and the answer.
   OneShotQuery(Loop& loop, Target target, Credentials credentials, v1::Frame frame,
                Clock::duration timeout, std::function<void(Result)> done);
 
@@ -25,8 +25,8 @@ class OneShotQuery {
   std::unique_ptr<Connection> connection_;
 };
 
-// Blocks. Unauthenticated where the secrets differ, else Unavailable where no answer came; an
-// answer may itself carry an error.
+// Runs a OneShotQuery on a loop of its own, and blocks. The error is Unauthenticated if the secrets
+// differ, and Unavailable if no answer came. An Answer that is returned may itself carry an error.
 absl::StatusOr<v1::Answer> Ask(const Target& target, const Credentials& credentials,
                                const v1::Frame& frame, Clock::duration timeout);
 

@@ -54,7 +54,7 @@ OpenFds& Open() {
   return *open;
 }
 
-// False in a forked child, where the descriptor is already closed.
+// Takes `fd` out of the registry. False in a forked child, where the fork handler has closed it.
 bool Disown(int fd) {
   const std::lock_guard lock(Open().mutex);
   const bool owned = Open().owned[fd];
@@ -77,7 +77,7 @@ absl::StatusOr<ForkClosedFd> ListenOnPort(const std::string& ip, uint16_t port) 
   const auto endpoint = Endpoint::FromIp(ip.empty() ? "::" : ip, port);
   if (!endpoint) return absl::InvalidArgumentError(absl::StrCat(ip, " is not an IP address"));
   auto listener = Listen(*endpoint);
-  // The kernel may have no IPv6.
+  // "::" covers both families, but fails on a kernel without IPv6.
   if (ip.empty() && absl::IsUnavailable(listener.status())) return ListenOnPort("0.0.0.0", port);
   return listener;
 }

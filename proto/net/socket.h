@@ -14,8 +14,8 @@
 
 namespace muster::net {
 
-// A forked child loses these at once: were it to keep them open, its parent's death would go
-// unseen.
+// An owned descriptor that is closed in the child of every fork. If a child kept its parent's
+// sockets open, the parent's peers would not notice the parent's death.
 class ForkClosedFd {
  public:
   ForkClosedFd() = default;
@@ -55,7 +55,7 @@ class Endpoint {
   std::string bytes() const;
   std::string ip() const;
   uint16_t port() const;
-  // Loopback, or a Unix socket.
+  // Whether this is a loopback address or a Unix socket.
   bool local() const;
   std::string ToString() const;
 
@@ -70,7 +70,8 @@ std::string ErrorText(int error);
 // AlreadyExists when the address is taken, ResourceExhausted when descriptors have run out.
 absl::StatusOr<ForkClosedFd> Listen(const Endpoint& endpoint);
 
-// On the first free one of `ports`, or with none given on a random port below the ephemeral range.
+// Listens on the first free one of `ports`; if that is empty, on a random port below the ephemeral
+// range.
 // An empty `ip` means every address of both families.
 absl::StatusOr<ForkClosedFd> ListenTcp(const std::string& ip, std::span<const uint16_t> ports);
 
