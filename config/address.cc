@@ -146,16 +146,21 @@ absl::Status NoMatch(absl::string_view what, const std::vector<Interface>& inter
                      const InterfaceFilter& filter) {
   const std::string candidates =
       absl::StrJoin(interfaces, ", ", [](std::string* out, const Interface& interface) {
-        absl::StrAppend(out, interface.name, " ", interface.ip, interface.has_carrier ? "" : " (no carrier)");
+        absl::StrAppend(out, interface.name, " ", interface.ip,
+                        interface.has_carrier ? "" : " (no carrier)");
       });
-  const std::string kind = filter.family == Family::kAny ? "an address" : absl::StrCat("an IPv", filter.family == Family::kIpv4 ? 4 : 6, " address (", filter.family_source, ")");
+  const std::string kind = filter.family == Family::kAny
+                               ? "an address"
+                               : absl::StrCat("an IPv", filter.family == Family::kIpv4 ? 4 : 6,
+                                              " address (", filter.family_source, ")");
   return absl::InvalidArgumentError(absl::StrCat(what, " no interface that is up and has ", kind,
                                                  "; this host has ",
                                                  candidates.empty() ? "none" : candidates));
 }
 
 absl::StatusOr<AddressChoice> ChooseUnfiltered(const std::vector<Interface>& interfaces,
-                                               const InterfaceFilter& filter, absl::string_view routed_ip) {
+                                               const InterfaceFilter& filter,
+                                               absl::string_view routed_ip) {
   const Family family = filter.family;
   const Ip routed = ParseIp(routed_ip);
   if (routed.family != Family::kAny && (family == Family::kAny || family == routed.family)) {
@@ -167,7 +172,8 @@ absl::StatusOr<AddressChoice> ChooseUnfiltered(const std::vector<Interface>& int
   const Interface* best = Best(interfaces, IfnameRule("^"), family, routed);
   if (best == nullptr) return NoMatch("there is", interfaces, filter);
   return AddressChoice{*best, ReachOf(*best) == Reach::kOrdinary
-                                  ? (best->has_default_route ? "it has the default route" : "the first ordinary interface")
+                                  ? (best->has_default_route ? "it has the default route"
+                                                             : "the first ordinary interface")
                                   : "the best there is: this host has no ordinary interface"};
 }
 
@@ -182,7 +188,8 @@ int ReadMtu(const char* name) {
 }
 
 bool IsHostName(absl::string_view text) {
-  return !text.empty() && text.size() <= kMaxHostBytes && std::ranges::all_of(text, IsHostNameCharacter);
+  return !text.empty() && text.size() <= kMaxHostBytes &&
+         std::ranges::all_of(text, IsHostNameCharacter);
 }
 
 // The interface of the first IPv4 default route, or empty.
@@ -261,7 +268,9 @@ absl::StatusOr<std::vector<Interface>> ListInterfaces() {
     if (family == AF_INET6) bytes = &reinterpret_cast<sockaddr_in6*>(entry->ifa_addr)->sin6_addr;
     std::array<char, INET6_ADDRSTRLEN> text{};
     if (bytes == nullptr || inet_ntop(family, bytes, text.data(), text.size()) == nullptr) continue;
-    interfaces.push_back({entry->ifa_name, text.data(), ReadMtu(entry->ifa_name), (entry->ifa_flags & kCarrierFlags) != 0, entry->ifa_name == default_route});
+    interfaces.push_back({entry->ifa_name, text.data(), ReadMtu(entry->ifa_name),
+                          (entry->ifa_flags & kCarrierFlags) != 0,
+                          entry->ifa_name == default_route});
   }
   return interfaces;
 }
@@ -280,11 +289,14 @@ absl::StatusOr<AddressChoice> ChooseAddress(const std::vector<Interface>& interf
 
   const std::string setting = absl::StrCat(filter.source, "=", filter.ifname);
   const bool nccls = absl::StartsWith(filter.source, "NCCL_");
-  const Interface* best = Best(interfaces, IfnameRule(filter.ifname), filter.family, ParseIp(routed_ip));
+  const Interface* best =
+      Best(interfaces, IfnameRule(filter.ifname), filter.family, ParseIp(routed_ip));
   // NCCL refuses an interface without a carrier, so its variable cannot mean one.
   if (best != nullptr && (best->has_carrier || !nccls)) {
     const bool routed = filter.LeavesChoiceToRoute() && ParseIp(best->ip) == ParseIp(routed_ip);
-    return AddressChoice{*best, routed ? absl::StrCat("the source of the route to the root, which ", setting, " allows") : absl::StrCat("the first match of ", setting)};
+    return AddressChoice{*best, routed ? absl::StrCat("the source of the route to the root, which ",
+                                                      setting, " allows")
+                                       : absl::StrCat("the first match of ", setting)};
   }
   const absl::Status error = NoMatch(absl::StrCat(setting, " matches"), interfaces, filter);
   if (!nccls) return error;

@@ -64,9 +64,10 @@ struct AddressChoice {
 };
 
 // Chooses the address to advertise. An interface that `filter` names comes first. Otherwise the
-// choice is `routed_ip`, the source address of the route to the root, if `filter` allows it. Failing
-// that, ordinary interfaces beat container bridges, link-local addresses and loopback, and the one
-// with the default route beats its equals. An error names the setting and the host's interfaces.
+// choice is `routed_ip`, the source address of the route to the root, if `filter` allows it.
+// Failing that, ordinary interfaces beat container bridges, link-local addresses and loopback, and
+// the one with the default route beats its equals. An error names the setting and the host's
+// interfaces.
 absl::StatusOr<AddressChoice> ChooseAddress(const std::vector<Interface>& interfaces,
                                             const InterfaceFilter& filter,
                                             absl::string_view routed_ip);

@@ -89,7 +89,8 @@ absl::StatusOr<std::vector<HostRun>> ParseRankTable(absl::string_view content) {
     return absl::InvalidArgumentError(error.what());
   }
   HostOfRank hosts;
-  absl::Status status = absl::InvalidArgumentError("the rank table has no server_list or rank_list");
+  absl::Status status =
+      absl::InvalidArgumentError("the rank table has no server_list or rank_list");
   if (const Json* servers = List(table, "server_list")) {
     status = AddServers(*servers, hosts);
   } else if (const Json* ranks = List(table, "rank_list")) {
@@ -135,7 +136,8 @@ absl::StatusOr<HostLine> SplitHostLine(absl::string_view line) {
     }
     const absl::string_view name = *word;
     if (++word == words.end()) return absl::InvalidArgumentError(Quote(name) + " has no value");
-    const std::string key = absl::StrReplaceAll(absl::AsciiStrToLower(name), {{"-", ""}, {"_", ""}});
+    const std::string key =
+        absl::StrReplaceAll(absl::AsciiStrToLower(name), {{"-", ""}, {"_", ""}});
     if (std::ranges::count(kCountKeys, key) > 0) {
       split.slots = *word;
     } else if (std::ranges::count(kOtherKeys, key) == 0) {
@@ -157,8 +159,8 @@ absl::Status AddHostLine(absl::string_view line, HostList& list) {
   }
   if (words.size() > 1 && IsIpAddress(words[0]) && absl::ascii_isalpha(words[1][0]) &&
       !IsIpAddress(words[1])) {
-    return absl::InvalidArgumentError(
-        Quote(line) + " may be one host or two; write one host on each line");
+    return absl::InvalidArgumentError(Quote(line) +
+                                      " may be one host or two; write one host on each line");
   }
   std::string text;
   for (const absl::string_view word : words) {

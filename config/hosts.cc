@@ -193,8 +193,8 @@ absl::Status HostList::Add(absl::string_view text) {
 absl::Status HostList::AddItem(absl::string_view item, absl::string_view lsf_count) {
   // "n1,2" might mean n1 and n2, or two ranks on n1. It surely does not mean a host named 2.
   if (IsNumber(item)) return Malformed(item, "is a number, not a host; write a count as HOST:N");
-  const size_t mark = IsIpv6(item) ? absl::string_view::npos
-                                   : item.find_first_of(":*", item.rfind(']') + 1);
+  const size_t mark =
+      IsIpv6(item) ? absl::string_view::npos : item.find_first_of(":*", item.rfind(']') + 1);
   const bool marked = mark != absl::string_view::npos;
   if (marked && !lsf_count.empty()) return Malformed(item, "is followed by a second count");
   absl::StatusOr<int64_t> ranks = 0;

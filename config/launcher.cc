@@ -159,7 +159,9 @@ class Detector {
     if (launch_.step.empty() && SlurmSize().text != "1") {
       launch_.launcher = "sbatch";
       launch_.values.erase("MUSTER_RANK");
-      launch_.no_rank_because = "this process runs in a Slurm job, but srun did not start it: put `srun` before the command, or start it with `muster run -n N`";
+      launch_.no_rank_because =
+          "this process runs in a Slurm job, but srun did not start it: put `srun` before the "
+          "command, or start it with `muster run -n N`";
     }
     Set("MUSTER_JOB", First({"SLURM_JOB_ID", "SLURM_JOBID"}));
     Set("MUSTER_HOST_ID", First({"SLURMD_NODENAME"}));
@@ -177,8 +179,10 @@ class Detector {
     launch_.root_host = {nodes->front(), list.source};
     // Slurm sorts the list, and does not tell the others where task 0 is. So the root is started by
     // the first task of the first node, which is task 0 unless the step's layout is unusual.
-    if (!launch_.step.empty() && Has("SLURM_LOCALID") && std::ranges::count(*nodes, Text("SLURMD_NODENAME")) > 0) {
-      launch_.starts_root = Text("SLURMD_NODENAME") == nodes->front() && Text("SLURM_LOCALID") == "0";
+    if (!launch_.step.empty() && Has("SLURM_LOCALID") &&
+        std::ranges::count(*nodes, Text("SLURMD_NODENAME")) > 0) {
+      launch_.starts_root =
+          Text("SLURMD_NODENAME") == nodes->front() && Text("SLURM_LOCALID") == "0";
     }
     // The tasks of a heterogeneous step are numbered by component, which no variable describes.
     if (!Has("SLURM_HET_SIZE")) PlaceTasks(*nodes, list.source);

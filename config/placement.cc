@@ -45,7 +45,8 @@ bool IsSameHost(absl::string_view a, absl::string_view b) {
 
 // Compares the list with the one fact that this rank knows: its own host. `typed` is false for a
 // launcher's list, which cannot know of the names that MUSTER_HOST_ID gives.
-void CheckList(const std::vector<HostRun>& list, const std::string& source, bool typed, Settings& settings) {
+void CheckList(const std::vector<HostRun>& list, const std::string& source, bool typed,
+               Settings& settings) {
   if (!settings.world_size) return;
   const std::vector<HostRun> runs = ShareOut(list, *settings.world_size);
   int placed = 0;
@@ -63,9 +64,10 @@ void CheckList(const std::vector<HostRun>& list, const std::string& source, bool
   const bool wrong = std::ranges::any_of(
       list, [&](const HostRun& run) { return IsSameHost(run.host, settings.host_id); });
   if (!wrong && !typed) return;
-  settings.warnings.push_back(absl::StrCat(
-      source, " expects rank ", settings.rank.value_or(0), " on ", expected, ", but it runs on ",
-      Quote(settings.host_id), wrong ? kListIsDropped : "; correct the list, or set MUSTER_HOST_ID"));
+  settings.warnings.push_back(
+      absl::StrCat(source, " expects rank ", settings.rank.value_or(0), " on ", expected,
+                   ", but it runs on ", Quote(settings.host_id),
+                   wrong ? kListIsDropped : "; correct the list, or set MUSTER_HOST_ID"));
   if (wrong) settings.hosts.clear();
 }
 

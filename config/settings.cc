@@ -149,7 +149,8 @@ absl::StatusOr<std::vector<uint16_t>> ParseBasePort(absl::string_view text) {
 absl::StatusOr<std::vector<int32_t>> ParseRingOrder(absl::string_view text) {
   std::vector<int32_t> order;
   std::vector<bool> seen(kMaxWorldSize);
-  for (const absl::string_view item : absl::StrSplit(text, absl::ByAnyChar(",> \t"), absl::SkipEmpty())) {
+  for (const absl::string_view item :
+       absl::StrSplit(text, absl::ByAnyChar(",> \t"), absl::SkipEmpty())) {
     const size_t dash = item.find('-');
     const auto first = ParseInteger(item.substr(0, dash), 0, kMaxWorldSize - 1);
     const auto last = ParseInteger(item.substr(dash + 1), first.value_or(0), kMaxWorldSize - 1);
@@ -169,9 +170,10 @@ absl::StatusOr<std::vector<int32_t>> ParseRingOrder(absl::string_view text) {
 // NCCL takes any text for a list of interfaces: an item that can name none just matches nothing.
 // It also drops a ":PORT" from each item, because the same syntax serves its InfiniBand lists.
 std::string FromNcclsInterfaceList(absl::string_view text) {
-  return absl::StrJoin(absl::StrSplit(text, ','), ",", [](std::string* out, absl::string_view item) {
-    absl::StrAppend(out, absl::StrContains(item, '/') ? item : item.substr(0, item.find(':')));
-  });
+  return absl::StrJoin(
+      absl::StrSplit(text, ','), ",", [](std::string* out, absl::string_view item) {
+        absl::StrAppend(out, absl::StrContains(item, '/') ? item : item.substr(0, item.find(':')));
+      });
 }
 
 absl::Status ReadInterface(const std::string& name, const Value& value, InterfaceFilter& filter) {
@@ -190,7 +192,8 @@ absl::Status ReadInterface(const std::string& name, const Value& value, Interfac
 
 absl::Status ReadLogLevel(const std::string& name, const Value& value, LogLevel& level) {
   const std::string word = absl::AsciiStrToLower(value.text);
-  const bool only_nccls = name == "NCCL_DEBUG" && (word == "version" || word == "abort" || word == "none");
+  const bool only_nccls =
+      name == "NCCL_DEBUG" && (word == "version" || word == "abort" || word == "none");
   return Assign(level, ParseLogLevel(only_nccls ? "warn" : value.text));
 }
 
@@ -291,7 +294,9 @@ void ReadIdentity(Sources& sources, const Launch& launch, Settings& settings) {
 void ReadNetwork(Sources& sources, Settings& settings) {
   InterfaceFilter& filter = settings.interface;
   sources.Read({"MUSTER_SOCKET_IFNAME", "HCCL_IF_IP", "HCCL_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"},
-               [&](const std::string& name, const Value& value) { return ReadInterface(name, value, filter); });
+               [&](const std::string& name, const Value& value) {
+                 return ReadInterface(name, value, filter);
+               });
   sources.Read({"MUSTER_SOCKET_FAMILY", "HCCL_SOCKET_FAMILY", "NCCL_SOCKET_FAMILY"},
                [&](const std::string&, const Value& value) {
                  filter.family_source = value.source;
@@ -334,7 +339,9 @@ void ReadCollectives(Sources& sources, Settings& settings) {
 // launcher says about the placement of its own processes does not apply to that job.
 void ForgetPlacementOfAnotherSize(const Settings& settings, Launch& launch) {
   const auto size = launch.values.find("MUSTER_WORLD_SIZE");
-  if (size != launch.values.end() && size->second.text == absl::StrCat(settings.world_size.value_or(0))) return;
+  if (size != launch.values.end() &&
+      size->second.text == absl::StrCat(settings.world_size.value_or(0)))
+    return;
   launch.hosts = {};
   launch.hosts_error = absl::OkStatus();
   launch.single_host = false;
@@ -346,7 +353,8 @@ void ReadHosts(Sources& sources, Launch launch, Settings& settings) {
   if (settings.host_id.empty()) {
     settings.host_id = Hostname();
     if (launch.single_host && ExpandHostList(settings.host_id).ok()) {
-      launch.hosts = {absl::StrCat(settings.host_id, ":", settings.world_size.value_or(1)), launch.launcher};
+      launch.hosts = {absl::StrCat(settings.host_id, ":", settings.world_size.value_or(1)),
+                      launch.launcher};
     }
   }
   Value given;
@@ -368,9 +376,11 @@ std::string ContradictionOfLocalRun(const Variables& options, Variables environm
       marker == LocalRunMarker(rank, size)) {
     return "";
   }
-  return absl::StrCat("RANK=", Quote(rank), " and WORLD_SIZE=", Quote(size), " contradict MUSTER_RANK=",
-      environment["MUSTER_RANK"], " and MUSTER_WORLD_SIZE=", environment["MUSTER_WORLD_SIZE"],
-      ", which `muster run -n` has set; start a program that spawns its own ranks without `muster run -n`, or set both pairs");
+  return absl::StrCat("RANK=", Quote(rank), " and WORLD_SIZE=", Quote(size),
+                      " contradict MUSTER_RANK=", environment["MUSTER_RANK"],
+                      " and MUSTER_WORLD_SIZE=", environment["MUSTER_WORLD_SIZE"],
+                      ", which `muster run -n` has set; start a program that spawns its own ranks "
+                      "without `muster run -n`, or set both pairs");
 }
 
 Variables Noted(const Variables& options, const Variables& environment) {
@@ -473,7 +483,8 @@ absl::StatusOr<Settings> LoadSettings(const Variables& options, const Variables&
     if (const absl::Status status = DeriveRoot(launch, settings); !status.ok()) return status;
     settings.starts_root = launch.starts_root.value_or(settings.starts_root);
   }
-  settings.identity_error = settings.rank ? ContradictionOfLocalRun(options, environment) : launch.no_rank_because;
+  settings.identity_error =
+      settings.rank ? ContradictionOfLocalRun(options, environment) : launch.no_rank_because;
   std::ranges::copy(sources.warnings(), std::back_inserter(settings.warnings));
   settings.noted = Noted(options, environment);
   return settings;

@@ -78,8 +78,8 @@ struct Settings {
   std::vector<std::string> warnings;
 };
 
-// The value of MUSTER_WRAPPER by which `muster run -n` records the rank and size that it has set, so
-// that LoadSettings can tell a contradiction from a deliberate change of the MUSTER_* variables.
+// The value of MUSTER_WRAPPER by which `muster run -n` records the rank and size that it has set,
+// so that LoadSettings can tell a contradiction from a deliberate change of the MUSTER_* variables.
 std::string LocalRunMarker(absl::string_view rank, absl::string_view world_size);
 
 // `options` holds the C API's options under the names of their MUSTER_* variables. An error is

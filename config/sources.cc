@@ -124,8 +124,8 @@ Sources::Layer Sources::ReadConfigFile() {
   return layer;
 }
 
-// Follows NCCL, which takes the file as bytes, skips it if it cannot be read, and keeps the first of two
-// lines for one name. Lines are NAME=VALUE.
+// Follows NCCL, which takes the file as bytes, skips it if it cannot be read, and keeps the first
+// of two lines for one name. Lines are NAME=VALUE.
 Sources::Layer Sources::ReadNcclFile(const std::string& path) {
   const absl::StatusOr<std::string> content = ReadFile(path, kMaxNcclFileBytes);
   Layer layer;

@@ -20,7 +20,8 @@ constexpr size_t CellOf(int algorithm, int protocol) {
 
 // The functions of a Plugin return the plugin's own result code. The library is never unloaded.
 struct Plugin {
-  // The arguments of `init`. They must outlive the context, because a plugin may keep pointers to them.
+  // The arguments of `init`. They must outlive the context, because a plugin may keep pointers to
+  // them.
   struct Setup {
     uint64_t communicator = 0;
     size_t ranks = 0;

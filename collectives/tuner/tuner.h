@@ -24,8 +24,8 @@ class Tuner {
   // Drops lines that are more verbose than EngineOptions::log_level.
   using Log = std::function<void(LogLevel, const std::string&)>;
 
-  // Returns null if no plugin is named, and, after a warning, if the plugin's init fails. A plugin that
-  // cannot be loaded is InvalidArgument, or only a warning if NCCL_TUNER_PLUGIN named it.
+  // Returns null if no plugin is named, and, after a warning, if the plugin's init fails. A plugin
+  // that cannot be loaded is InvalidArgument, or only a warning if NCCL_TUNER_PLUGIN named it.
   static absl::StatusOr<std::unique_ptr<Tuner>> Load(const EngineOptions& options);
 
   Tuner(const Tuner&) = delete;

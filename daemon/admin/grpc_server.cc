@@ -55,8 +55,8 @@ StatusCode CodeOf(v1::Answer::Error error) {
   }
 }
 
-// The parts of a report whose change is worth a message to a watcher. A finding's detail is left out,
-// because it counts seconds and tries, and so changes all the time.
+// The parts of a report whose change is worth a message to a watcher. A finding's detail is left
+// out, because it counts seconds and tries, and so changes all the time.
 std::string Gist(const v1::Report& report) {
   std::string gist = absl::StrCat(report.state(), " ", report.attempt(), " ", report.joined(), " ",
                                   std::lround(report.timeout_seconds()));
@@ -88,7 +88,8 @@ class AdminService final : public v1::Admin::Service {
                      grpc::ServerWriter<v1::Report>* writer) override {
     const absl::Cleanup leave = [this] { --watches_; };
     if (++watches_ > kMaxWatches) {
-      return {StatusCode::RESOURCE_EXHAUSTED, absl::StrCat("the daemon serves ", kMaxWatches, " WatchReport streams at a time")};
+      return {StatusCode::RESOURCE_EXHAUSTED,
+              absl::StrCat("the daemon serves ", kMaxWatches, " WatchReport streams at a time")};
     }
     Query query = QueryOf(Query::REPORT, request->identity());
     std::string last;

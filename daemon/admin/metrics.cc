@@ -133,7 +133,8 @@ absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const config
   const std::optional<net::Endpoint> endpoint = net::Endpoint::FromIp(*ip, address.port);
   std::string place = ToString(config::HostPort{ip->empty() ? "0.0.0.0" : *ip, address.port});
   // To CivetWeb, the HTTP server, "+PORT" means both families. The kernel may have no IPv6.
-  const bool both = ip->empty() && net::ForkClosedFd(socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const bool both =
+      ip->empty() && net::ForkClosedFd(socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0));
   const std::string ports = both ? absl::StrCat("+", address.port) : place;
   if (both) place = absl::StrCat("*:", address.port);
   try {

@@ -15,7 +15,8 @@ namespace muster::admin {
 namespace {
 
 constexpr std::chrono::milliseconds kTimeout{1500};
-// A round is one query sent to every peer. Any local user can start one, so their number is bounded.
+// A round is one query sent to every peer. Any local user can start one, so their number is
+// bounded.
 constexpr size_t kMaxRounds = 32;
 
 struct Round;

@@ -42,7 +42,8 @@ bool IsStopped(pid_t pid) {
 }
 
 // The process to watch for a check-in, or 0. A wrapper's child_pid counts only if /proc confirms
-// the parent: the wrapper may be lying, or in a PID namespace whose numbers differ from the daemon's.
+// the parent: the wrapper may be lying, or in a PID namespace whose numbers differ from the
+// daemon's.
 pid_t RankProcess(const net::Caller& caller, const v1::CheckIn& check_in) {
   if (check_in.child_pid() == 0) return caller.pid;
   const auto child = static_cast<pid_t>(check_in.child_pid());

@@ -41,8 +41,8 @@ bool MayRead(const Access& access, const v1::Record& record) {
   return asker.administrator || asker.local || record.key().empty() || record.key() == asker.key;
 }
 
-// Ranks records of one name, the highest first. Anyone can leave a report under any name, so a record
-// with the asker's own key is preferred, and another user's comes last.
+// Ranks records of one name, the highest first. Anyone can leave a report under any name, so a
+// record with the asker's own key is preferred, and another user's comes last.
 int Closeness(const Access& access, const v1::Record& record) {
   if (!record.key().empty() && record.key() == access.asker.key) return 2;
   const bool anothers = access.uid && !access.asker.administrator &&
@@ -258,8 +258,9 @@ void Queries::WriteAsOwner(Query query, uid_t uid, Answer denial, Reply reply) {
       server_.Ask(query, {.key = *key, .local = true}, reply);
       return;
     }
-    // The job has no token, so the write needs an administrator's rights, and with those it could hit
-    // a job of the same name that has one. A list without rights omits such jobs, so compare counts.
+    // The job has no token, so the write needs an administrator's rights, and with those it could
+    // hit a job of the same name that has one. A list without rights omits such jobs, so compare
+    // counts.
     server_.Ask(list, {}, [=, this, count = all.reports_size()](const Answer& open) {
       if (open.reports_size() == count) {
         server_.Ask(query, {.local = true, .administrator = true}, reply);

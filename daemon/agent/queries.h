@@ -33,7 +33,8 @@ class Peers {
   using Done = std::function<void(std::vector<Response>)>;
 
   virtual ~Peers() = default;
-  // Asks `peer`, or every peer if that is empty. Calls `done` once, on the loop, within two seconds.
+  // Asks `peer`, or every peer if that is empty. Calls `done` once, on the loop, within two
+  // seconds.
   virtual void Ask(const std::string& peer, const v1::Query& query, Done done) = 0;
 };
 

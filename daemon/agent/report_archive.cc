@@ -47,8 +47,8 @@ bool Outranks(const v1::Record& old, const v1::Record& fresh) {
          archive::IsRefusal(fresh.report());
 }
 
-// Whether `fresh` is from a rank that `old` reported missing, and that arrived later to find the root
-// gone. Its root_unreachable is then a consequence of `old`, and no new run.
+// Whether `fresh` is from a rank that `old` reported missing, and that arrived later to find the
+// root gone. Its root_unreachable is then a consequence of `old`, and no new run.
 bool CameTooLate(const v1::Record& fresh, const v1::Record& old) {
   constexpr int64_t kLatestMs = 3'600'000;
   if (fresh.report().findings().empty() || old.report().findings().empty() ||
@@ -108,8 +108,11 @@ absl::Status ReportArchive::Load() {
     // A damaged or foreign file is renamed, so that no new report can replace it. Any other stays
     // as it is: what a newer release wrote is of use again after the next upgrade.
     const std::string aside = name + kSetAsideSuffix;
-    const bool moved = absl::IsDataLoss(why) && renameat2(directory_.get(), name.c_str(), directory_.get(), aside.c_str(), RENAME_NOREPLACE) == 0;
-    Log(LogLevel::kWarn, absl::StrCat("skipping ", path_, "/", name, ": ", why.message(), moved ? "; it is now " + aside : ""));
+    const bool moved =
+        absl::IsDataLoss(why) && renameat2(directory_.get(), name.c_str(), directory_.get(),
+                                           aside.c_str(), RENAME_NOREPLACE) == 0;
+    Log(LogLevel::kWarn, absl::StrCat("skipping ", path_, "/", name, ": ", why.message(),
+                                      moved ? "; it is now " + aside : ""));
   }
   for (v1::Record& record : scan->records) {
     bytes_ += SizeOf(record);
@@ -203,13 +206,15 @@ void ReportArchive::WriteQueued() {
     const absl::Status status = Apply(changes);
     unwritten = std::move(changes);
     if (!status.ok() && !was_failing) {
-      Log(LogLevel::kWarn, absl::StrCat(status.message(), "; keeping reports in memory until they can be written"));
+      Log(LogLevel::kWarn,
+          absl::StrCat(status.message(), "; keeping reports in memory until they can be written"));
     } else if (status.ok() && was_failing) {
       Log(LogLevel::kWarn, "reports are written to " + path_ + " again");
     }
   }
   if (!unwritten.empty()) {
-    Log(LogLevel::kError, absl::StrCat("reports that could not be written, and are lost: ", unwritten.size()));
+    Log(LogLevel::kError,
+        absl::StrCat("reports that could not be written, and are lost: ", unwritten.size()));
   }
 }
 

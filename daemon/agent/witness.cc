@@ -36,8 +36,8 @@ absl::Status Validate(const v1::CheckIn& check_in) {
 
 absl::string_view PortOf(absl::string_view root) { return root.substr(root.rfind(':') + 1); }
 
-// Whether the process names another root than the asker's. One root's host can be spelt in many ways,
-// so for a process that has joined only a different port counts.
+// Whether the process names another root than the asker's. One root's host can be spelt in many
+// ways, so for a process that has joined only a different port counts.
 bool AtAnotherRoot(const v1::CheckIn& check_in, const v1::Query& query) {
   if (check_in.root().empty() || query.root().empty() || check_in.root() == query.root()) {
     return false;
@@ -259,7 +259,8 @@ std::optional<Sighting> Witness::SightOwn(const Process& process, const v1::Quer
                                           Instant horizon) const {
   const bool this_init = archive::SameRendezvous(process.check_in.identity(), query.identity());
   const bool recent = process.left.value_or(horizon) >= horizon;
-  // A process that has had its verdict may be left over from the previous run, so it is no evidence.
+  // A process that has had its verdict may be left over from the previous run, so it is no
+  // evidence.
   const bool spent = process.concluded && process.failure.empty();
   if (process.ended) {
     const bool awaits_status =
@@ -327,8 +328,9 @@ v1::Testimony Witness::Testify(const v1::Query& query, const std::string& key, I
            archive::SameAttempt(process.check_in.identity(), query.identity()) &&
            !AtAnotherRoot(process.check_in, query);
   };
-  // Processes that left before `horizon` belong to an earlier run of the same name. This run began no
-  // later than its oldest active process here. A Slurm step never runs twice, so it needs no horizon.
+  // Processes that left before `horizon` belong to an earlier run of the same name. This run began
+  // no later than its oldest active process here. A Slurm step never runs twice, so it needs no
+  // horizon.
   Instant horizon = now - std::chrono::milliseconds(std::min(query.age_ms(), kMaxAgeMs));
   for (const auto& [id, process] : processes_) {
     if (process.active() && !process.wrapper && is_own(process) &&
@@ -355,8 +357,8 @@ v1::Testimony Witness::Testify(const v1::Query& query, const std::string& key, I
 }
 
 v1::Record Witness::Describe(const Group& job, Instant horizon, Instant now) const {
-  // Pick one entry for each rank: the rank's own while it lives, and afterwards its wrapper's, which
-  // knows the exit status.
+  // Pick one entry for each rank: the rank's own while it lives, and afterwards its wrapper's,
+  // which knows the exit status.
   std::map<uint32_t, const Process*> speakers;
   const auto weight = [](const Process* p) {
     return p->ended ? int{p->wrapper} : 3 - int{p->wrapper};

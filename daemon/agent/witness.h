@@ -44,8 +44,9 @@ class Witness {
 
   Witness(std::string host, IsStopped is_stopped);
 
-  // Records a process, or its new state. InvalidArgument for a malformed check-in, ResourceExhausted
-  // past kMaxProcessesPerUser, and PermissionDenied if the job has no secret and is another user's.
+  // Records a process, or its new state. InvalidArgument for a malformed check-in,
+  // ResourceExhausted past kMaxProcessesPerUser, and PermissionDenied if the job has no secret and
+  // is another user's.
   absl::Status CheckIn(Id id, const Subject& subject, v1::CheckIn check_in, Instant now);
   // The process has left `report`. A report of a failure concludes all of the job's processes here.
   void OnReport(Id id, const v1::Report& report, Instant now);
@@ -53,8 +54,8 @@ class Witness {
   void OnRootReport(const std::string& key, const v1::Report& report);
   void OnDisconnect(Id id, Instant now);
   void OnProcessEnd(Id id, Instant now);
-  // Returns what to do once a process has ended and can send nothing more, and otherwise no effects.
-  // Call it after every event of that process.
+  // Returns what to do once a process has ended and can send nothing more, and otherwise no
+  // effects. Call it after every event of that process.
   Effects Settle(Id id);
   void Expire(Instant now);
 
@@ -63,7 +64,8 @@ class Witness {
                                       Instant now) const;
   // What this node sees of each job that is under way here, newest first.
   [[nodiscard]] std::vector<v1::Record> Jobs(Instant now) const;
-  // The job's key, if `uid` has a process in the job. A job without a key belongs to its first user.
+  // The job's key, if `uid` has a process in the job. A job without a key belongs to its first
+  // user.
   [[nodiscard]] std::optional<std::string> KeyOfOwner(const v1::Identity& identity,
                                                       uid_t uid) const;
 

@@ -18,8 +18,8 @@ class Relay {
   Relay& operator=(const Relay&) = delete;
   ~Relay();
 
-  // Takes over a rank's connection, whose first frame was `request`. If the relay declines, it closes
-  // the connection, and the rank dials its root directly.
+  // Takes over a rank's connection, whose first frame was `request`. If the relay declines, it
+  // closes the connection, and the rank dials its root directly.
   void Serve(std::unique_ptr<net::Connection> rank, const net::Caller& caller,
              const v1::RelayRequest& request);
 

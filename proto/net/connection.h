@@ -18,8 +18,8 @@ class Connection {
   using FrameHandler = std::function<void(uint32_t stream, v1::Frame& frame)>;
   // Called once, and no handler is called afterwards. `why` is OK if the peer closed in good order,
   // DeadlineExceeded if TCP gave up on the peer, Unavailable after a reset or another socket error,
-  // ResourceExhausted if the peer has stopped reading, or the Decoder's error for bytes that are not
-  // frames.
+  // ResourceExhausted if the peer has stopped reading, or the Decoder's error for bytes that are
+  // not frames.
   using CloseHandler = std::function<void(const absl::Status& why)>;
 
   // The preamble goes out with the first frame, or at Flush.

@@ -37,7 +37,8 @@ const EVP_MD* Sha256Algorithm() {
 
 std::string Hmac(absl::string_view key, absl::string_view message) {
   std::string mac(SHA256_DIGEST_LENGTH, '\0');
-  if (HMAC(Sha256Algorithm(), key.data(), static_cast<int>(key.size()), In(message), message.size(), Out(mac), nullptr) == nullptr) {
+  if (HMAC(Sha256Algorithm(), key.data(), static_cast<int>(key.size()), In(message), message.size(),
+           Out(mac), nullptr) == nullptr) {
     throw std::runtime_error("OpenSSL cannot compute HMAC-SHA-256");
   }
   return mac;
@@ -98,7 +99,8 @@ uint64_t RandomId() {
 
 std::string Sha256(absl::string_view bytes) {
   std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  if (EVP_Digest(bytes.data(), bytes.size(), Out(digest), nullptr, Sha256Algorithm(), nullptr) != 1) {
+  if (EVP_Digest(bytes.data(), bytes.size(), Out(digest), nullptr, Sha256Algorithm(), nullptr) !=
+      1) {
     throw std::runtime_error("OpenSSL cannot compute SHA-256");
   }
   return digest;

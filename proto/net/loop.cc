@@ -44,7 +44,8 @@ void Loop::Post(Callback callback) { asio::post(impl_->context, std::move(callba
 struct Timer::Impl {
   explicit Impl(asio::io_context& context) : timer(context) {}
   asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor> timer;
-  // Counts the waits. Asio cannot cancel one that has already expired, so its handler compares this.
+  // Counts the waits. Asio cannot cancel one that has already expired, so its handler compares
+  // this.
   uint64_t generation = 0;
 };
 

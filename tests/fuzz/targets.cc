@@ -86,13 +86,15 @@ void Record(absl::string_view bytes) {
 void Hosts(absl::string_view bytes) {
   constexpr int kWorldSize = 64;
   const auto from_file = config::ParseHostFile(bytes);
-  for (const std::string& text : {std::string(bytes), from_file.ok() ? config::FormatHosts(*from_file) : ""}) {
+  for (const std::string& text :
+       {std::string(bytes), from_file.ok() ? config::FormatHosts(*from_file) : ""}) {
     const auto runs = config::ParseHosts(text, kWorldSize);
     if (!runs.ok()) continue;
     int64_t ranks = 0;
     for (const config::HostRun& run : *runs) ranks += run.ranks;
     Expect(ranks <= kWorldSize, "hosts place no more ranks than there are");
-    Expect(config::ParseHosts(config::FormatHosts(*runs), kWorldSize) == runs, "a host list round-trips");
+    Expect(config::ParseHosts(config::FormatHosts(*runs), kWorldSize) == runs,
+           "a host list round-trips");
   }
 }
 

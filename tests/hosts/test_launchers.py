@@ -71,12 +71,17 @@ def test_sbatch_example(slurm, rank_program):
 
 
 # In each of these, task 0 is on n3, and Slurm's list of nodes begins with n1.
-UNUSUAL_LAYOUTS = ["-N1 -n2 -w n3 {task} : -N2 -n2 {task}", "-n4 -w n3,n3,n1,n2 -m arbitrary {task}"]
+UNUSUAL_LAYOUTS = [
+    "-N1 -n2 -w n3 {task} : -N2 -n2 {task}",
+    "-n4 -w n3,n3,n1,n2 -m arbitrary {task}",
+]
 
 
 @pytest.mark.parametrize("layout", UNUSUAL_LAYOUTS, ids=["heterogeneous", "arbitrary"])
 def test_srun_with_task_0_on_another_node_than_the_first(slurm, rank_program, layout):
-    assert_four_ranks_ran(slurm.run("srun " + layout.format(task=f"{rank_program} init all_reduce")))
+    assert_four_ranks_ran(
+        slurm.run("srun " + layout.format(task=f"{rank_program} init all_reduce"))
+    )
 
     task = f"sh -c '[ $SLURM_PROCID = 1 ] || exec {rank_program} init'"
     job = slurm.run("MUSTER_CONNECT_TIMEOUT=5 srun " + layout.format(task=task))

@@ -1,6 +1,7 @@
 """The commands that ask about a job or steer it, on loopback."""
 
 import json
+import os
 import re
 import signal
 
@@ -32,6 +33,14 @@ def joining(new_job, until):
     job.start_all("init", "stdin", ranks=[0, 1])
     until("--root", job.root, joined=2)
     return job
+
+
+@pytest.mark.parametrize("name", ["a\tb", os.fsdecode(b"caf\xe9")], ids=["tab", "latin-1"])
+def test_why_finds_a_job_whose_name_is_not_printable(muster, new_job, name):
+    job = new_job(2, MUSTER_JOB=name)
+    job.start(0, "init")
+    job.await_joined(1)
+    assert_blames(muster("why", name, "--root", job.root, "--json").json, "never_connected", "1")
 
 
 def test_why_names_the_missing_while_the_job_waits(muster, joining):
@@ -193,10 +202,10 @@ def test_cannot_tell(muster, free_port, command):
         (["wye"], "wye"),
         (["why", "--jsno"], "--jsno"),
         (["why", "--root", "127.0.0.1"], "--root"),
-        (["why", "--root-info", "/nonexistent"], "no such file"),
+        (["why", "--root-info", "/nonexistent"], "No such file"),
         (["why", "--root-info", "/dev/zero"], "--root-info"),
         (["why", "--root", "127.0.0.1:1", "--root-info", "x"], "only one"),
-        (["why", "\x1b[2J"], r"\x1b[2J"),
+        (["why", "--\x1b[2J"], r"\x1b[2J"),
         (["extend"], "--by"),
         (["extend", "--by", "soon"], "duration"),
         (["bench"], "all_reduce"),

@@ -5,7 +5,11 @@ package(default_visibility = [
 
 cc_library(
     name = "finder",
-    srcs = ["finder.cc", "slurm_steps.cc", "slurm_steps.h"],
+    srcs = [
+        "finder.cc",
+        "slurm_steps.cc",
+        "slurm_steps.h",
+    ],
     hdrs = ["finder.h"],
     deps = [
         "//client/cli:command",

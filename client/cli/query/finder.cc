@@ -126,7 +126,8 @@ absl::StatusOr<v1::Answer> Finder::Ask(v1::Query query) {
   caveat_.clear();
   if (!state_dir_.empty()) return FromRecords(query.kind());
   *query.mutable_identity() = identity_;
-  absl::StatusOr<v1::Answer> answer = settings_.root ? RootFirst(*settings_.root, query) : DaemonFirst(query);
+  absl::StatusOr<v1::Answer> answer =
+      settings_.root ? RootFirst(*settings_.root, query) : DaemonFirst(query);
   const bool unfound = absl::IsUnavailable(answer.status()) || absl::IsNotFound(answer.status());
   if (!unfound || root_was_named_) return answer;
   const std::string job = names_job() ? identity_.job() : config::ReadEnvironment()["SLURM_JOB_ID"];

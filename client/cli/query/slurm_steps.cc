@@ -16,8 +16,9 @@ constexpr size_t kMaxOutputBytes = size_t{1} << 20;
 
 // Lines of "JOB.STEP NODES".
 std::string RunSqueue(int64_t job, std::chrono::milliseconds timeout) {
-  const std::string command = absl::StrCat("timeout ", std::chrono::duration<double>(timeout).count(),
-                                           " squeue -h -s -o '%i %N' -j ", job, " 2>/dev/null");
+  const std::string command =
+      absl::StrCat("timeout ", std::chrono::duration<double>(timeout).count(),
+                   " squeue -h -s -o '%i %N' -j ", job, " 2>/dev/null");
   // NOLINTNEXTLINE(cert-env33-c): only numbers go into the command.
   const std::unique_ptr<FILE, int (*)(FILE*)> pipe(popen(command.c_str(), "re"), pclose);
   std::string output(kMaxOutputBytes, '\0');
@@ -27,7 +28,8 @@ std::string RunSqueue(int64_t job, std::chrono::milliseconds timeout) {
 
 }  // namespace
 
-std::vector<SlurmStep> RunningSlurmSteps(const std::string& job, std::chrono::milliseconds timeout) {
+std::vector<SlurmStep> RunningSlurmSteps(const std::string& job,
+                                         std::chrono::milliseconds timeout) {
   const auto number = config::ParseInteger(job, 1, UINT32_MAX);
   if (!number.ok() || config::ReadEnvironment()["SLURM_JOB_ID"] != job) return {};
   std::vector<SlurmStep> steps;

@@ -46,7 +46,8 @@ void SetRank(config::Variables& environment, int rank) {
   for (const char* name : {"MUSTER_RANK", "RANK", "LOCAL_RANK"}) {
     environment[name] = absl::StrCat(rank);
   }
-  environment["MUSTER_WRAPPER"] = config::LocalRunMarker(absl::StrCat(rank), environment["MUSTER_WORLD_SIZE"]);
+  environment["MUSTER_WRAPPER"] =
+      config::LocalRunMarker(absl::StrCat(rank), environment["MUSTER_WORLD_SIZE"]);
 }
 
 absl::StatusOr<LocalJob> DescribeJob(int size) {

@@ -1,7 +1,10 @@
 cc_test(
     name = "config_test",
     size = "small",
-    srcs = glob(["*.cc", "*.h"]),
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
     deps = [
         "//config:address",
         "//config:file",

@@ -68,11 +68,13 @@ TEST(Address, PassesOverInterfacesThatLeadNowhere) {
       {.name = "pod0", .ip = "10.9.0.5"},
       {.name = "eth1", .ip = "10.1.0.5", .has_default_route = true}};
   for (const char* list : {"", "eth", "^lo", "eth0"}) {
-    const auto choice = ChooseAddress(interfaces, {.ifname = list, .source = "NCCL_SOCKET_IFNAME"}, "");
+    const auto choice =
+        ChooseAddress(interfaces, {.ifname = list, .source = "NCCL_SOCKET_IFNAME"}, "");
     EXPECT_EQ(choice.value().interface.name, "eth1") << list;
   }
   const Settings settings = Load({{"NCCL_SOCKET_FAMILY", "AF_INET6"}});
-  EXPECT_THAT(Message(ChooseAddress(interfaces, settings.interface, "").status()), HasSubstr("(NCCL_SOCKET_FAMILY)"));
+  EXPECT_THAT(Message(ChooseAddress(interfaces, settings.interface, "").status()),
+              HasSubstr("(NCCL_SOCKET_FAMILY)"));
 }
 
 TEST(Settings, ReadsDurations) {
@@ -199,7 +201,11 @@ TEST(Settings, ReadsNcclsFileBelowTheEnvironment) {
   WriteFile(".nccl.conf", "NCCL_SOCKET_IFNAME=home\n");
   Variables environment = {{"HOME", ::testing::TempDir()}};
   EXPECT_EQ(Load(environment).interface.ifname, "home");
-  environment["NCCL_CONF_FILE"] = WriteFile("named.conf", "# caf\xE9\r\n#NCCL_DEBUG=TRACE\r\nNCCL_SOCKET_IFNAME==eth0\r\nNCCL_SOCKET_IFNAME=second\r\nMUSTER_JOB=no\r\n");
+  environment["NCCL_CONF_FILE"] =
+      WriteFile("named.conf",
+                "# "
+                "caf\xE9\r\n#NCCL_DEBUG=TRACE\r\nNCCL_SOCKET_IFNAME==eth0\r\nNCCL_SOCKET_IFNAME="
+                "second\r\nMUSTER_JOB=no\r\n");
   const Settings settings = Load(environment);
   EXPECT_EQ(settings.interface.ifname, "=eth0");
   EXPECT_THAT(settings.interface.source, HasSubstr("named.conf"));

@@ -105,11 +105,17 @@ TEST(Hosts, ReadsTheFilesOfSchedulersAndMpis) {
 TEST(Hosts, TakesFromARankTableOnlyWhatNamesAHost) {
   EXPECT_EQ(HostFile(R"({"server_list": [
       {"server_id": "node_0", "host_ip": "10.0.0.1", "device": [{"rank_id": "0"}]},
-      {"server_id": "n2", "host_ip": "reserve", "device": [{"rank_id": "1"}]}]})", 2), "10.0.0.1:1,n2:1");
+      {"server_id": "n2", "host_ip": "reserve", "device": [{"rank_id": "1"}]}]})",
+                     2),
+            "10.0.0.1:1,n2:1");
   EXPECT_EQ(HostFile(R"({"version": "2.0", "rank_list": [
-      {"rank_id": 1, "server_id": "b"}, {"rank_id": 0, "host_ip": "fd00::1"}]})", 2), "[fd00::1]:1,b:1");
+      {"rank_id": 1, "server_id": "b"}, {"rank_id": 0, "host_ip": "fd00::1"}]})",
+                     2),
+            "[fd00::1]:1,b:1");
   EXPECT_THAT(HostFile(R"({"version": "2.0", "rank_list": [
-      {"rank_id": 0, "level_list": [{"net_instance_id": "rack0"}]}]})", 1), HasSubstr("rank_list: an entry has no server_id"));
+      {"rank_id": 0, "level_list": [{"net_instance_id": "rack0"}]}]})",
+                       1),
+              HasSubstr("rank_list: an entry has no server_id"));
 }
 
 TEST(Hosts, OneLimitHoldsForAWholeFile) {
@@ -129,7 +135,10 @@ TEST(Hosts, AFileThatCannotBeReadIsOnlyAWarning) {
 
 TEST(Hosts, ARankChecksItsOwnPlace) {
   const auto on = [](const char* host, const char* list) {
-    return Load({{"MUSTER_RANK", "1"}, {"MUSTER_WORLD_SIZE", "2"}, {"MUSTER_HOST_ID", host}, {"MUSTER_HOSTS", list}});
+    return Load({{"MUSTER_RANK", "1"},
+                 {"MUSTER_WORLD_SIZE", "2"},
+                 {"MUSTER_HOST_ID", host},
+                 {"MUSTER_HOSTS", list}});
   };
   for (const char* list : {"n1,n2", "n1,N2.example.org", "10.0.0.1,10.0.0.2"}) {
     EXPECT_THAT(on("n2", list).warnings, IsEmpty()) << list;

@@ -109,7 +109,11 @@ TEST(Launchers, TheFirstTaskOfSlurmsFirstNodeStartsTheRoot) {
 TEST(Launchers, ABatchScriptIsNoTask) {
   // The first has no step. The others are the numbers of the batch and interactive steps.
   for (const char* step : {"", "-5", "4294967291", "4294967290"}) {
-    Variables environment = {{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "4"}, {"SLURM_JOB_ID", "41"}, {"SLURM_JOB_NODELIST", "n[1-2]"}, {"SLURM_STEP_ID", step}};
+    Variables environment = {{"SLURM_PROCID", "0"},
+                             {"SLURM_NTASKS", "4"},
+                             {"SLURM_JOB_ID", "41"},
+                             {"SLURM_JOB_NODELIST", "n[1-2]"},
+                             {"SLURM_STEP_ID", step}};
     EXPECT_THAT(Message(RequireIdentity(Load(environment))), HasSubstr("srun did not start it"));
     EXPECT_EQ(Load(environment).job, "41");
     EXPECT_TRUE(RequireIdentity(Load(environment, {{"MUSTER_RANK", "1"}})).ok());
@@ -128,7 +132,10 @@ TEST(Launchers, HydrasRanksCountInsideSlurm) {
 }
 
 TEST(Launchers, TorchrunsRestartCountHoldsForOneNodeOnly) {
-  Variables environment = {{"RANK", "0"}, {"WORLD_SIZE", "4"}, {"LOCAL_WORLD_SIZE", "4"}, {"TORCHELASTIC_RESTART_COUNT", "2"}};
+  Variables environment = {{"RANK", "0"},
+                           {"WORLD_SIZE", "4"},
+                           {"LOCAL_WORLD_SIZE", "4"},
+                           {"TORCHELASTIC_RESTART_COUNT", "2"}};
   EXPECT_EQ(Load(environment).attempt, 3);
   environment["LOCAL_WORLD_SIZE"] = "2";
   EXPECT_EQ(Load(environment).attempt, 0);
@@ -136,7 +143,12 @@ TEST(Launchers, TorchrunsRestartCountHoldsForOneNodeOnly) {
 
 TEST(Launchers, AChildOfALocalRunMustNotContradictIt) {
   const auto check = [](Variables changes, const Variables& options = {}) {
-    changes.insert({{"MUSTER_WRAPPER", LocalRunMarker("0", "1")}, {"MUSTER_ROOT", "n1:1"}, {"MUSTER_RANK", "0"}, {"MUSTER_WORLD_SIZE", "1"}, {"RANK", "0"}, {"WORLD_SIZE", "1"}});
+    changes.insert({{"MUSTER_WRAPPER", LocalRunMarker("0", "1")},
+                    {"MUSTER_ROOT", "n1:1"},
+                    {"MUSTER_RANK", "0"},
+                    {"MUSTER_WORLD_SIZE", "1"},
+                    {"RANK", "0"},
+                    {"WORLD_SIZE", "1"}});
     return Message(RequireIdentity(Load(changes, options)));
   };
   EXPECT_EQ(check({}), "");

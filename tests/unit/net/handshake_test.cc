@@ -26,7 +26,8 @@ TEST(Credentials, AgreeWithTheFirstRelease) {
   v1::Proof proof;
   challenge.set_nonce(HexStringToBytes("45b4aeb3f350769bfdaa4853af78d0ae"));
   proof.set_nonce(HexStringToBytes("a781e17f947ed0ab9ca115cd283924b2"));
-  proof.set_mac(HexStringToBytes("147fedd5648ff435e5179bfc46efe23ada3911a0e5b1a12d6cd3115d7c5bfa70"));
+  proof.set_mac(
+      HexStringToBytes("147fedd5648ff435e5179bfc46efe23ada3911a0e5b1a12d6cd3115d7c5bfa70"));
   EXPECT_EQ(credentials.Verify(challenge, proof).value(), kSharedKey);
   EXPECT_EQ(absl::BytesToHexString(credentials.AcceptanceMac(challenge, proof)),
             "78c96fb37d94a9127c34a82d85adf21deea8746bc77b1af2e28d478dcad77acd");
@@ -35,8 +36,9 @@ TEST(Credentials, AgreeWithTheFirstRelease) {
   proof.Clear();
   proof.set_nonce(HexStringToBytes("389c1eb2b2c9ba3253ca5e8991a929df"));
   proof.set_public_key(credentials.PublicKey());
-  proof.set_signature(HexStringToBytes("bbfbe89eae1e530d6038a2313787c40aaed1c42dc9e8c7ac323c2efad827be7a"
-                                       "ec2bdb3c5fd50d46064762cb4bf4755055bb65e4f757fc397e76ce60d4c80703"));
+  proof.set_signature(
+      HexStringToBytes("bbfbe89eae1e530d6038a2313787c40aaed1c42dc9e8c7ac323c2efad827be7a"
+                       "ec2bdb3c5fd50d46064762cb4bf4755055bb65e4f757fc397e76ce60d4c80703"));
   EXPECT_EQ(absl::BytesToHexString(Credentials().Verify(challenge, proof).value()),
             "4a245eda0cf51965e300b62f774fc9b3bf3f72738d303fbbc282d9460dcdae02");
 }
@@ -61,7 +63,8 @@ class HandshakeTest : public testing::Test {
     gate_ = std::make_unique<Gate>(
         *loop_, Gate::Options{.credentials = Credentials(secret),
                               .daemon = daemon,
-                              .on_caller = [this](auto connection, const Caller& caller, uint32_t, v1::Frame&) {
+                              .on_caller = [this](auto connection, const Caller& caller, uint32_t,
+                                                  v1::Frame&) {
                                 callers_.push_back(caller);
                                 admitted_.emplace_back(loop_, std::move(connection));
                               }});
@@ -98,7 +101,8 @@ class HandshakeTest : public testing::Test {
       accepted = ForkClosedFd(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
       send(accepted.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
     });
-    return DialOnce({"127.0.0.1", Endpoint::LocalOf(listener.get()).port()}, "secret", timeout).error;
+    return DialOnce({"127.0.0.1", Endpoint::LocalOf(listener.get()).port()}, "secret", timeout)
+        .error;
   }
 
   SteppedLoop loop_;
@@ -138,7 +142,8 @@ TEST_F(HandshakeTest, OnlyAUnixSocketTellsTheCallersUser) {
 }
 
 TEST_F(HandshakeTest, TheGateDropsACallerThatSkipsTheProof) {
-  const Endpoint address = Endpoint::FromIp("127.0.0.1", OpenGate("secret").port).value_or(Endpoint());
+  const Endpoint address =
+      Endpoint::FromIp("127.0.0.1", OpenGate("secret").port).value_or(Endpoint());
   ForkClosedFd raw(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   ASSERT_EQ(connect(raw.get(), address.address(), address.length()), 0);
   TestPeer caller(loop_, std::move(raw));
@@ -150,9 +155,11 @@ TEST_F(HandshakeTest, TheGateDropsACallerThatSkipsTheProof) {
 }
 
 TEST_F(HandshakeTest, ADialSaysWhatItFound) {
-  EXPECT_EQ(DialOnce({"@muster-test-" + std::to_string(RandomId())}, "").error.kind, Kind::kRefused);
+  EXPECT_EQ(DialOnce({"@muster-test-" + std::to_string(RandomId())}, "").error.kind,
+            Kind::kRefused);
   EXPECT_EQ(ErrorFromListenerThatSays("SSH-2.0\r\n").kind, Kind::kNotMuster);
-  EXPECT_THAT(ErrorFromListenerThatSays("", 500ms).text, testing::AnyOf(HasSubstr("no answer"), HasSubstr("no reply")));
+  EXPECT_THAT(ErrorFromListenerThatSays("", 500ms).text,
+              testing::AnyOf(HasSubstr("no answer"), HasSubstr("no reply")));
   EXPECT_EQ(ErrorFromListenerThatSays({"MSTR\7\0\7\0\0\0\0\0\r\n\r\n", 16}).kind, Kind::kVersion);
 
   std::string without_proof(proto::Preamble());
@@ -169,8 +176,9 @@ TEST_F(HandshakeTest, AQueryEndsWithItsAnswerOrWithTheClose) {
   for (const bool answers : {true, false}) {
     admitted_.clear();
     std::vector<OneShotQuery::Result> results;
-    const OneShotQuery query(*loop_, root, Credentials("secret"), FrameOf("query { }"), 30s,
-                             [&](OneShotQuery::Result result) { results.push_back(std::move(result)); });
+    const OneShotQuery query(
+        *loop_, root, Credentials("secret"), FrameOf("query { }"), 30s,
+        [&](OneShotQuery::Result result) { results.push_back(std::move(result)); });
     loop_.Until([&] { return !admitted_.empty(); });
     admitted_.back().Send("heartbeat { }");
     if (answers) admitted_.back().Send("answer { message: 'yes' }");

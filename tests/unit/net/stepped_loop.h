@@ -107,7 +107,9 @@ class TestPeer {
   }
 
   Connection* operator->() { return connection_.get(); }
-  void Send(const std::string& text, uint32_t stream = 0) { connection_->Send(FrameOf(text), stream); }
+  void Send(const std::string& text, uint32_t stream = 0) {
+    connection_->Send(FrameOf(text), stream);
+  }
   void Close() { connection_.reset(); }
 
   Received Receive() {
