@@ -131,14 +131,10 @@ absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const config
   const absl::StatusOr<std::string> ip = agent::ResolveListenHost(address.host);
   if (!ip.ok()) return ip.status();
   const std::optional<net::Endpoint> endpoint = net::Endpoint::FromIp(*ip, address.port);
-  std::string place = ToString(config::HostPort{ip->empty() ? "0.0.0.0" : *ip, address.port});
-  // To CivetWeb, the HTTP server, "+PORT" means both families. The kernel may have no IPv6.
-  const bool both =
-      ip->empty() && net::ForkClosedFd(socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const std::string ports = both ? absl::StrCat("+", address.port) : place;
-  if (both) place = absl::StrCat("*:", address.port);
+  // Debian builds CivetWeb, the HTTP server, without IPv6.
+  const std::string place = ToString(config::HostPort{ip->empty() ? "0.0.0.0" : *ip, address.port});
   try {
-    auto server = std::make_unique<RunningServer>(ports, bridge, endpoint && endpoint->local());
+    auto server = std::make_unique<RunningServer>(place, bridge, endpoint && endpoint->local());
     agent::Log(config::LogLevel::kInfo, absl::StrCat("serving http://", place, "/metrics"));
     return server;
   } catch (const std::exception&) {

@@ -263,14 +263,6 @@ def test_metrics(musterd, muster, new_job, free_port):
     assert suspects == 1
 
 
-def test_metrics_on_every_address_include_ipv6(network, musterd):
-    host = network.add_host(ipv6=True)
-    musterd("--metrics-listen", "*:29702", host=host).wait_for_log("is listening")
-    get = "import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode())"
-    for address in host.ip, f"[{host.ip6}]":
-        assert "musterd_jobs" in host.sh(f"python3 -c '{get}' 'http://{address}:29702/metrics'")
-
-
 @pytest.fixture
 def install():
     """A copy of the build that every user can run."""
