@@ -131,8 +131,7 @@ CostModel::CostModel(const RingGraph& graph, TransportKind within_host, int core
       within_host_(within_host),
       cores_(cores),
       network_byte_(NetworkByte(fabric)),
-      most_channels_(fabric != nullptr ? graph.channels()
-                                       : std::min(graph.channels(), kUsualChannels)) {}
+      on_fabric_(fabric != nullptr) {}
 
 double CostModel::Bytes(const Signature& signature) const {
   return static_cast<double>(signature.count * SizeOf(signature.type)) *
@@ -169,6 +168,8 @@ Choice CostModel::Cheapest(const Signature& signature, std::optional<Algorithm> 
   for (const Algorithm algorithm :
        {Algorithm::kMesh, Algorithm::kRing, Algorithm::kRdh, Algorithm::kHier}) {
     if (!free && algorithm != only) continue;
+    // With one rank on each host, hier is a ring or rdh that keeps less in flight.
+    if (free && algorithm == Algorithm::kHier && on_fabric_ && graph_.largest_host() == 1) continue;
     for (const Protocol protocol : {Protocol::kPipelined, Protocol::kEager}) {
       const double cost = Cost(signature.kind, Bytes(signature), algorithm, protocol);
       if (cost >= lowest) continue;
@@ -176,7 +177,9 @@ Choice CostModel::Cheapest(const Signature& signature, std::optional<Algorithm> 
       best = {algorithm, protocol, 1};
     }
   }
-  if (best.algorithm == Algorithm::kRing) best.channels = most_channels_;
+  if (best.algorithm == Algorithm::kRing) {
+    best.channels = on_fabric_ ? graph_.channels() : std::min(graph_.channels(), kUsualChannels);
+  }
   return best;
 }
 

@@ -37,7 +37,7 @@ class CostModel {
   TransportKind within_host_;
   int cores_;
   double network_byte_;  // Microseconds for a byte to leave or enter a host.
-  int most_channels_;
+  bool on_fabric_;
 };
 
 }  // namespace muster::collectives

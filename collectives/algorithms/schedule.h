@@ -60,8 +60,9 @@ struct Shape {
   friend bool operator==(const Shape&, const Shape&) = default;
 };
 
-// A message is received in the round in which it is sent. Within a round the sends run in order,
-// and beside them the other steps run in order; these write nothing that those read.
+// A message is received in the round in which it is sent. A round's sends run concurrently with its
+// other steps (receives, copies and reductions), which run in order. So none of those other steps
+// may write a chunk that a send of the same round reads.
 struct Schedule {
   Shape shape;
   std::vector<Step> steps;  // By round.

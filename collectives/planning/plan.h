@@ -1,6 +1,7 @@
 // A collective as one rank runs it: its schedules, and how it is cut into segments.
 #pragma once
 
+#include <array>
 #include <compare>
 #include <cstddef>
 #include <cstdint>
@@ -16,21 +17,26 @@
 
 namespace muster::collectives {
 
-// A schedule bound to its links, with the sends apart from the other steps.
+// A rank's steps fall into queues, which run side by side, each in order. Sends over a fabric have
+// their own queue, because a send through shared memory waits for its receiver, and would otherwise
+// keep the fabric's sends from running ahead.
+enum Queue : uint8_t { kFabricSends, kSends, kOtherSteps };
+inline constexpr std::array kQueues = {kFabricSends, kSends, kOtherSteps};
+
+// A schedule whose steps know their links, and are sorted into the queues.
 struct BoundSchedule {
   struct BoundStep : Step {
     LinkSlot* slot;
   };
-  struct Queue {
+  struct Rounds {
     std::vector<BoundStep> steps;
-    std::vector<uint32_t> starts;  // Of each round's steps, and then their end.
+    std::vector<uint32_t> starts;  // The index of each round's first step, and then their number.
   };
 
   Shape shape;
   int first_round = 0;
-  int rounds = 0;  // From the first to the last in which this rank has a step.
-  Queue sends;
-  Queue others;
+  int rounds = 0;  // From the first round to the last in which this rank has a step.
+  std::array<Rounds, kQueues.size()> queues;
 };
 
 // Segment s runs its round r at the time s * stride + r * lag. All ranks share this order.
@@ -46,12 +52,13 @@ struct SegmentStep {
   const BoundSchedule::BoundStep* step = nullptr;
   PipelineTime at{.time = std::numeric_limits<int64_t>::max()};
   size_t elements = 0;
-  size_t src = 0;  // Bytes into the step's buffer, as is the next.
+  // Offsets in bytes into the step's two buffers.
+  size_t src = 0;
   size_t dst = 0;
 };
 
 struct Plan {
-  bool listed() const { return !sends.empty(); }
+  bool listed() const { return !lists[kSends].empty(); }
 
   Signature signature;
   Choice choice;
@@ -70,9 +77,8 @@ struct Plan {
   size_t scratch_bytes = 0;  // For each segment that is under way.
   bool streamed = false;     // The output is too large to stay in the caches.
   Loan loan = Loan::kNone;   // For what is sent from the caller's buffers.
-  // A short plan lists its moves, and then the end, so that no call has to work them out.
-  std::vector<SegmentStep> sends;
-  std::vector<SegmentStep> others;
+  // A short plan lists each queue's steps, and then the end, so that no call has to work them out.
+  std::array<std::vector<SegmentStep>, kQueues.size()> lists;
 };
 
 }  // namespace muster::collectives

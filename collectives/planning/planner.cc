@@ -11,10 +11,11 @@
 namespace muster::collectives {
 namespace {
 
-// Past either of these, everything is planned afresh.
+// Past this many plans, or steps in them, the planner forgets all of them, so its memory is
+// bounded.
 constexpr size_t kMostPlans = 1024;
 constexpr size_t kMostSteps = size_t{1} << 16;
-// With more, a call waits so much that working out its moves does not show.
+// A call with more steps than this waits so much that working them out as it goes does not show.
 constexpr size_t kMostListedSteps = 64;
 
 // The segments that a pipeline keeps under way, and the scratch memory that they share.
@@ -23,7 +24,7 @@ constexpr size_t kUsualScratch = size_t{4} << 20;
 // A fabric moves data by itself, so its wire stays full only while many messages are in flight:
 // here 16 MiB on a link of a ring.
 constexpr int kFabricDepth = 32;
-constexpr size_t kFabricScratch = size_t{32} << 20;
+constexpr size_t kFabricScratch = size_t{64} << 20;
 
 // The size of a pipelined message.
 constexpr size_t kSharedMemoryMessage = size_t{256} << 10;
@@ -36,13 +37,14 @@ T DivideUp(T a, T b) {
   return (a + b - 1) / b;
 }
 
-std::vector<SegmentStep> ListSteps(const Plan& plan,
-                                   const BoundSchedule::Queue BoundSchedule::* queue) {
-  StepCursor walk(queue);
-  std::vector<SegmentStep> moves;
-  for (walk.Start(plan); walk.move().step != nullptr; walk.Next()) moves.push_back(walk.move());
-  moves.emplace_back();
-  return moves;
+std::vector<SegmentStep> ListSteps(const Plan& plan, Queue queue) {
+  StepCursor cursor(queue);
+  std::vector<SegmentStep> steps;
+  for (cursor.Start(plan); cursor.current().step != nullptr; cursor.Next()) {
+    steps.push_back(cursor.current());
+  }
+  steps.emplace_back();
+  return steps;
 }
 
 // What is sent from the caller's buffers may be lent, unless a later step can overwrite it before
@@ -122,12 +124,11 @@ Plan Planner::MakePlan(const Key& key) {
   while (++wanted.channel < std::min<int64_t>(plan.choice.channels, plan.segments)) {
     plan.schedules.push_back(Bind(wanted));
   }
-  const BoundSchedule& bound = *plan.schedules.front();
-  const size_t steps = bound.sends.steps.size() + bound.others.steps.size();
+  size_t steps = 0;
+  for (const auto& queue : plan.schedules.front()->queues) steps += queue.steps.size();
   plan.loan = LoanFor(plan, key.in_place, steps);
   if (plan.segments == 1 && steps <= kMostListedSteps) {
-    plan.sends = ListSteps(plan, &BoundSchedule::sends);
-    plan.others = ListSteps(plan, &BoundSchedule::others);
+    for (const Queue queue : kQueues) plan.lists[queue] = ListSteps(plan, queue);
     steps_ += steps;
   }
   if (options_.log && options_.log_level >= LogLevel::kInfo) {
@@ -171,6 +172,10 @@ void Planner::Cut(Plan& plan) const {
   const bool shared = graph_.hosts() == 1 && options_.within_host == TransportKind::kShm;
   size_t message = shared ? kSharedMemoryMessage : kNetworkMessage;
   if (eager) message = kMaxMessageBytes;
+  // The widest messages of hier stay within a host, and must not shrink those on the fabric.
+  if (deep && plan.choice.algorithm == Algorithm::kHier) {
+    message = std::min(kNetworkMessage * shape.widest, kMaxMessageBytes);
+  }
   const size_t room =
       (deep ? kFabricScratch : kUsualScratch) / plan.depth / std::max(shape.scratch, 1);
   const size_t most = std::max<size_t>(std::min(message / shape.widest, room) >> shift, 1);
@@ -190,6 +195,11 @@ void Planner::Cut(Plan& plan) const {
   plan.streamed = model_.Bytes(signature) >= kStreamedBytes;
 }
 
+Queue Planner::QueueOf(const Step& step) const {
+  if (step.action != Action::kSend) return kOtherSteps;
+  return links_.TransportTo(step.peer) == TransportKind::kOfi ? kFabricSends : kSends;
+}
+
 std::shared_ptr<const BoundSchedule> Planner::Bind(const ScheduleKey& wanted) {
   if (const auto found = schedules_.find(wanted); found != schedules_.end()) return found->second;
   const Schedule schedule = MakeSchedule(graph_, options_.self, wanted);
@@ -199,16 +209,15 @@ std::shared_ptr<const BoundSchedule> Planner::Bind(const ScheduleKey& wanted) {
     bound->first_round = schedule.steps.front().round;
     bound->rounds = schedule.steps.back().round - bound->first_round + 1;
   }
-  bound->sends.starts.resize(bound->rounds + 1);
-  bound->others.starts.resize(bound->rounds + 1);
+  for (auto& queue : bound->queues) queue.starts.resize(bound->rounds + 1);
   for (const Step& step : schedule.steps) {
-    BoundSchedule::Queue& queue = step.action == Action::kSend ? bound->sends : bound->others;
+    BoundSchedule::Rounds& queue = bound->queues[QueueOf(step)];
     queue.steps.push_back(
         {step, step.peer < 0 ? nullptr : &links_.Get(step.peer, kCollectiveLane)});
     ++queue.starts[step.round - bound->first_round + 1];
   }
-  for (BoundSchedule::Queue* queue : {&bound->sends, &bound->others}) {
-    std::partial_sum(queue->starts.begin(), queue->starts.end(), queue->starts.begin());
+  for (auto& queue : bound->queues) {
+    std::partial_sum(queue.starts.begin(), queue.starts.end(), queue.starts.begin());
   }
   steps_ += schedule.steps.size();
   schedules_[wanted] = bound;

@@ -46,6 +46,7 @@ class Planner {
   Plan MakePlan(const Key& key);
   void Stagger(Plan& plan, bool deep) const;
   void Cut(Plan& plan) const;
+  Queue QueueOf(const Step& step) const;
   std::shared_ptr<const BoundSchedule> Bind(const ScheduleKey& wanted);
 
   const EngineOptions& options_;

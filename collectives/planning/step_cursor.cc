@@ -13,16 +13,16 @@ void StepCursor::Start(const Plan& plan) {
     first_age_ = std::min(first_age_, bound->first_round * plan.lag);
     end_age_ = std::max(end_age_, (bound->first_round + bound->rounds) * plan.lag);
   }
-  move_.at = {first_age_, 0};
+  current_.at = {first_age_, 0};
   oldest_ = 0;
   Seek();
 }
 
 void StepCursor::Next() {
-  if (++move_.step != round_end_) {
+  if (++current_.step != round_end_) {
     Locate();
   } else {
-    ++move_.at.segment;
+    ++current_.at.segment;
     Seek();
   }
 }
@@ -30,7 +30,7 @@ void StepCursor::Next() {
 // Goes to the first PipelineTime, from the current one on, at which this rank has a step. At each
 // time the segments that have started and not ended are visited from the oldest to the newest.
 void StepCursor::Seek() {
-  PipelineTime& at = move_.at;
+  PipelineTime& at = current_.at;
   while (oldest_ < plan_->segments) {
     for (; at.segment < plan_->segments && (at.segment * plan_->stride) + first_age_ <= at.time;
          ++at.segment) {
@@ -47,34 +47,34 @@ void StepCursor::Seek() {
     if ((oldest_ * plan_->stride) + end_age_ <= at.time) ++oldest_;
     at.segment = oldest_;
   }
-  move_ = {};
+  current_ = {};
 }
 
 // False if this rank has no step in that round of the current segment.
 bool StepCursor::EnterRound(int64_t round_of_schedule) {
-  const auto segment = static_cast<size_t>(move_.at.segment);
+  const auto segment = static_cast<size_t>(current_.at.segment);
   const BoundSchedule& bound = *plan_->schedules[segment % plan_->schedules.size()];
   const int64_t round = round_of_schedule - bound.first_round;
   if (round < 0 || round >= bound.rounds) return false;
-  const BoundSchedule::Queue& queue = bound.*queue_;
-  move_.step = queue.steps.data() + queue.starts[round];
+  const BoundSchedule::Rounds& queue = bound.queues[queue_];
+  current_.step = queue.steps.data() + queue.starts[round];
   round_end_ = queue.steps.data() + queue.starts[round + 1];
   offset_ = segment * plan_->segment;
   length_ = std::min(plan_->segment, plan_->signature.count - offset_);
   scratch_ = (segment % plan_->depth) * plan_->scratch_bytes;
-  return move_.step != round_end_;
+  return current_.step != round_end_;
 }
 
 void StepCursor::Locate() {
-  const Step& step = *move_.step;
-  move_.elements = step.range.count * length_;
+  const Step& step = *current_.step;
+  current_.elements = step.range.count * length_;
   if (CountsWholeBuffer(plan_->signature.kind)) {
     const size_t begin = std::min(step.range.first * plan_->chunk, length_);
-    move_.elements = std::min(step.range.count * plan_->chunk, length_ - begin);
+    current_.elements = std::min(step.range.count * plan_->chunk, length_ - begin);
   }
   // A buffer that the step does not use may be null.
-  move_.src = step.action == Action::kRecv ? 0 : OffsetOf(step.src);
-  move_.dst = step.action == Action::kSend ? 0 : OffsetOf(step.dst);
+  current_.src = step.action == Action::kRecv ? 0 : OffsetOf(step.src);
+  current_.dst = step.action == Action::kSend ? 0 : OffsetOf(step.dst);
 }
 
 size_t StepCursor::OffsetOf(Place place) const {

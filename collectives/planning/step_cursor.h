@@ -1,4 +1,4 @@
-// Works out the moves of a plan's sends, or of its other steps, one at a time and in order.
+// Goes through one queue of a plan, over all its segments, in the order of PipelineTime.
 #pragma once
 
 #include <cstddef>
@@ -10,12 +10,12 @@ namespace muster::collectives {
 
 class StepCursor {
  public:
-  explicit StepCursor(const BoundSchedule::Queue BoundSchedule::* queue) : queue_(queue) {}
+  explicit StepCursor(Queue queue) : queue_(queue) {}
 
-  // The plan lasts until the end is reached.
+  // The plan must last until the cursor has reached the end.
   void Start(const Plan& plan);
-  const SegmentStep& move() const { return move_; }
-  // Not at the end.
+  const SegmentStep& current() const { return current_; }
+  // Must not be called at the end.
   void Next();
 
  private:
@@ -24,17 +24,18 @@ class StepCursor {
   void Locate();
   size_t OffsetOf(Place place) const;
 
-  const BoundSchedule::Queue BoundSchedule::* const queue_;
+  const Queue queue_;
   const Plan* plan_ = nullptr;
   // The ages, in time since a segment's start, between which this rank has steps on some channel.
   int first_age_ = 0;
   int end_age_ = 0;
-  int64_t oldest_ = 0;  // Of the segments that have not ended by the move's time.
+  int64_t oldest_ = 0;  // The first segment that has not ended by the current time.
   const BoundSchedule::BoundStep* round_end_ = nullptr;
-  size_t offset_ = 0;  // Of the segment, in elements; as is the next.
+  // Where the current segment starts, and how long it is, in elements.
+  size_t offset_ = 0;
   size_t length_ = 0;
-  size_t scratch_ = 0;  // Bytes before the segment's share.
-  SegmentStep move_;
+  size_t scratch_ = 0;  // Where the segment's share of the scratch memory starts, in bytes.
+  SegmentStep current_;
 };
 
 }  // namespace muster::collectives

@@ -1,9 +1,12 @@
 #include "collectives/runtime/executor.h"
 
+#include <algorithm>
+
 namespace muster::collectives {
 namespace {
 
-// Between these the engine looks for an interrupt, and serves a group's other calls.
+// After this many steps Advance returns, so that the engine can look for an interrupt, and serve a
+// group's other calls.
 constexpr int kStepsPerAdvance = 32;
 
 // Carries out a receiving step on each piece, straight from where the link holds it.
@@ -47,12 +50,19 @@ class StepSink final : public Sink {  // NOLINT(*-virtual-class-destructor): it 
   Progress result = Progress::kBlocked;
   for (int i = 0; i < kStepsPerAdvance; ++i) {
     // Sends go first, since peers wait for them.
-    const Progress sent = MayRun(*sends_.move, *others_.move) ? Send() : Progress::kBlocked;
-    if (sent == Progress::kFailed) return sent;
+    const Progress far =
+        MayRun(kFabricSends, kOtherSteps) ? Send(kFabricSends) : Progress::kBlocked;
+    if (far == Progress::kFailed) return far;
+    const Progress near = MayRun(kSends, kOtherSteps) ? Send(kSends) : Progress::kBlocked;
+    if (near == Progress::kFailed) return near;
+    const Progress sent = std::max(far, near);
     Progress other = Progress::kBlocked;
-    if (sent != Progress::kDone && MayRun(*others_.move, *sends_.move)) other = ReceiveOrCompute();
+    if (sent != Progress::kDone && MayRun(kOtherSteps, kSends) &&
+        MayRun(kOtherSteps, kFabricSends)) {
+      other = ReceiveOrCompute();
+    }
     if (other == Progress::kFailed) return other;
-    if (sends_.move->step == nullptr && others_.move->step == nullptr) {
+    if (std::ranges::all_of(next_, [](const SegmentStep* at) { return at->step == nullptr; })) {
       if (plan_->streamed) FinishStreaming();
       return Progress::kDone;
     }
@@ -62,55 +72,57 @@ class StepSink final : public Sink {  // NOLINT(*-virtual-class-destructor): it 
   return result;
 }
 
-void Executor::Next(Cursor& cursor) const {
+void Executor::Pass(Queue queue) {
   if (plan_->listed()) {
-    ++cursor.move;
+    ++next_[queue];
   } else {
-    cursor.walk.Next();
+    cursors_[queue].Next();
   }
 }
 
-bool Executor::MayRun(const SegmentStep& move, const SegmentStep& other) const {
-  return move.step != nullptr &&
-         other.at > PipelineTime{move.at.time - plan_->lag, move.at.segment};
+// Whether `queue` has a next step, and `other` has finished the round before that step.
+bool Executor::MayRun(Queue queue, Queue other) const {
+  const SegmentStep& step = next(queue);
+  return step.step != nullptr &&
+         next(other).at > PipelineTime{step.at.time - plan_->lag, step.at.segment};
 }
 
 std::byte* Executor::Address(Buffer buffer, size_t offset) const {
   return buffers_[static_cast<size_t>(buffer)] + offset;
 }
 
-const Header& Executor::HeaderFor(const SegmentStep& move) {
-  header_.wire_type = plan_->reducer.TypeOf(move.step->wire);
-  header_.bytes = move.elements << plan_->reducer.Shift(move.step->wire);
+const Header& Executor::HeaderFor(const SegmentStep& due) {
+  header_.wire_type = plan_->reducer.TypeOf(due.step->wire);
+  header_.bytes = due.elements << plan_->reducer.Shift(due.step->wire);
   return header_;
 }
 
-Progress Executor::Send() {
-  const SegmentStep& move = *sends_.move;
-  const Buffer from = move.step->src.buffer;
-  const Progress progress = links_.Send(*move.step->slot, HeaderFor(move), Address(from, move.src),
+Progress Executor::Send(Queue queue) {
+  const SegmentStep& due = next(queue);
+  const Buffer from = due.step->src.buffer;
+  const Progress progress = links_.Send(*due.step->slot, HeaderFor(due), Address(from, due.src),
                                         from != Buffer::kScratch ? loan_ : Loan::kNone);
-  if (progress == Progress::kDone) Next(sends_);
+  if (progress == Progress::kDone) Pass(queue);
   return progress;
 }
 
 Progress Executor::ReceiveOrCompute() {
-  const SegmentStep& move = *others_.move;
-  const BoundSchedule::BoundStep& step = *move.step;
+  const SegmentStep& due = next(kOtherSteps);
+  const BoundSchedule::BoundStep& step = *due.step;
   const Reducer& reducer = plan_->reducer;
-  const Target dst{Address(step.dst.buffer, move.dst), step.dst.buffer,
+  const Target dst{Address(step.dst.buffer, due.dst), step.dst.buffer,
                    step.last_use && plan_->streamed};
-  const Source src{Address(step.src.buffer, move.src), step.src.buffer};
+  const Source src{Address(step.src.buffer, due.src), step.src.buffer};
   if (Receives(step.action)) {
     StepSink sink(reducer, step, dst, src);
-    const Progress progress = links_.Receive(*step.slot, HeaderFor(move), sink);
+    const Progress progress = links_.Receive(*step.slot, HeaderFor(due), sink);
     if (progress != Progress::kDone) return progress;
-  } else if (move.elements != 0 && step.action == Action::kReduce) {
-    reducer.Combine(dst, {dst.data, dst.form}, src, move.elements);
-  } else if (move.elements != 0) {
-    reducer.Copy(dst, src, move.elements);
+  } else if (due.elements != 0 && step.action == Action::kReduce) {
+    reducer.Combine(dst, {dst.data, dst.form}, src, due.elements);
+  } else if (due.elements != 0) {
+    reducer.Copy(dst, src, due.elements);
   }
-  Next(others_);
+  Pass(kOtherSteps);
   return Progress::kDone;
 }
 

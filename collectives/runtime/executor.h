@@ -1,8 +1,8 @@
 // Runs any plan over the buffers of one call, without blocking.
 //
-// Two cursors go through the plan's moves in order: one through the sends, one through the rest.
-// Either may run ahead, until it needs something that the other did one round before in the same
-// segment. So links stay busy while other segments are reduced, and nothing relies on buffering.
+// A cursor goes through each of the plan's queues. A send may run once the other steps have
+// finished the previous round of its segment, and those steps wait for the sends likewise. So links
+// stay busy while other segments are reduced, and nothing relies on a transport's buffering.
 #pragma once
 
 #include <array>
@@ -28,16 +28,12 @@ class Executor {
   Progress Advance();
 
  private:
-  struct Cursor {
-    StepCursor walk;
-    const SegmentStep* move = nullptr;  // In the plan's list, or else the walk's.
-  };
-
-  void Next(Cursor& cursor) const;
-  bool MayRun(const SegmentStep& move, const SegmentStep& other) const;
+  const SegmentStep& next(Queue queue) const { return *next_[queue]; }
+  void Pass(Queue queue);
+  bool MayRun(Queue queue, Queue other) const;
   std::byte* Address(Buffer buffer, size_t offset) const;
-  const Header& HeaderFor(const SegmentStep& move);
-  Progress Send();
+  const Header& HeaderFor(const SegmentStep& due);
+  Progress Send(Queue queue);
   Progress ReceiveOrCompute();
 
   LinkTable& links_;
@@ -45,8 +41,10 @@ class Executor {
   Header header_;
   std::array<std::byte*, 3> buffers_{};  // By Buffer.
   Loan loan_ = Loan::kNone;              // For what is sent from the caller's buffers.
-  Cursor sends_{StepCursor(&BoundSchedule::sends)};
-  Cursor others_{StepCursor(&BoundSchedule::others)};
+  // Each queue's next step: in the plan's list if the plan has lists, and otherwise in the cursor.
+  std::array<const SegmentStep*, kQueues.size()> next_{};
+  std::array<StepCursor, kQueues.size()> cursors_ = {StepCursor(kFabricSends), StepCursor(kSends),
+                                                     StepCursor(kOtherSteps)};
 };
 
 inline void Executor::Start(const Plan& plan, const Call& call, const Header& header,
@@ -57,14 +55,13 @@ inline void Executor::Start(const Plan& plan, const Call& call, const Header& he
   buffers_ = {static_cast<std::byte*>(const_cast<void*>(call.send)), scratch,
               static_cast<std::byte*>(call.recv)};
   loan_ = last ? plan.loan : Loan::kNone;
-  if (plan.listed()) {
-    sends_.move = plan.sends.data();
-    others_.move = plan.others.data();
-    return;
-  }
-  for (Cursor* cursor : {&sends_, &others_}) {
-    cursor->walk.Start(plan);
-    cursor->move = &cursor->walk.move();
+  for (const Queue queue : kQueues) {
+    if (plan.listed()) {
+      next_[queue] = plan.lists[queue].data();
+    } else {
+      cursors_[queue].Start(plan);
+      next_[queue] = &cursors_[queue].current();
+    }
   }
 }
 

@@ -23,8 +23,9 @@ JOBS = 200
 # flight at that rate.
 RATE = 200e6
 LATENCY = 4 * MIB / RATE
-# For each collective: the buffer, and the share of it that each of the two ranks sends.
-CALLS = {"all_reduce": (256 * MIB, 1), "all_gather": (512 * MIB, 1 / 2)}
+BUFFERS = {"all_reduce": 256 * MIB, "all_gather": 512 * MIB}
+# The version of libfabric, and each host's NICs and ranks.
+LAYOUTS = [("1.17", 1, 1), ("1.17", 4, 1), ("2", 1, 1), ("2", 4, 1), ("2", 4, 2)]
 # libfabric 1.17 makes an earlier release crash now and then as it starts.
 TRIES = 5
 
@@ -35,37 +36,46 @@ def new_fabric(stage):
     return Efa(folder)
 
 
-def share_of_link(stage, prefix, collective, version, nics):
-    size, sent = CALLS[collective]
+def share_of_link(stage, prefix, collective, version, nics, ranks_on_host):
+    size = BUFFERS[collective]
+    # What leaves each of the two hosts. An all-gather's ring takes all blocks but one across.
+    sent = size if collective == "all_reduce" else size - size / (2 * ranks_on_host)
     command = [prefix / "bin/muster", "bench", collective, "-b", size, "-e", size, "--json"]
     for _ in range(TRIES):
         efa = new_fabric(stage)
-        job = {"MUSTER_WORLD_SIZE": 2, "MUSTER_ROOT": unused_address(), "MUSTER_TOKEN": "bench"}
+        job = {
+            "MUSTER_WORLD_SIZE": 2 * ranks_on_host,
+            "MUSTER_ROOT": unused_address(),
+            "MUSTER_TOKEN": "bench",
+        }
         link = {"rate": RATE / nics, "latency_us": round(LATENCY * 1e6)}
         ranks = [
             stage.spawn(
-                [*command, "-n", 1, "-w", 0 if prefix != PREFIX else 1],
-                env=job | {"MUSTER_RANK": host} | efa.env(host, nics, version, **link),
+                [*command, "-n", 1, "-w", 0, "-c", 0],
+                env=job
+                | {"MUSTER_RANK": rank}
+                | efa.env(rank // ranks_on_host, nics, version, **link),
             )
-            for host in (0, 1)
+            for rank in range(2 * ranks_on_host)
         ]
-        if [rank.wait(timeout=1800) for rank in ranks] == [0, 0]:
-            seconds = ranks[0].json["results"][0]["out_of_place"]["time_us"] * 1e-6
-            return size * sent / seconds / RATE
+        if all(rank.wait(timeout=1800) == 0 for rank in ranks):
+            # The call out of place comes first, and serves to warm up.
+            seconds = ranks[0].json["results"][0]["in_place"]["time_us"] * 1e-6
+            return sent / seconds / RATE
         assert prefix != PREFIX, ranks[0].stderr + ranks[1].stderr
     raise AssertionError(f"{prefix} failed {TRIES} times")
 
 
 def link(stage, other=None):
     print(f"A link of {RATE / 1e6:.0f} MB/s and {LATENCY * 1e3:.0f} ms; median of {RUNS} runs")
-    print("collective  libfabric  NICs  this build" + (f"  {other}" if other else ""))
-    for collective in CALLS:
-        for version in VERSIONS:
-            for nics in (1, 4):
-                case = (collective, version, nics)
-                ours = statistics.median(share_of_link(stage, PREFIX, *case) for _ in range(RUNS))
-                theirs = f"{share_of_link(stage, Path(other), *case):10.1%}" if other else ""
-                print(f"{collective:11} {version:9} {nics:5} {ours:11.1%} {theirs}", flush=True)
+    print("collective  libfabric  NICs  ranks  this build" + (f"  {other}" if other else ""))
+    for collective in BUFFERS:
+        for version, nics, ranks in LAYOUTS:
+            case = (collective, version, nics, ranks)
+            ours = statistics.median(share_of_link(stage, PREFIX, *case) for _ in range(RUNS))
+            theirs = f"{share_of_link(stage, Path(other), *case):10.1%}" if other else ""
+            row = f"{collective:11} {version:9} {nics:5} {ranks:6} {ours:11.1%} {theirs}"
+            print(row, flush=True)
 
 
 def forming(_):
