@@ -11,10 +11,11 @@ cc_library(
     ],
     deps = [
         "//client/comm",
-        "//client/runtime",
+        "//client/core",
         "//daemon/root:embedded",
         "//proto/net:root_info",
         "//proto/report",
+        "//proto/wire:clock",
         "//third_party:absl",
     ],
     alwayslink = True,

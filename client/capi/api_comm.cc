@@ -5,9 +5,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/capi/boundary.h"
-#include "client/runtime/failure.h"
+#include "client/comm/creation.h"
+#include "client/core/failure.h"
 #include "daemon/root/embedded.h"
 #include "proto/net/root_info.h"
+#include "proto/report/render.h"
 
 namespace muster::client {
 namespace {
@@ -29,9 +31,9 @@ absl::Status Create(muster_comm** out, const Make& make) {
   return result.status();
 }
 
-Communicator::Result Init(absl::StatusOr<InitConfig> init) {
+Communicator::Result FormIfValid(absl::StatusOr<InitConfig> init) {
   if (!init.ok()) return init.status();
-  return Communicator::Init(*std::move(init));
+  return FormWorld(*std::move(init));
 }
 
 absl::Status CheckIndex(absl::string_view name, int value, int end) {
@@ -44,11 +46,14 @@ absl::Status CheckIndex(absl::string_view name, int value, int end) {
 
 muster_status Remember(const char* function, const absl::Status& failure) noexcept {
   try {
-    Last() = {absl::StrCat(function, ": ", failure.message()), ReportOf(failure)};
+    const std::optional<v1::Report> report = ReportOf(failure);
+    Last() = {absl::StrCat(function, ": ", failure.message()),
+              report ? proto::RenderJson(*report) : ""};
+    return StatusOf(failure);
   } catch (const std::bad_alloc&) {
     Last() = {"out of memory"};  // Short enough to need none.
+    return MUSTER_SYSTEM_ERROR;
   }
-  return CodeOf(failure);
 }
 
 muster_status Remember(const char* function, const std::exception& error) noexcept {
@@ -65,8 +70,8 @@ muster_status Remember(const char* function, const std::exception& error) noexce
 using muster::client::CheckIndex;
 using muster::client::Communicator;
 using muster::client::Create;
+using muster::client::FormIfValid;
 using muster::client::Guard;
-using muster::client::Init;
 using muster::client::IsNull;
 using muster::client::Unwrap;
 
@@ -93,23 +98,34 @@ muster_status muster_comm_init_root_info(int size, const muster_root_info* info,
   return Guard(__func__, [&] {
     return Create(out, [&]() -> Communicator::Result {
       if (info == nullptr) return IsNull("info");
-      return Init(muster::client::ConfigFromRootInfo(size, *info, rank, options));
+      return FormIfValid(muster::client::ConfigFromRootInfo(size, *info, rank, options));
     });
   });
 }
 
 muster_status muster_comm_init_env(const muster_options* options, muster_comm** out) {
   return Guard(__func__, [&] {
-    return Create(out, [&] { return Init(muster::client::ConfigFromEnvironment(options)); });
+    return Create(out, [&] { return FormIfValid(muster::client::ConfigFromEnvironment(options)); });
   });
 }
 
 muster_status muster_comm_split(muster_comm* comm, int color, int key, muster_comm** out) {
   return Guard(__func__, comm, [&](Communicator& parent) {
     return Create(out, [&]() -> Communicator::Result {
-      if (color >= 0 || color == MUSTER_SPLIT_NOCOLOR) return parent.Split(color, key);
+      if (color >= 0 || color == MUSTER_SPLIT_NOCOLOR) return Split(parent, color, key);
       return absl::InvalidArgumentError(
           absl::StrCat("color is ", color, "; it must be 0 or more, or MUSTER_SPLIT_NOCOLOR"));
+    });
+  });
+}
+
+muster_status muster_comm_subgroup(muster_comm* comm, const int* ranks, int count,
+                                   const muster_options* options, muster_comm** out) {
+  return Guard(__func__, comm, [&](Communicator& parent) {
+    return Create(out, [&]() -> Communicator::Result {
+      if (count < 1) return absl::InvalidArgumentError(absl::StrCat("count is ", count));
+      if (ranks == nullptr) return IsNull("ranks");
+      return FormSubgroup(parent, {ranks, static_cast<size_t>(count)}, options);
     });
   });
 }
@@ -120,7 +136,7 @@ muster_status muster_comm_shrink(muster_comm* comm, const int* excluded, int cou
     return Create(out, [&]() -> Communicator::Result {
       if (count < 0) return absl::InvalidArgumentError(absl::StrCat("count is ", count));
       if (excluded == nullptr && count != 0) return IsNull("excluded");
-      return parent.Shrink({excluded, static_cast<size_t>(count)});
+      return Shrink(parent, {excluded, static_cast<size_t>(count)});
     });
   });
 }
@@ -134,7 +150,7 @@ muster_status muster_comm_abort(muster_comm* comm) {
 
 muster_status muster_comm_destroy(muster_comm* comm) {
   return Guard(__func__, comm, [](Communicator& communicator) {
-    // What a forked child holds is a husk: freeing it would act on the parent's threads and links.
+    // A forked child has only a copy, and freeing that would act on the parent's threads and links.
     if (communicator.forked()) return absl::OkStatus();
     muster::client::ForgetInGroup(communicator);
     return std::unique_ptr<Communicator>(&communicator)->Leave();

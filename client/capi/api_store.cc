@@ -2,7 +2,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/capi/boundary.h"
+#include "client/core/failure.h"
 #include "proto/report/text.h"
+#include "proto/wire/clock.h"
 
 namespace muster::client {
 namespace {
@@ -44,7 +46,7 @@ muster_status Ask(const char* function, muster_comm* comm, Request::Op op,
     if (arguments.expected.size != 0)
       request.set_expected(arguments.expected.data, arguments.expected.size);
     request.set_amount(arguments.amount);
-    request.set_timeout_ms(std::min(arguments.timeout_ms, int64_t{1} << 40));
+    request.set_timeout_ms(BoundedDuration(arguments.timeout_ms).count());
     auto reply = communicator.Store(std::move(request));
     return reply.ok() ? take(*reply) : reply.status();
   });
@@ -89,12 +91,13 @@ muster_status muster_store_append(muster_comm* comm, const char* key, const void
 
 muster_status muster_store_get(muster_comm* comm, const char* key, int64_t timeout_ms,
                                const void** value, size_t* bytes) {
-  return Ask(
-      __func__, comm, Request::GET, {.key = key, .timeout_ms = timeout_ms}, [&](StoreReply& reply) {
-        if (reply.found()) return GiveValue(reply, value, bytes);
-        return absl::DeadlineExceededError(absl::StrCat(
-            "no rank has set \"", muster::proto::Printable(key), "\" within ", timeout_ms, " ms"));
-      });
+  return Ask(__func__, comm, Request::GET, {.key = key, .timeout_ms = timeout_ms},
+             [&](StoreReply& reply) {
+               if (reply.found()) return GiveValue(reply, value, bytes);
+               return muster::client::MakeFailure(
+                   MUSTER_TIMEOUT, absl::StrCat("no rank has set \"", muster::proto::Printable(key),
+                                                "\" within ", timeout_ms, " ms"));
+             });
 }
 
 muster_status muster_store_add(muster_comm* comm, const char* key, int64_t amount, int64_t* sum) {

@@ -65,7 +65,7 @@ class JsonObject {
  public:
   JsonObject& Text(absl::string_view key, absl::string_view value);
   JsonObject& Integer(absl::string_view key, int64_t value);
-  // Null unless finite.
+  // A number that is not finite is written as null.
   JsonObject& Number(absl::string_view key, double value);
   JsonObject& Bool(absl::string_view key, bool value);
   // These two take values that are JSON already.

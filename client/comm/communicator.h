@@ -1,30 +1,33 @@
-// A communicator as its user's thread drives it.
+// A communicator as its user's thread drives it. creation.h has the ways to make one.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
 #include <span>
 
-#include "client/comm/control_thread.h"
+#include "client/comm/init.h"
 
 namespace muster::client {
-
-// Starts a root in this process.
-absl::StatusOr<muster_root_info> StartRoot(const muster_options* options);
 
 class Communicator {
  public:
   using Result = absl::StatusOr<std::unique_ptr<Communicator>>;
 
-  static Result Init(InitConfig init);
+  // Makes the engine of a communicator of these ranks of the init, and connects its ring. Every
+  // member must give the same `id` and `ranks`.
+  static Result Open(std::shared_ptr<Init> init, uint64_t id, std::vector<uint32_t> ranks,
+                     Duration exec_timeout);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   ~Communicator();
 
-  int rank() const { return membership_->self(); }
-  int size() const { return membership_->size(); }
-  bool forked() const { return session_->forked(); }
-  collectives::Engine& engine() const { return membership_->engine(); }
+  int rank() const { return membership_.self(); }
+  int size() const { return membership_.size(); }
+  bool forked() const { return init_->forked(); }
+  collectives::Engine& engine() const { return membership_.engine(); }
+  const std::shared_ptr<Init>& init() const { return init_; }
+  const Membership& membership() const { return membership_; }
 
   // OK, the communicator's failure, or FailedPrecondition in a forked child.
   absl::Status Check();
@@ -35,35 +38,31 @@ class Communicator {
   };
   static absl::Status RunGroup(std::span<const Posted> calls);
 
-  // Null for MUSTER_SPLIT_NOCOLOR.
-  Result Split(int color, int key);
-  Result Shrink(std::span<const int> excluded);
   void Abort();
   // Says goodbye. Returns a failure that no call has reported.
   absl::Status Leave();
 
+  // Counts, from 1, the communicators of one kind that have been made from this one, so that their
+  // members can give each a new id without talking to each other. Callable from any thread.
+  uint64_t CountChild(uint64_t kind);
   void Describe(int rank, muster_rank_info& info) const;
   absl::StatusOr<v1::StoreReply> Store(v1::StoreRequest request);
 
  private:
-  Communicator(std::shared_ptr<ControlThread> session, Control::TablePtr table)
-      : session_(std::move(session)), table_(std::move(table)) {}
+  Communicator(std::shared_ptr<Init> init, uint64_t id, std::vector<uint32_t> ranks, int self,
+               Duration exec_timeout, std::unique_ptr<collectives::Engine> engine);
 
-  // Makes the engine, and connects its ring.
-  absl::Status Open(uint64_t id, std::vector<uint32_t> ranks, int self);
-  // Turns the engine's error into the job's.
+  // Has the engine's error explained, and returns the communicator's failure.
   absl::Status Explain(const absl::Status& error);
-  // Its call was in a group with one of `culprit`, which has failed.
+  // This communicator's call was in a group with a call on `culprit`, which has failed.
   void FailAlong(const Communicator& culprit);
-  // The init's ring order, in the numbering of a communicator of these ranks.
-  std::vector<int32_t> RingOrder(const std::vector<uint32_t>& ranks) const;
 
-  const std::shared_ptr<ControlThread> session_;
-  const Control::TablePtr table_;
-  std::unique_ptr<Membership> membership_;
+  const std::shared_ptr<Init> init_;
+  Membership membership_;
   std::atomic<bool> failure_reported_ = false;
-  uint64_t splits_ = 0;
-  std::map<uint64_t, int> shrinks_;  // How often each set of survivors has been tried.
+  bool left_ = false;
+  std::mutex children_mutex_;
+  std::map<uint64_t, uint64_t> children_;
 
   // What Describe gives, worked out on its first call.
   struct Places {
@@ -75,5 +74,8 @@ class Communicator {
   mutable std::once_flag places_once_;
   mutable Places places_;
 };
+
+// The init's MUSTER_RING_ORDER, in the numbering of a communicator of these ranks of the init.
+std::vector<int32_t> RingOrderAmong(const InitConfig& config, const std::vector<uint32_t>& ranks);
 
 }  // namespace muster::client

@@ -7,12 +7,12 @@ cc_library(
         "//tests:__subpackages__",
     ],
     deps = [
+        "//client/core",
         "//client/runtime",
         "//client/runtime:daemon_socket",
         "//proto/net",
         "//proto/report",
-        "//proto/wire:clock",
-        "//proto/wire:cluster_table",
+        "//proto/wire:timeouts",
         "//third_party:absl",
     ],
 )

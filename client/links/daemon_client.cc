@@ -5,29 +5,34 @@
 #include "client/runtime/daemon_socket.h"
 #include "proto/report/finding.h"
 #include "proto/report/text.h"
-#include "proto/wire/clock.h"
+#include "proto/wire/timeouts.h"
 
 namespace muster::client {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kInquiryTimeout = 500ms;
+constexpr auto kDialTimeout = 10s;
 constexpr auto kRetryAfter = 1s;
-constexpr auto kDrainTimeout = 100ms;
+
+v1::Testimony TestimonyOf(const net::OneShotQuery::Result& result) {
+  v1::Testimony testimony;
+  if (!result.answer) {
+    testimony.set_error(proto::Printable(result.error.text));
+    testimony.set_silent(result.error.kind == net::DialError::Kind::kNoReply);
+  } else if (result.answer->error() != v1::Answer::NONE) {
+    testimony.set_error("refused: " + result.answer->message());
+  } else {
+    testimony = result.answer->testimony();
+  }
+  return testimony;
+}
 
 }  // namespace
 
-DaemonClient::DaemonClient(net::Loop& loop, const InitConfig& init, const v1::Hello& hello,
-                           std::function<void(uint32_t)> on_port)
-    : loop_(loop), init_(init), on_port_(std::move(on_port)), timer_(loop) {
-  v1::CheckIn& check_in = *check_in_.mutable_check_in();
-  *check_in.mutable_identity() = init.identity;
-  check_in.set_rank(init.rank);
-  check_in.set_world_size(init.size);
-  check_in.set_root(ToString(init.root));
-  check_in.set_state(v1::Sighting::DIALING);
-  *check_in.mutable_noted() = hello.profile().noted();
+DaemonClient::DaemonClient(net::Loop& loop, const InitConfig& init,
+                           std::function<void(Event)> on_event)
+    : loop_(loop), init_(init), on_event_(std::move(on_event)), timer_(loop) {
   if (!init.settings.daemon_sockets.empty()) Dial();
 }
 
@@ -37,64 +42,40 @@ void DaemonClient::Dial() {
     Retry();
     return;
   }
-  dial_.emplace(loop_, net::Target{path}, init_.credentials, 10s, [this](net::Dial::Result dialed) {
-    dial_.reset();
-    connection_ = std::move(dialed.connection);
-    if (!connection_) {
-      Retry();
-      return;
-    }
-    connection_->Handle(
-        [this](uint32_t, v1::Frame& frame) {
-          if (frame.has_checked_in()) on_port_(frame.checked_in().port());
-          if (!frame.has_refusal()) return;
-          init_.log->Warn("musterd does not watch this rank: " +
-                          frame.refusal().finding().detail());
-          connection_.reset();
-        },
-        [this](const absl::Status&) { Retry(); });
-    Update();
-    if (report_.has_verdict()) connection_->Send(report_);
-    if (drained_) timer_.After(0s, drained_);
-  });
+  dial_.emplace(loop_, net::Target{path}, init_.credentials, kDialTimeout,
+                [this](net::Dial::Result dialed) {
+                  dial_.reset();
+                  connection_ = std::move(dialed.connection);
+                  connection_ ? OnConnected() : Retry();
+                });
+}
+
+void DaemonClient::OnConnected() {
+  connection_->Handle(
+      [this](uint32_t, v1::Frame& frame) {
+        if (frame.has_checked_in()) on_event_(event::DaemonFound{frame.checked_in().port()});
+        if (!frame.has_refusal()) return;
+        init_.log->Warn("musterd does not watch this rank: " + frame.refusal().finding().detail());
+        connection_.reset();
+      },
+      [this](const absl::Status&) { Retry(); });
+  connection_->Send(check_in_);
+  if (report_.has_verdict()) connection_->Send(report_);
+  if (drained_) FinishDrainAfter(0ms);
 }
 
 void DaemonClient::Retry() {
   connection_.reset();
-  if (drained_) {
-    timer_.After(0s, drained_);
-  } else {
-    timer_.After(kRetryAfter, [this] { Dial(); });
-  }
+  drained_ ? FinishDrainAfter(0ms) : timer_.After(kRetryAfter, [this] { Dial(); });
 }
 
-void DaemonClient::Update() {
+void DaemonClient::Do(const effect::CheckIn& check_in) {
+  *check_in_.mutable_check_in() = check_in.state;
   if (connection_) connection_->Send(check_in_);
 }
 
-void DaemonClient::Dialing(const std::string& error) {
-  check_in_.mutable_check_in()->set_state(v1::Sighting::DIALING);
-  check_in_.mutable_check_in()->set_detail(proto::Printable(error));
-  Update();
-}
-
-void DaemonClient::Joined(const std::string& reached, uint32_t attempt) {
-  v1::CheckIn& check_in = *check_in_.mutable_check_in();
-  check_in.set_state(v1::Sighting::JOINED);
-  check_in.clear_detail();
-  check_in.set_reached(reached);
-  check_in.mutable_identity()->set_attempt(attempt);
-  Update();
-}
-
-void DaemonClient::Running() {
-  check_in_.mutable_check_in()->set_running(true);
-  Update();
-}
-
-void DaemonClient::Leave(const v1::Report& report) {
-  if (report_.has_verdict()) return;  // The first failure is the cause.
-  *report_.mutable_verdict()->mutable_report() = report;
+void DaemonClient::Do(const effect::LeaveReport& leave) {
+  *report_.mutable_verdict()->mutable_report() = leave.report;
   if (connection_) connection_->Send(report_);
 }
 
@@ -102,14 +83,18 @@ void DaemonClient::Drain(net::Callback done) {
   drained_ = std::move(done);
   // Only a failure is worth a moment's wait for a daemon that has not answered yet.
   const bool failed = report_.verdict().report().state() == proto::state::kFailed;
-  timer_.After(dial_ && failed ? kDrainTimeout : 0ms, drained_);
+  FinishDrainAfter(dial_ && failed ? timeouts::kReportHandover : 0ms);
 }
 
-void DaemonClient::Inquire(const v1::Inquiry& inquiry,
-                           std::function<void(const v1::Frame&)> reply) {
-  requests_.clear();
+void DaemonClient::FinishDrainAfter(Duration delay) {
+  timer_.After(delay, [this] { std::exchange(drained_, nullptr)(); });
+}
+
+void DaemonClient::Do(const effect::Inquire& inquire) {
+  const v1::Inquiry& inquiry = inquire.inquiry;
+  queries_.clear();
   testimonies_.Clear();
-  testimonies_.mutable_testimonies()->set_id(inquiry.id());
+  testimonies_.set_id(inquiry.id());
   v1::Frame frame;
   v1::Query& query = *frame.mutable_query();
   query.set_kind(v1::Query::WITNESS);
@@ -123,23 +108,13 @@ void DaemonClient::Inquire(const v1::Inquiry& inquiry,
     query.set_ranks(target.ranks());
     const net::Target daemon{target.address().empty() ? target.host() : target.address(),
                              static_cast<uint16_t>(target.port())};
-    requests_.emplace_back(
-        loop_, daemon, init_.credentials, frame, kInquiryTimeout,
-        [this, reply, host = target.host()](net::OneShotQuery::Result result) {
-          v1::Testimony& testimony = *testimonies_.mutable_testimonies()->add_testimonies();
-          if (!result.answer) {
-            testimony.set_error(proto::Printable(result.error.text));
-            testimony.set_silent(result.error.kind == net::DialError::Kind::kNoReply);
-          } else if (result.answer->error() != v1::Answer::NONE) {
-            testimony.set_error("refused: " + result.answer->message());
-          } else {
-            testimony = result.answer->testimony();
-          }
-          testimony.set_host(host);
-          if (std::ssize(requests_) == testimonies_.testimonies().testimonies_size()) {
-            reply(testimonies_);
-          }
-        });
+    queries_.emplace_back(loop_, daemon, init_.credentials, frame, timeouts::kTestimony,
+                          [this, host = target.host()](const net::OneShotQuery::Result& result) {
+                            (*testimonies_.add_testimonies() = TestimonyOf(result)).set_host(host);
+                            if (std::ssize(queries_) == testimonies_.testimonies_size()) {
+                              on_event_(event::Testified{testimonies_});
+                            }
+                          });
   }
 }
 

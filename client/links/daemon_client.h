@@ -1,9 +1,10 @@
-// A rank's dealings with daemons: it checks in with its own node's, and questions others for the
-// root, which dials nobody. Nothing waits for any of it.
+// A rank's dealings with daemons. It checks in with its own host's musterd, and questions other
+// hosts' on behalf of the root, which dials nobody. The job never waits for any of this.
 #pragma once
 
 #include <list>
 
+#include "client/core/events.h"
 #include "client/runtime/init_config.h"
 #include "proto/net/one_shot_query.h"
 
@@ -11,28 +12,25 @@ namespace muster::client {
 
 class DaemonClient {
  public:
-  // `on_port` gets the port of the node's daemon.
-  DaemonClient(net::Loop& loop, const InitConfig& init, const v1::Hello& hello,
-               std::function<void(uint32_t)> on_port);
+  // `on_event` gets event::DaemonFound and event::Testified.
+  DaemonClient(net::Loop& loop, const InitConfig& init, std::function<void(Event)> on_event);
 
-  void Dialing(const std::string& error);
-  void Joined(const std::string& reached, uint32_t attempt);
-  void Running();
-  // Leaves the job's report, failed or finished, with the daemon.
-  void Leave(const v1::Report& report);
-  // Calls back once the daemon has what was left, or is not to be had, or after a moment.
+  void Do(const effect::CheckIn& check_in);
+  void Do(const effect::LeaveReport& leave);
+  // Replaces an inquiry that is still under way.
+  void Do(const effect::Inquire& inquire);
+  // Calls back once the daemon has the report, or is not to be had, or after a moment.
   void Drain(net::Callback done);
-
-  void Inquire(const v1::Inquiry& inquiry, std::function<void(const v1::Frame&)> reply);
 
  private:
   void Dial();
+  void OnConnected();
   void Retry();
-  void Update();
+  void FinishDrainAfter(Duration delay);
 
   net::Loop& loop_;
   const InitConfig& init_;
-  const std::function<void(uint32_t)> on_port_;
+  const std::function<void(Event)> on_event_;
   v1::Frame check_in_;
   v1::Frame report_;
   std::optional<net::Dial> dial_;
@@ -40,8 +38,8 @@ class DaemonClient {
   net::Timer timer_;
   net::Callback drained_;
 
-  std::list<net::OneShotQuery> requests_;
-  v1::Frame testimonies_;
+  std::list<net::OneShotQuery> queries_;
+  v1::Testimonies testimonies_;
 };
 
 // Tells the `muster run` wrapper, if there is one, that it need not announce its child's end.

@@ -1,17 +1,9 @@
 #include "client/links/root_dialer.h"
 
 #include "absl/strings/str_cat.h"
+#include "proto/wire/timeouts.h"
 
 namespace muster::client {
-namespace {
-
-using namespace std::chrono_literals;
-
-// The most that a frozen daemon can delay a rank.
-constexpr auto kRelayPatience = 200ms;
-
-}  // namespace
-
 RootDialer::RootDialer(net::Loop& loop, const InitConfig& init, Options options,
                        std::function<void(Result)> done)
     : loop_(loop),
@@ -23,7 +15,7 @@ RootDialer::RootDialer(net::Loop& loop, const InitConfig& init, Options options,
     DialRoot();
     return;
   }
-  patience_.After(kRelayPatience, [this] { GoDirect("it is slow to answer"); });
+  patience_.After(timeouts::kRelayAnswer, [this] { GoDirect("it is slow to answer"); });
   dial_.emplace(loop_, net::Target{options_.relay_socket}, init_.credentials, options_.timeout,
                 [this](net::Dial::Result dialed) {
                   dialed.connection ? AskRelay(std::move(dialed.connection))
@@ -49,8 +41,9 @@ void RootDialer::OnOffer(const v1::RelayOffer& offer) {
   } else if (offer.state() == v1::RelayOffer::FAILED) {
     Finish({nullptr, {static_cast<net::DialError::Kind>(offer.error_kind()), offer.error()}});
   } else {
-    // The rank that dials may itself be frozen.
-    patience_.After(2 * options_.timeout + kRelayPatience, [this] { GoDirect("it has no route"); });
+    // One rank dials for all, and may itself be frozen, so the wait for its outcome is bounded.
+    patience_.After(2 * options_.timeout + timeouts::kRelayAnswer,
+                    [this] { GoDirect("it has no route"); });
     if (offer.state() == v1::RelayOffer::DIAL) DialRoot();
   }
 }
@@ -77,7 +70,7 @@ void RootDialer::OnDialed(net::Dial::Result dialed) {
     Finish(std::move(result));
     return;
   }
-  // The relay repeats this offer to all its ranks, this one too.
+  // The relay takes the socket, and repeats this offer to all its ranks, including this one.
   v1::Frame frame;
   v1::RelayOffer& offer = *frame.mutable_relay_offer();
   offer.set_state(result.connection ? v1::RelayOffer::OPEN : v1::RelayOffer::FAILED);
@@ -89,7 +82,7 @@ void RootDialer::OnDialed(net::Dial::Result dialed) {
   relay_->SendWithFile(
       frame, result.connection ? std::make_shared<net::ForkClosedFd>(result.connection->Release())
                                : nullptr);
-  patience_.After(kRelayPatience, [this] { GoDirect("it is slow to answer"); });
+  patience_.After(timeouts::kRelayAnswer, [this] { GoDirect("it is slow to answer"); });
 }
 
 void RootDialer::Finish(Result result) {

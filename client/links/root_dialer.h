@@ -12,7 +12,7 @@ class RootDialer {
     std::unique_ptr<net::Connection> connection;  // Null on error.
     net::DialError error;
     bool relayed = false;
-    bool daemon = false;  // The root is one.
+    bool daemon = false;  // The root is a musterd.
     std::string source_ip;
     std::string reached;
   };

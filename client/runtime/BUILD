@@ -12,7 +12,9 @@ cc_library(
         "//tests:__subpackages__",
     ],
     deps = [
+        ":daemon_socket",
         "//client:headers",
+        "//client/core",
         "//collectives:call",
         "//collectives/transport/ofi:efa_sysfs",
         "//config:log_level",

@@ -1,5 +1,7 @@
 #include "client/runtime/init_config.h"
 
+#include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,13 +13,19 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "client/runtime/daemon_socket.h"
 #include "client/runtime/fabric_facts.h"
+#include "client/runtime/processors.h"
+#include "proto/net/fork.h"
 #include "proto/net/root_info.h"
 #include "proto/report/text.h"
 #include "proto/wire/framing.h"
 
 namespace muster::client {
 namespace {
+
+// A longer value goes into the hello as a hash, since a hello must be small.
+constexpr size_t kMaxSettingBytes = 16 << 10;
 
 // A later release's struct is longer, and an earlier one's shorter.
 absl::StatusOr<muster_options> ReadOptions(const muster_options* given) {
@@ -72,11 +80,11 @@ config::Variables AsVariables(const muster_options& options) {
   return variables;
 }
 
-// Counted for each rank, so that ranks may be threads of one process.
+// Counted for each rank, so that ranks may be threads of one process. A forked child goes on from
+// its parent's count, so that its first init is not taken for a second claim to the parent's.
 uint64_t CountInit(const InitConfig& init) {
-  static auto* const mutex = new std::mutex;
   static auto* const counts = new std::map<std::pair<std::string, uint32_t>, uint64_t>;
-  const std::lock_guard lock(*mutex);
+  const std::lock_guard lock(net::ForkLock());
   return ++(*counts)[{init.identity.job(), init.rank}];
 }
 
@@ -109,13 +117,44 @@ uint64_t MemoryDomain(const std::string& host) {
 
 void Add(google::protobuf::RepeatedPtrField<v1::Setting>& list, const std::string& name,
          absl::string_view value) {
-  constexpr size_t kMaxValueBytes = 16 << 10;
   if (value.empty()) return;
   v1::Setting& setting = *list.Add();
   setting.set_name(name);
-  setting.set_value(value.size() <= kMaxValueBytes
+  setting.set_value(value.size() <= kMaxSettingBytes
                         ? proto::Printable(value)
-                        : "sha256:" + absl::BytesToHexString(net::Sha256(value).substr(0, 8)));
+                        : proto::kHashedSettingPrefix +
+                              absl::BytesToHexString(net::Sha256(value).substr(0, 8)));
+}
+
+v1::Hello HelloFor(const InitConfig& init) {
+  const config::Settings& settings = init.settings;
+  v1::Hello hello;
+  *hello.mutable_identity() = init.identity;
+  hello.set_rank(init.rank);
+  hello.set_world_size(init.size);
+  hello.set_incarnation(net::RandomId());
+  hello.set_host(proto::Printable(settings.host_id));
+  hello.set_memory_domain(MemoryDomain(settings.host_id));
+  hello.set_pid(getpid());
+  *hello.mutable_processors() = ReadProcessors();
+  v1::Profile& profile = *hello.mutable_profile();
+  profile.set_protocol(proto::kProtocol);
+  profile.set_version(MUSTER_VERSION);
+  DescribeFabric(settings, profile);
+  profile.set_knows_hosts(!settings.hosts.empty());
+  Add(*profile.mutable_agreed(), "MUSTER_TRANSPORT", settings.transport);
+  Add(*profile.mutable_agreed(), "MUSTER_ALGO", settings.algorithm);
+  Add(*profile.mutable_agreed(), "MUSTER_RING_ORDER", absl::StrJoin(settings.ring_order, ","));
+  if (settings.transport == "ofi")
+    Add(*profile.mutable_agreed(), "MUSTER_PROVIDER", settings.provider);
+  for (const auto& [name, value] : settings.noted) Add(*profile.mutable_noted(), name, value);
+  return hello;
+}
+
+uint64_t DescriptorLimit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return limit.rlim_cur;
 }
 
 }  // namespace
@@ -206,28 +245,40 @@ absl::StatusOr<InitConfig> ConfigFromRootInfo(int size, const muster_root_info& 
   return init;
 }
 
-v1::Hello HelloFor(const InitConfig& init) {
+RankConfig RankConfigFor(const InitConfig& init) {
   const config::Settings& settings = init.settings;
-  v1::Hello hello;
-  *hello.mutable_identity() = init.identity;
-  hello.set_rank(init.rank);
-  hello.set_world_size(init.size);
-  hello.set_incarnation(net::RandomId());
-  hello.set_host(proto::Printable(settings.host_id));
-  hello.set_memory_domain(MemoryDomain(settings.host_id));
-  hello.set_pid(getpid());
-  v1::Profile& profile = *hello.mutable_profile();
-  profile.set_protocol(proto::kProtocol);
-  profile.set_version(MUSTER_VERSION);
-  DescribeFabric(settings, profile);
-  profile.set_knows_hosts(!settings.hosts.empty());
-  Add(*profile.mutable_agreed(), "MUSTER_TRANSPORT", settings.transport);
-  Add(*profile.mutable_agreed(), "MUSTER_ALGO", settings.algorithm);
-  Add(*profile.mutable_agreed(), "MUSTER_RING_ORDER", absl::StrJoin(settings.ring_order, ","));
-  if (settings.transport == "ofi")
-    Add(*profile.mutable_agreed(), "MUSTER_PROVIDER", settings.provider);
-  for (const auto& [name, value] : settings.noted) Add(*profile.mutable_noted(), name, value);
-  return hello;
+  const config::Family family = settings.interface.family;
+  RankConfig config{.hello = HelloFor(init),
+                    .root = init.root,
+                    .root_is_final = init.root_is_final,
+                    .has_relay = !FindDaemonSocket(settings).empty(),
+                    .family = family == config::Family::kAny    ? AF_UNSPEC
+                              : family == config::Family::kIpv4 ? AF_INET
+                                                                : AF_INET6,
+                    .ip = init.ip,
+                    .started = init.started,
+                    .connect_timeout = settings.connect_timeout,
+                    .expected_hosts = settings.hosts,
+                    .descriptor_limit = DescriptorLimit};
+  if (init.rank == 0 && absl::StrJoin(settings.ring_order, ",").size() > kMaxSettingBytes) {
+    config.long_ring_order = settings.ring_order;
+  }
+  return config;
+}
+
+absl::StatusOr<SubgroupOptions> ReadSubgroupOptions(const muster_options* options) {
+  absl::StatusOr<muster_options> read = ReadOptions(options);
+  if (!read.ok()) return read.status();
+  const char* name = std::exchange(read->name, nullptr);
+  const int64_t timeout_ms = std::exchange(read->exec_timeout_ms, 0);
+  if (timeout_ms < 0) return absl::InvalidArgumentError("options.exec_timeout_ms is negative");
+  if (!AsVariables(*read).empty() || read->log != nullptr) {
+    return absl::InvalidArgumentError(
+        "of the options, a subgroup takes only name, exec_timeout_ms and cancel");
+  }
+  return SubgroupOptions{
+      name == nullptr ? "" : name,
+      timeout_ms == 0 ? std::nullopt : std::optional(BoundedDuration(timeout_ms)), read->cancel};
 }
 
 }  // namespace muster::client

@@ -1,10 +1,11 @@
-// All that one init sets out with.
+// An init's configuration, from the caller's options and the environment.
 #pragma once
 
 #include <atomic>
 #include <memory>
 #include <optional>
 
+#include "client/core/rank_config.h"
 #include "client/runtime/log.h"
 #include "config/settings.h"
 #include "proto/net/credentials.h"
@@ -33,8 +34,6 @@ struct InitConfig {
   std::shared_ptr<Log> log;
   const muster_cancel* cancel = nullptr;
   net::Clock::time_point started = net::Clock::now();
-
-  net::Clock::time_point deadline() const { return started + settings.connect_timeout; }
 };
 
 // Reads the options, which may be null, and the environment. Logs the settings' warnings. `rank`
@@ -44,7 +43,16 @@ absl::StatusOr<InitConfig> ConfigFromEnvironment(const muster_options* options);
 absl::StatusOr<InitConfig> ConfigFromRootInfo(int size, const muster_root_info& info, int rank,
                                               const muster_options* options);
 
-// What the rank tells its root, but for its address, its port and its daemon's.
-v1::Hello HelloFor(const InitConfig& init);
+// Draws the incarnation, and reads what the hello says of the calling thread and its host.
+RankConfig RankConfigFor(const InitConfig& init);
+
+// The options that a subgroup may have of its own. It takes all others from its init.
+struct SubgroupOptions {
+  std::string name;
+  std::optional<Duration> exec_timeout;
+  const muster_cancel* cancel = nullptr;
+};
+// `options` may be null. InvalidArgument if any other field is set.
+absl::StatusOr<SubgroupOptions> ReadSubgroupOptions(const muster_options* options);
 
 }  // namespace muster::client

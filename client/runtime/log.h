@@ -28,7 +28,8 @@ class Log {
   void Warn(absl::string_view text) { Write(LogLevel::kWarn, text); }
   void Info(absl::string_view text) { Write(LogLevel::kInfo, text); }
 
-  // For a root, which may outlive the log. Its lines then reach stderr only if the log's did.
+  // The log function for an embedded root, which may outlive this Log. After that, the root's lines
+  // go to stderr if this Log wrote there, and are dropped if it had a callback.
   std::function<void(LogLevel, const std::string&)> ForRoot() const;
 
  private:

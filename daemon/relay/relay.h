@@ -24,10 +24,10 @@ class Relay {
              const v1::RelayRequest& request);
 
  private:
-  class Trunk;
+  class TrunkShell;
 
   net::Loop& loop_;
-  std::list<Trunk> trunks_;
+  std::list<TrunkShell> trunks_;
 };
 
 }  // namespace muster::relay

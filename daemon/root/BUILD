@@ -24,5 +24,9 @@ cc_library(
         "//client:__subpackages__",
         "//tests:__subpackages__",
     ],
-    deps = [":server"],
+    deps = [
+        ":server",
+        "//proto/net",
+        "//third_party:absl",
+    ],
 )

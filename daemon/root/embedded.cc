@@ -1,11 +1,13 @@
 #include "daemon/root/embedded.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <condition_variable>
 #include <list>
 #include <mutex>
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+#include "proto/net/fork.h"
 
 namespace muster::root {
 
@@ -19,28 +21,22 @@ struct EmbeddedRoot::State {
     std::list<std::shared_ptr<State>> roots;
   };
 
-  static Registry*& registry() {
-    static Registry* instance = [] {
-      // A forked child has none of its parent's roots.
-      pthread_atfork(nullptr, nullptr, [] { registry() = new Registry; });
-      return new Registry;
-    }();
-    return instance;
-  }
+  // A forked child has none of its parent's roots.
+  static Registry* registry() { return &net::PerProcess<Registry>(); }
 
-  // With the lock held. The loop outlives its place in the registry.
+  // Call it with the registry's lock held, which keeps the loop from being destroyed meanwhile.
   void Post(net::Callback callback) const {
     if (!stopping) loop->Post(std::move(callback));
   }
 
-  // On the root's thread.
+  // Call it on the root's thread.
   void StopIfUnused(bool served) {
     const std::lock_guard lock(home->mutex);
     if (served) awaits_rendezvous = false;
     if (holds == 0 && !awaits_rendezvous && server->idle()) Stop();
   }
 
-  // With the lock held.
+  // Call it with the registry's lock held.
   void Stop() {
     stopping = true;
     loop->Stop();
@@ -103,7 +99,11 @@ absl::StatusOr<EmbeddedRoot> EmbeddedRoot::Start(Options options) {
                       .on_idle = [raw = state.get()] { raw->StopIfUnused(/*served=*/true); }});
   state->server->AddListener(*std::move(listener));
   state->options = std::move(options);
-  net::StartThread("muster-root", [state] { State::Serve(state); }).detach();
+  try {
+    net::StartThread("muster-root", [state] { State::Serve(state); }).detach();
+  } catch (const std::system_error& error) {
+    return absl::InternalError(absl::StrCat("cannot start the root's thread: ", error.what()));
+  }
   registry.roots.push_back(state);
   return EmbeddedRoot(std::move(state));
 }
@@ -165,7 +165,7 @@ void EmbeddedRoot::StopAll() {
   State::Registry& registry = *State::registry();
   std::unique_lock lock(registry.mutex);
   for (const auto& root : registry.roots) {
-    // Behind whatever was posted before.
+    // The stop is posted, so that what was posted before it still runs.
     root->Post([raw = root.get()] {
       const std::lock_guard inner(raw->home->mutex);
       raw->Stop();

@@ -38,7 +38,7 @@ class EmbeddedRoot {
 
   // Leaves the root to itself: it stays until it has served one rendezvous, or until Release.
   void Detach() &&;
-  // This process has that root.
+  // Whether this process runs a root with these credentials on that port.
   static bool Holds(const net::Credentials& credentials, uint16_t port);
   // Ends the wait, and the logging, of a detached root, if this process still has it.
   static void Release(const net::Credentials& credentials);

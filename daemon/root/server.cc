@@ -137,7 +137,8 @@ class Server::Impl {
       options_.on_query ? options_.on_query(frame.query(), Asker(asker), reply)
                         : Ask(frame.query(), asker, reply);
     } else if (frame.has_exit()) {
-      // Whoever could join under this key could fail the job in any case.
+      // An Exit needs no further check, since whoever can join under this key can fail the job
+      // anyway.
       Answer(id, {});
       Apply(event::Exited{asker.key, frame.exit()});
     } else {

@@ -15,6 +15,7 @@ cc_library(
         "//proto/net:ip",
         "//proto/report",
         "//proto/wire:clock",
+        "//proto/wire:timeouts",
         "//third_party:absl",
     ],
 )

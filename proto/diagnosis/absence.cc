@@ -28,13 +28,14 @@ enum class Absence : uint8_t {
   kNotStarted,
   kNeverConnected,
   kSilent,
+  kCutOff,
 };
 
 struct Wording {
   Cause cause;
   const char* confidence;
   const char* detail;
-  const char* label;  // Of the witness's own words.
+  const char* label;  // For the evidence that quotes the witness; empty for none.
 };
 
 constexpr Wording kWordings[] = {
@@ -51,6 +52,8 @@ constexpr Wording kWordings[] = {
      "the host's daemon has seen no such rank: it was not launched, or has not reached init", ""},
     {Cause::kNeverConnected, confidence::kObserved, "no hello has reached the root", ""},
     {Cause::kSilent, confidence::kLikely, "it no longer answers: frozen, or cut off", ""},
+    {Cause::kSilent, confidence::kUnknown,
+     "its connection or its host's musterd has just gone silent; the process may be healthy", ""},
 };
 
 struct Seen {
@@ -64,7 +67,8 @@ struct Group {
   std::string words;
 };
 
-// Of several processes that claim a rank, this job's and the living ones say most.
+// Ranks the sightings of processes that claim one rank: one in this job counts most, and then one
+// that is alive.
 int Weight(const v1::Sighting& sighting) {
   return (sighting.other_job().empty() ? 2 : 0) +
          (sighting.state() != v1::Sighting::EXITED ? 1 : 0);
@@ -88,7 +92,7 @@ Absence Classify(const v1::Sighting& sighting, bool joined) {
   if (sighting.stopped()) return Absence::kStopped;
   if (joined) return Absence::kSilent;
   if (sighting.state() == v1::Sighting::WRAPPED) return Absence::kNotJoining;
-  // One that has met no error yet may be about to arrive.
+  // A process that is dialing and has met no error yet may be about to arrive.
   const bool failing = sighting.state() == v1::Sighting::DIALING && !sighting.detail().empty();
   return failing ? Absence::kCannotReachRoot : Absence::kNeverConnected;
 }
@@ -182,7 +186,7 @@ v1::Inquiry PlanInquiry(const Roster& roster, const Ranks& suspects, uint16_t po
 }
 
 Explanation ExplainAbsence(const Roster& roster, const Ranks& missing, const Ranks& silent,
-                           const v1::Testimonies& testimonies) {
+                           const v1::Testimonies& testimonies, const proto::RankSet& cut_off) {
   const std::map<uint32_t, Seen> sightings = IndexSightings(testimonies);
   std::map<std::string, const v1::Testimony*> by_host;
   for (const v1::Testimony& testimony : testimonies.testimonies()) {
@@ -200,7 +204,6 @@ Explanation ExplainAbsence(const Roster& roster, const Ranks& missing, const Ran
       const v1::Sighting& sighting = *seen->second.sighting;
       absence = Classify(sighting, joined);
       words = absence == Absence::kWrongJob ? sighting.other_job() : sighting.detail();
-      groups[absence].seen.push_back(seen->second);
     } else if (asked != by_host.end() && asked->second->silent()) {
       if (!joined) absence = Absence::kHostSilent;
       words = asked->second->error();
@@ -209,6 +212,8 @@ Explanation ExplainAbsence(const Roster& roster, const Ranks& missing, const Ran
     } else {
       unasked.insert(host);
     }
+    if (absence == Absence::kSilent && cut_off.contains(rank)) absence = Absence::kCutOff;
+    if (seen != sightings.end()) groups[absence].seen.push_back(seen->second);
     groups[absence].ranks.push_back(rank);
     if (groups[absence].words.empty()) groups[absence].words = std::move(words);
   };
@@ -233,8 +238,7 @@ v1::Finding ExplainExit(const v1::Exit& exit, bool joined) {
   v1::Finding finding =
       proto::MakeFinding(Cause::kExited, proto::RankSet::Of({exit.rank()}), confidence::kObserved,
                          absl::StrCat("pid ", exit.pid(), " ", proto::Printable(exit.how()),
-                                      joined ? "" : " before it joined"),
-                         "read that rank's own output");
+                                      joined ? "" : " before it joined"));
   if (!exit.host().empty()) finding.add_hosts(proto::Printable(exit.host()));
   return finding;
 }

@@ -53,10 +53,9 @@ v1::Finding Duplicates(const Roster& roster) {
           absl::StrCat("rank ", rank, " is claimed by ", absl::StrJoin(names, " and ")));
     }
   }
-  v1::Finding finding = proto::MakeFinding(
-      Cause::kDuplicateRank, proto::RankSet::Of(ranks), proto::confidence::kObserved,
-      absl::StrJoin(shown, "; "),
-      "give each process its global rank, not its local rank; two jobs need two names");
+  v1::Finding finding =
+      proto::MakeFinding(Cause::kDuplicateRank, proto::RankSet::Of(ranks),
+                         proto::confidence::kObserved, absl::StrJoin(shown, "; "));
   for (const std::string& host : hosts) finding.add_hosts(host);
   return finding;
 }
@@ -65,8 +64,8 @@ void FindDisagreements(const Roster& roster, Findings& findings) {
   const Vote protocols =
       Poll(roster, [](const Member& m) { return absl::StrCat(m.profile->protocol()); });
   if (protocols.split()) {
-    v1::Finding& finding = findings.emplace_back(protocols.Blame(
-        roster, Cause::kVersionMismatch, "the protocol is", "run one release on every rank"));
+    v1::Finding& finding =
+        findings.emplace_back(protocols.Blame(roster, Cause::kVersionMismatch, "the protocol is"));
     std::set<std::string> releases;
     for (const auto& [rank, member] : roster.members()) releases.insert(member.profile->version());
     proto::AddEvidence(finding, "releases", absl::StrJoin(releases, ", "));
@@ -74,8 +73,7 @@ void FindDisagreements(const Roster& roster, Findings& findings) {
   }
   const Vote sizes = Poll(roster, [](const Member& m) { return absl::StrCat(m.world_size); });
   if (sizes.split()) {
-    findings.push_back(sizes.Blame(roster, Cause::kSizeMismatch, "the world size is",
-                                   "give every rank the same world size"));
+    findings.push_back(sizes.Blame(roster, Cause::kSizeMismatch, "the world size is"));
   }
   if (!roster.rivals().empty()) findings.push_back(Duplicates(roster));
 

@@ -18,9 +18,13 @@ struct Explanation {
 };
 
 // Explains ranks that never joined, and joined ones that no longer answer. Without testimony they
-// are `never_connected` and `silent`.
+// are `never_connected` and `silent`. For the silent ranks in `cut_off`, the confidence is unknown.
 Explanation ExplainAbsence(const Roster& roster, const Ranks& missing, const Ranks& silent,
-                           const v1::Testimonies& testimonies);
+                           const v1::Testimonies& testimonies, const proto::RankSet& cut_off = {});
+
+// For a rank whose process has ended without a word.
+inline constexpr char kAdviceAfterSuddenExit[] =
+    "read that rank's own output, and its host's log for an out-of-memory kill";
 
 v1::Finding ExplainExit(const v1::Exit& exit, bool joined);
 

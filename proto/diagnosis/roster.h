@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -30,7 +31,7 @@ struct Member {
   std::string host;
   std::string address;
   uint32_t pid = 0;
-  uint32_t dial = 0;  // Of its latest hello.
+  uint32_t dial = 0;  // Hello::dial of its latest hello.
   uint16_t port = 0;
   Presence presence = Presence::kHere;
   const v1::Profile* profile = nullptr;  // Owned by the roster.
@@ -61,10 +62,11 @@ class Roster {
   // Two claims differ in what must agree, or are to one rank.
   bool conflicted() const { return conflicted_; }
   proto::RankSet Joined() const;
+  Ranks Missing() const { return Joined().Complement(world_size()).ToVector(); }
 
-  // Where the rank is, else where it is expected, else empty.
+  // The host on which the rank has joined, or else the one on which it is expected, or else "".
   std::string HostOf(uint32_t rank) const;
-  // Each once, in rank order.
+  // The hosts of these ranks, each once, in the order of the ranks.
   std::vector<std::string> HostsOf(const Ranks& ranks) const;
 
   // A finding about these ranks, with their hosts.
@@ -84,6 +86,10 @@ class Roster {
 class Vote {
  public:
   void Add(const std::string& value, uint32_t rank) { groups_[value].push_back(rank); }
+  void Add(const std::string& value, const std::set<uint32_t>& ranks) {
+    Ranks& group = groups_[value];
+    group.insert(group.end(), ranks.begin(), ranks.end());
+  }
   bool split() const { return groups_.size() > 1; }
   size_t voters() const;
   size_t largest() const;

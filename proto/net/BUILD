@@ -43,10 +43,12 @@ cc_library(
         exclude = [
             "ip.h",
             "root_info.h",
+            "target.h",
         ],
     ),
     deps = [
         ":ip",
+        ":target",
         "//proto:wire_proto",
         "//proto/report",
         "//proto/wire:framing",
@@ -54,4 +56,9 @@ cc_library(
         "//third_party:asio",
         "//third_party:crypto",
     ],
+)
+
+cc_library(
+    name = "target",
+    hdrs = ["target.h"],
 )

@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <mutex>
+#include <system_error>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -57,7 +58,7 @@ void Dial::Resolve() {
     Finish({nullptr, {Kind::kResolve, absl::StrCat("DNS look-up of ", target_.host, ": ", why)}});
   };
   timer_.After(timeout_, [fail] { fail("no reply"); });
-  StartThread("muster-dns", [lookup = lookup_, target = target_, fail] {
+  const auto look_up = [lookup = lookup_, target = target_, fail] {
     const addrinfo hints{.ai_family = target.family, .ai_socktype = SOCK_STREAM};
     addrinfo* list = nullptr;
     const int error =
@@ -78,7 +79,12 @@ void Dial::Resolve() {
         lookup->dial->TryNextAddress();
       }
     });
-  }).detach();
+  };
+  try {
+    StartThread("muster-dns", look_up).detach();
+  } catch (const std::system_error& error) {
+    fail(absl::StrCat("cannot start a thread: ", error.what()));
+  }
 }
 
 void Dial::TryNextAddress() {

@@ -30,7 +30,8 @@ struct Gate::Pending {
   bool accepted = false;
 };
 
-Gate::Gate(Loop& loop, Options options) : loop_(loop), options_(std::move(options)), sweep_(loop) {}
+Gate::Gate(Loop& loop, Options options)
+    : loop_(loop), options_(std::move(options)), keyring_{options_.credentials}, sweep_(loop) {}
 Gate::~Gate() = default;
 
 void Gate::AddListener(ForkClosedFd listener) {
@@ -40,6 +41,11 @@ void Gate::AddListener(ForkClosedFd listener) {
   fcntl(listener.get(), F_SETFL, fcntl(listener.get(), F_GETFL) | O_NONBLOCK);
   Listener& added = listeners_.emplace_back(loop_, std::move(listener));
   added.watch.OnReadable([this, &added] { Accept(added); });
+}
+
+void Gate::SetKeyring(std::vector<Credentials> keyring) {
+  keyring_ = std::move(keyring);
+  if (keyring_.empty()) keyring_.emplace_back();
 }
 
 void Gate::Accept(Listener& listener) {
@@ -79,7 +85,7 @@ void Gate::Greet(ForkClosedFd socket, const Endpoint& source) {
   if (queue.size() >= kMaxPendingPerSource) Drop(queue.begin());
   const auto pending = queue.insert(
       queue.end(), {name, Clock::now(), std::make_unique<Connection>(loop_, std::move(socket)),
-                    options_.credentials.Challenge(options_.daemon), std::move(caller)});
+                    keyring_.front().Challenge(options_.daemon), std::move(caller)});
   v1::Frame frame;
   *frame.mutable_challenge() = pending->challenge;
   pending->connection->Send(frame);
@@ -102,11 +108,16 @@ void Gate::OnFrame(Queue::iterator pending, uint32_t stream, v1::Frame& frame) {
     return;
   }
   v1::Frame reply;
-  absl::StatusOr<std::string> key = options_.credentials.Verify(pending->challenge, frame.proof());
+  absl::StatusOr<std::string> key;
+  for (const Credentials& credentials : keyring_) {
+    key = credentials.Verify(pending->challenge, frame.proof());
+    if (!key.ok()) continue;
+    if (!key->empty()) pending->caller.credentials = credentials;
+    break;
+  }
   if (!key.ok()) {
     *reply.mutable_refusal()->mutable_finding() = proto::MakeFinding(
-        proto::Cause::kUnauthorized, {}, proto::confidence::kObserved,
-        std::string(key.status().message()), "give every rank the same token or root info");
+        proto::Cause::kUnauthorized, {}, proto::confidence::kObserved, key.status().message());
     pending->connection->Send(reply);
     Drop(pending);
     return;
@@ -114,7 +125,7 @@ void Gate::OnFrame(Queue::iterator pending, uint32_t stream, v1::Frame& frame) {
   pending->accepted = true;
   pending->caller.key = *std::move(key);
   reply.mutable_accepted()->set_mac(
-      options_.credentials.AcceptanceMac(pending->challenge, frame.proof()));
+      pending->caller.credentials.AcceptanceMac(pending->challenge, frame.proof()));
   pending->connection->Send(reply);
 }
 

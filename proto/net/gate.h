@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "proto/net/connection.h"
 #include "proto/net/credentials.h"
@@ -23,6 +24,8 @@ struct Caller {
   // `uid` and `pid` are known only on a Unix socket.
   std::optional<uid_t> uid;
   pid_t pid = 0;
+  // Those of the gate's credentials whose secret it proved; otherwise none.
+  Credentials credentials;
 };
 
 class Gate {
@@ -48,6 +51,8 @@ class Gate {
 
   // Takes a listening TCP or Unix socket.
   void AddListener(ForkClosedFd listener);
+  // Replaces Options::credentials by any number of secrets. A caller may prove any one of them.
+  void SetKeyring(std::vector<Credentials> keyring);
 
   // How many connections were dropped before they reached on_caller.
   uint64_t strangers() const { return strangers_; }
@@ -67,6 +72,7 @@ class Gate {
 
   Loop& loop_;
   Options options_;
+  std::vector<Credentials> keyring_;  // Never empty: without a secret, it has empty credentials.
   std::list<Listener> listeners_;
   std::map<std::string, Queue> pending_;  // By source, oldest first.
   Timer sweep_;

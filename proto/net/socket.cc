@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
-#include <pthread.h>
 #include <sys/resource.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -14,7 +13,6 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
-#include <mutex>
 #include <set>
 #include <system_error>
 #include <vector>
@@ -25,6 +23,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "proto/net/credentials.h"
+#include "proto/net/fork.h"
 #include "proto/net/ip.h"
 
 namespace muster::net {
@@ -32,35 +31,6 @@ namespace {
 
 constexpr int kFirstAutoPort = 20000;
 constexpr int kAutoPorts = 9500;
-
-struct OpenFds {
-  std::mutex mutex;
-  std::vector<bool> owned;
-};
-
-OpenFds& Open() {
-  static OpenFds* const open = [] {
-    pthread_atfork([] { Open().mutex.lock(); }, [] { Open().mutex.unlock(); },
-                   [] {
-                     std::vector<bool>& owned = Open().owned;
-                     for (size_t fd = 0; fd < owned.size(); ++fd) {
-                       if (owned[fd]) close(static_cast<int>(fd));
-                       owned[fd] = false;
-                     }
-                     Open().mutex.unlock();
-                   });
-    return new OpenFds;
-  }();
-  return *open;
-}
-
-// Takes `fd` out of the registry. False in a forked child, where the fork handler has closed it.
-bool Disown(int fd) {
-  const std::lock_guard lock(Open().mutex);
-  const bool owned = Open().owned[fd];
-  Open().owned[fd] = false;
-  return owned;
-}
 
 void SetOption(int socket, int level, int option, int value) {
   setsockopt(socket, level, option, &value, sizeof(value));
@@ -101,19 +71,15 @@ std::set<std::string> ListeningSockets(uint16_t port) {
 }  // namespace
 
 ForkClosedFd::ForkClosedFd(int fd) : fd_(fd) {
-  if (fd < 0) return;
-  const std::lock_guard lock(Open().mutex);
-  std::vector<bool>& owned = Open().owned;
-  owned.resize(std::max(owned.size(), static_cast<size_t>(fd) + 1));
-  owned[fd] = true;
+  if (fd >= 0) CloseInForkedChildren(fd);
 }
 
 ForkClosedFd::~ForkClosedFd() {
-  if (fd_ >= 0 && Disown(fd_)) close(fd_);
+  if (fd_ >= 0 && KeepInForkedChildren(fd_)) close(fd_);
 }
 
 int ForkClosedFd::Release() {
-  if (fd_ >= 0) Disown(fd_);
+  if (fd_ >= 0) KeepInForkedChildren(fd_);
   return std::exchange(fd_, -1);
 }
 

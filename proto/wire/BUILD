@@ -31,3 +31,12 @@ cc_library(
         "//third_party:absl",
     ],
 )
+
+cc_library(
+    name = "timeouts",
+    hdrs = ["timeouts.h"],
+    deps = [
+        ":clock",
+        "//config:limits",
+    ],
+)

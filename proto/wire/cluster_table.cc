@@ -36,6 +36,16 @@ bool DecodeHosts(const v1::Table& wire, ClusterTable& table) {
   return true;
 }
 
+bool DecodeCores(const v1::Table& wire, ClusterTable& table) {
+  if (wire.cores().empty()) return true;
+  for (ClusterTable::Host& host : table.hosts) {
+    const int index = wire.cores_size() == 1 ? 0 : host.domain;
+    if (index >= wire.cores_size()) return false;
+    host.cores = wire.cores(index);
+  }
+  return true;
+}
+
 void EncodeFabric(const ClusterTable::Fabric& fabric, v1::FabricTable& wire) {
   const std::vector<int8_t>& nodes = fabric.numa_nodes;
   wire.set_bytes_per_second(fabric.bytes_per_second);
@@ -77,9 +87,16 @@ std::string EncodeTable(const ClusterTable& table) {
     wire.add_name_shared(shared);
     wire.add_name_suffix(host.name.substr(shared));
     wire.add_address(host.address);
-    if (static_cast<size_t>(host.domain) == first_of_domain.size()) first_of_domain.push_back(i);
+    if (static_cast<size_t>(host.domain) == first_of_domain.size()) {
+      first_of_domain.push_back(i);
+      wire.add_cores(host.cores);
+    }
     wire.add_domain_back(i - first_of_domain[host.domain]);
     before = host.name;
+  }
+  if (!table.hosts.empty() &&
+      std::ranges::count(wire.cores(), wire.cores(0)) == wire.cores_size()) {
+    wire.mutable_cores()->Truncate(wire.cores(0) == 0 ? 0 : 1);
   }
   uint32_t record = 0;
   for (uint32_t rank = 0, end = 0; rank < table.size(); rank = end) {
@@ -115,7 +132,7 @@ absl::StatusOr<ClusterTable> DecodeTable(absl::string_view bytes) {
     }
     table.host_of.insert(table.host_of.end(), wire.run_length(run), record);
   }
-  if (table.host_of.size() != size) return Malformed();
+  if (table.host_of.size() != size || !DecodeCores(wire, table)) return Malformed();
   if (wire.has_fabric() && !DecodeFabric(wire.fabric(), table)) return Malformed();
   return table;
 }

@@ -20,6 +20,7 @@ struct ClusterTable {
     std::string name;
     std::string address;  // 4 or 16 bytes.
     int32_t domain = 0;   // From 0 without gaps; hosts with the same one share memory.
+    uint32_t cores = 0;   // That the ranks of the domain may use together; 0 if unknown.
     friend bool operator==(const Host&, const Host&) = default;
   };
 
@@ -44,11 +45,11 @@ struct ClusterTable {
 // Takes in what a rank says of its fabric. Call it for every rank, in order, from rank 0.
 void AddFabric(ClusterTable& table, uint32_t rank, const v1::Profile& profile);
 
-// As a v1::Table.
+// The bytes are an encoded v1::Table.
 std::string EncodeTable(const ClusterTable& table);
 absl::StatusOr<ClusterTable> DecodeTable(absl::string_view bytes);
 
-// For these ranks, in this order, their memory domains, numbered anew from 0 without gaps.
+// The memory domain of each of these ranks. The domains are numbered anew, from 0 without gaps.
 std::vector<int32_t> DomainsOf(const ClusterTable& table, const std::vector<uint32_t>& ranks);
 
 }  // namespace muster::proto

@@ -7,7 +7,6 @@
 #pragma once
 
 #include <array>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -19,7 +18,7 @@
 
 namespace muster::proto {
 
-// Of what ranks say to each other, data included. All ranks of a job must have the same.
+// The version of what ranks say to each other, data included. All ranks of a job must agree on it.
 inline constexpr uint32_t kProtocol = 1;
 
 inline constexpr size_t kMaxFrameBytes = size_t{16} << 20;
@@ -29,11 +28,8 @@ inline constexpr size_t kMaxStoreValueBytes = size_t{4} << 20;
 // A rank's frames have a stream of their own. From a root, this one addresses all of a connection.
 inline constexpr uint32_t kAllStreams = 0;
 
-// After the table, ranks have at least this long to connect their rings.
-inline constexpr std::chrono::seconds kLinkingAllowance{15};
-inline constexpr std::chrono::seconds kHeartbeatPeriod{1};
-// Without a heartbeat for this long, a rank is silent.
-inline constexpr std::chrono::seconds kSilentAfter{2};
+// Begins a v1::Setting value that is the hash of the real value, which was too long.
+inline constexpr char kHashedSettingPrefix[] = "sha256:";
 
 // An encoded frame, shared by every connection that sends it.
 using Payload = std::shared_ptr<const std::string>;

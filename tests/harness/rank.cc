@@ -15,6 +15,7 @@
 //                            with checked results, counted in "wrong"
 //   barrier [repeat=1], group_start, group_end, async_error, destroy
 //   split color= [key=] as=, shrink exclude=1,2 as=
+//   subgroup ranks=2,0 as= [name=] [timeout_ms=]
 //   abort [after_ms=]        after a delay, it comes from another thread
 //   topo                     adds "table" and "rings" to the result
 //   sleep ms=, touch file=, await file=
@@ -154,7 +155,7 @@ class Script {
     const muster_status status = Dispatch(step);
     Print(step, status, start);
     if (exit_status_ == 0) exit_status_ = wrong_ > 0 ? kWrongData : static_cast<int>(status);
-    stopped_ = status != MUSTER_OK && IndexIn("root init split shrink", step.verb()) >= 0;
+    stopped_ = status != MUSTER_OK && IndexIn("root init split subgroup shrink", step.verb()) >= 0;
   }
 
   int Finish() {
@@ -204,7 +205,7 @@ class Script {
       return status;
     }
     if (verb == "root") return MakeRoot(step);
-    if (verb == "init" || verb == "split" || verb == "shrink") return Create(step);
+    if (IndexIn("init split subgroup shrink", verb) >= 0) return Create(step);
     if (verb == "group_start") {
       ++group_depth_;
       return muster_group_start();
@@ -289,6 +290,14 @@ class Script {
       status = Init(step, &made);
     } else if (step.verb() == "split") {
       status = muster_comm_split(Comm(step), step.Number("color"), step.Number("key"), &made);
+    } else if (step.verb() == "subgroup") {
+      const std::vector<int> ranks = step.Numbers("ranks");
+      const std::string name = step.Text("name");
+      muster_options options = MUSTER_OPTIONS_INIT;
+      options.name = name.c_str();
+      options.exec_timeout_ms = step.Number("timeout_ms");
+      status = muster_comm_subgroup(Comm(step), ranks.data(), static_cast<int>(ranks.size()),
+                                    &options, &made);
     } else {
       const std::vector<int> out = step.Numbers("exclude");
       status = muster_comm_shrink(Comm(step), out.data(), static_cast<int>(out.size()), &made);

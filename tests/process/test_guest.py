@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Status, wait_until
+from harness import Status, assert_blames, wait_until
 from harness.running import TRANSPORTS, form, tell
 
 # glibc takes these two for itself once there is a second thread.
@@ -89,3 +89,22 @@ def test_neither_grpc_nor_libfabric_is_loaded_unasked(new_job):
     maps = Path(f"/proc/{rank.pid}/maps").read_text()
     assert "libmuster" in maps
     assert "libgrpc" not in maps and "libfabric" not in maps
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(
+    ("threads", "cause"), [(0, "local_error"), (1, "local_error"), (2, "root_unreachable")]
+)
+def test_init_fails_when_a_thread_cannot_start(new_job, run, free_port, tmp_path, threads, cause):
+    """The threads are the root's, the control thread, and one that looks up the root's name."""
+    source, limit = Path(__file__).with_name("thread_limit.c"), tmp_path / "limit.so"
+    assert run(["cc", "-shared", "-fPIC", source, "-o", limit]).returncode == 0
+    job = new_job(1, root=f"localhost:{free_port()}", MUSTER_CONNECT_TIMEOUT="2s")
+    rank = job.start(0, "init", env={"LD_PRELOAD": limit, "MUSTERTEST_THREADS": threads})
+    assert "cannot start" in assert_blames(rank.result("init"), cause, "0")["detail"]
+
+
+def test_ranks_count_only_the_cores_to_which_they_are_confined(new_job):
+    job = new_job(3, MUSTER_DEBUG="info")
+    for rank in form(job, under=["taskset", "-c", min(os.sched_getaffinity(0))]):
+        assert "cores for the ranks of this host: 1\n" in rank.stderr

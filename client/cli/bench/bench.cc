@@ -34,7 +34,7 @@ constexpr Collective kCollectives[] = {
 };
 // clang-format on
 
-// By muster_op.
+// Indexed by muster_op.
 constexpr std::array<const char*, 5> kOpNames = {"sum", "prod", "max", "min", "avg"};
 
 struct Flags {

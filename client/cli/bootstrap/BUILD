@@ -11,6 +11,7 @@ cc_library(
         "//proto/report",
         "//proto/wire:cluster_table",
         "//proto/wire:framing",
+        "//proto/wire:timeouts",
         "//third_party:absl",
     ],
 )

@@ -27,7 +27,7 @@ struct Cluster {
   proto::ClusterTable Table() const;
 };
 
-// With its header.
+// The frame's bytes on the wire, header included.
 std::string OnWire(const v1::Frame& frame, uint32_t stream);
 
 // Takes the first whole frame off `bytes`, without parsing it. False if there is none.

@@ -16,6 +16,7 @@
 #include "proto/net/one_shot_query.h"
 #include "proto/report/finding.h"
 #include "proto/report/render.h"
+#include "proto/wire/timeouts.h"
 
 namespace muster::cli {
 namespace {
@@ -192,7 +193,7 @@ class Benchmark {
 
   // Whether it names exactly the missing ranks.
   bool Why() {
-    std::this_thread::sleep_for(proto::kHeartbeatPeriod * 1.2);  // Every host beats again first.
+    std::this_thread::sleep_for(timeouts::kHeartbeatPeriod * 1.2);  // Every host beats again first.
     const auto start = net::Clock::now();
     const v1::Report report = Ask(v1::Query::REPORT);
     const std::string text = proto::RenderText(report);
@@ -209,7 +210,7 @@ class Benchmark {
       if (net::Clock::now() > deadline) throw std::runtime_error("the job has not started to run");
       std::this_thread::sleep_for(100ms);
     }
-    std::this_thread::sleep_for(proto::kHeartbeatPeriod);
+    std::this_thread::sleep_for(timeouts::kHeartbeatPeriod);
     const double before = ProcessorSeconds();
     std::this_thread::sleep_for(arguments_.idle);
     const double share = (ProcessorSeconds() - before) / Seconds(arguments_.idle).count();

@@ -11,6 +11,7 @@
 #include "proto/net/credentials.h"
 #include "proto/net/socket.h"
 #include "proto/wire/framing.h"
+#include "proto/wire/timeouts.h"
 
 namespace muster::cli::bootstrap {
 namespace {
@@ -173,8 +174,8 @@ class Load {
     }
     // Each host beats once a period, and they are spread over it.
     const auto due = static_cast<uint64_t>(
-        (net::Clock::now() - result_.first_connect - proto::kHeartbeatPeriod) * std::ssize(hosts_) /
-            proto::kHeartbeatPeriod +
+        (net::Clock::now() - result_.first_connect - timeouts::kHeartbeatPeriod) *
+            std::ssize(hosts_) / timeouts::kHeartbeatPeriod +
         std::ssize(hosts_));
     for (beats_ = std::max(beats_, due - std::min<uint64_t>(due, hosts_.size())); beats_ < due;
          ++beats_) {

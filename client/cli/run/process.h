@@ -24,7 +24,7 @@ struct Ending {
   std::string how;  // "exited with status 3", "was killed by SIGKILL".
 
   static Ending FromWaitStatus(int status);
-  // Of a command that Spawn could not start.
+  // The ending of a command that Spawn could not start.
   static Ending FromSpawnError(const absl::Status& error);
 };
 

@@ -26,7 +26,8 @@ using std::chrono::seconds;
 constexpr seconds kLingerAfterFailure{5};
 constexpr seconds kLingerAfterSuccess{2};
 
-// Where libmuster sends a byte once its root knows of it, or cannot.
+// The socket to which the child's libmuster sends a byte, once the root has heard of the child or
+// cannot be reached. The wrapper then need not tell the root that the child has ended.
 class InitNotice {
  public:
   absl::Status Bind() {

@@ -96,7 +96,7 @@ typedef struct {
   int32_t world_size;         /* MUSTER_WORLD_SIZE */
   muster_log_fn log;          /* Takes the place of stderr. */
   void* log_context;
-  muster_cancel* cancel; /* Ends an init that is waiting. */
+  muster_cancel* cancel; /* Ends an init or a subgroup that is waiting. */
 } muster_options;
 
 #define MUSTER_OPTIONS_INIT {.size = sizeof(muster_options)}
@@ -119,6 +119,13 @@ MUSTER_API muster_status muster_comm_init_env(const muster_options* options, mus
  * MUSTER_SPLIT_NOCOLOR gets NULL. */
 MUSTER_API muster_status muster_comm_split(muster_comm* comm, int color, int key,
                                            muster_comm** out);
+/* Only the listed ranks of `comm` call it, all with the same list, whose order gives the new ranks.
+ * It makes no call on `comm`, so it works from any thread, and on a failed communicator. Calls with
+ * the same list and name match in the order in which they are made. Of the options, it takes only
+ * `name`, `cancel` and `exec_timeout_ms`. That timeout is by default the one of `comm`, and it also
+ * bounds the wait for the other members. */
+MUSTER_API muster_status muster_comm_subgroup(muster_comm* comm, const int* ranks, int count,
+                                              const muster_options* options, muster_comm** out);
 /* All ranks but the excluded call it, with the same list; it works on a failed communicator.
  * Survivors keep their order. The old communicator must still be destroyed. */
 MUSTER_API muster_status muster_comm_shrink(muster_comm* comm, const int* excluded, int count,

@@ -180,6 +180,12 @@ class Communicator {
     Check(muster_comm_split(get(), color, key, &comm));
     return comm != nullptr ? std::make_optional<Communicator>(comm) : std::nullopt;
   }
+  Communicator Subgroup(const std::vector<int>& ranks, const muster_options* options = nullptr) {
+    muster_comm* comm = nullptr;
+    Check(
+        muster_comm_subgroup(get(), ranks.data(), static_cast<int>(ranks.size()), options, &comm));
+    return Communicator(comm);
+  }
   Communicator Shrink(const std::vector<int>& excluded) {
     muster_comm* comm = nullptr;
     Check(muster_comm_shrink(get(), excluded.data(), static_cast<int>(excluded.size()), &comm));

@@ -18,13 +18,16 @@ cc_library(
     ],
     deps = [
         ":asker",
+        "//config:hosts",
         "//config:limits",
         "//config:log_level",
+        "//proto:wire_proto",
         "//proto/diagnosis",
         "//proto/net:ip",
         "//proto/report",
         "//proto/wire:cluster_table",
         "//proto/wire:framing",
+        "//proto/wire:timeouts",
         "//third_party:absl",
     ],
 )

@@ -1,5 +1,7 @@
 #include "daemon/root/core/attendance.h"
 
+#include "proto/wire/timeouts.h"
+
 namespace muster::root {
 
 void Attendance::Attach(Stream stream, std::optional<uint32_t> rank, bool relayed, Instant now) {
@@ -63,8 +65,17 @@ bool Attendance::Silent(uint32_t rank, Instant now) const {
   const auto stream = streams_.find(rank);
   if (stream == streams_.end()) return true;
   const Connection& connection = connections_.at(stream->second.connection);
-  return now - connection.heard >= proto::kSilentAfter ||
+  return now - connection.heard >= timeouts::kSilence ||
          connection.silent_streams.contains(stream->second.id);
+}
+
+bool Attendance::BehindSilentRelay(uint32_t rank, Instant now) const {
+  const auto stream = streams_.find(rank);
+  if (stream == streams_.end()) return false;
+  const Connection& connection = connections_.at(stream->second.connection);
+  const auto silence = now - connection.heard;
+  return connection.relayed && !connection.silent_streams.contains(stream->second.id) &&
+         silence >= timeouts::ProbeRound(0) && silence < timeouts::kRecovery;
 }
 
 void Attendance::Send(uint32_t rank, const proto::Payload& payload, Effects& effects) const {

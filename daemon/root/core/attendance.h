@@ -25,6 +25,9 @@ class Attendance {
   bool Relayed(ConnectionId connection) const;
   // Also true of a rank that is not attached.
   bool Silent(uint32_t rank, Instant now) const;
+  // For a rank that does not answer: its relay is not heard either, and has not been silent for so
+  // long that a healthy rank would have come directly.
+  bool BehindSilentRelay(uint32_t rank, Instant now) const;
   size_t ranks() const { return streams_.size(); }
   bool empty() const { return connections_.empty(); }
 

@@ -1,4 +1,4 @@
-// What the rendezvous core asks its shell to do.
+// What the root's core asks its shell to do.
 #pragma once
 
 #include <compare>
@@ -49,7 +49,7 @@ struct Effects {
   std::vector<ConnectionId> closes;  // After the sends.
   std::vector<std::pair<QueryId, v1::Answer>> answers;
   std::vector<Log> logs;
-  std::vector<Outcome> outcomes;  // Of jobs that have failed or finished.
+  std::vector<Outcome> outcomes;  // The reports of jobs that have failed or finished.
 };
 
 }  // namespace muster::root

@@ -1,123 +1,61 @@
 #include "daemon/root/core/job.h"
 
 #include <algorithm>
-#include <tuple>
 
 #include "absl/strings/str_cat.h"
-#include "proto/net/ip.h"
-#include "proto/report/finding.h"
+#include "config/hosts.h"
 #include "proto/report/render.h"
 #include "proto/report/text.h"
-#include "proto/wire/cluster_table.h"
+#include "proto/wire/timeouts.h"
 
 namespace muster::root {
 namespace {
 
-using namespace std::chrono_literals;
 using config::LogLevel;
+using diagnosis::Findings;
 using diagnosis::Member;
-using diagnosis::Ranks;
-using net::IsLoopback;
+using proto::Cause;
 using Presence = Member::Presence;
 
-// After a conflict, the time for its other parties to arrive.
-constexpr Duration kConflictWindow = 1s;
-// The time for a rank to come back after its connection closed, or was reset. A process that ends
-// closes it; a reset may also be the network's doing.
-constexpr Duration kCloseGrace = 50ms;
-constexpr Duration kResetGrace = 1s;
-// A running job that nobody is connected to is given up after this long.
-constexpr Duration kAbandonAfter = 60s;
-constexpr size_t kChunkBytes = size_t{256} << 10;
-constexpr size_t kMaxFindings = 16;
 constexpr size_t kMaxVerdicts = 64;
-constexpr int kMaxWaitingHostsInVerdict = 64;
-constexpr uint64_t kMaxRemainingMs = uint64_t{1} << 40;
+constexpr size_t kMaxReasonBytes = 1024;
+constexpr uint64_t kMaxExtensionMs = uint64_t{1} << 36;
 
-uint64_t Mix(uint64_t hash, uint64_t value) {
-  hash = (hash ^ value) * 0x9e3779b97f4a7c15;
-  return hash ^ (hash >> 29);
-}
-
-proto::Payload GoFrame() {
-  v1::Frame frame;
-  frame.mutable_go();
-  return proto::Encode(frame);
+v1::Answer Refuse(absl::string_view why) {
+  v1::Answer answer;
+  answer.set_error(v1::Answer::BAD_REQUEST);
+  answer.set_message(std::string(why));
+  return answer;
 }
 
 }  // namespace
 
-Job::Job(Config config, Instant now, Effects& effects)
+Job::Job(JobConfig config, Instant now, Effects& effects)
     : config_(std::move(config)),
       effects_(effects),
-      started_(now),
-      last_arrival_(now),
-      next_checkup_(now + 2s) {}
+      formation_(config_, roster_, attendance_, effects_, now) {}
+
+Reporter Job::ReporterAt(Instant now) const {
+  return {config_,      roster_,  attendance_, formation_,
+          liveness_,    monitor_, failures_,   investigation_.testimonies(),
+          not_checked_, ended_,   now};
+}
 
 void Job::OnHello(Stream stream, const v1::Hello& hello, const Origin& origin, Instant now) {
-  const uint32_t rank = hello.rank();
-  const Member* holder = roster_.Find(rank);
+  const Member* holder = roster_.Find(hello.rank());
   const bool rival = holder != nullptr && holder->incarnation != hello.incarnation();
+  // A relay that was frozen may deliver a hello after the rank has sent a later one directly.
   if (holder != nullptr && !rival && hello.dial() < holder->dial) return;
-  if (holder == nullptr || (rival && roster_.Recognise(hello) == nullptr)) {
-    if (holder == nullptr) ++present_;
+  if (roster_.Recognise(hello) == nullptr) {
     roster_.Add(hello, now);
-    last_arrival_ = now;
-    last_arrived_ = rank;
-    if (!extended_ && phase_ == Phase::kJoining) {
-      deadline_ =
-          std::min(deadline_, now + Duration(std::min(hello.remaining_ms(), kMaxRemainingMs)));
-    }
+    formation_.OnArrival(hello, now);
   }
-  if (!rival) {
-    losses_.erase(rank);
-    roster_.SetDial(rank, hello.dial());
-  }
-  if (!origin.root_address.empty()) {
-    root_addresses_.try_emplace(origin.root_address.size(), origin.root_address);
-  }
-  if (hello.holds_root() && root_rank_.empty()) {
-    root_rank_ = absl::StrCat(rank);
-    Welcome(std::nullopt, false, now);
-  }
-  // Only a root that has restarted hears of a running job in this way.
-  if (hello.phase() == v1::Hello::RUNNING && phase_ < Phase::kRunning) {
-    phase_ = Phase::kRunning;
-    formed_ = true;
-    for (const uint32_t ready : std::exchange(ready_, {})) {
-      attendance_.Send(ready, GoFrame(), effects_);
-    }
-  }
-  attendance_.Attach(stream, rival ? std::nullopt : std::optional(rank), hello.relayed(), now);
-  abandon_at_ = kNever;
-  Welcome(stream, hello.profile().knows_hosts() && !std::exchange(hosts_requested_, true), now);
-  if (!rival) CatchUp(stream, hello);
-}
-
-void Job::Welcome(std::optional<Stream> to, bool wants_hosts, Instant now) {
-  v1::Frame frame;
-  v1::Welcome& welcome = *frame.mutable_welcome();
-  welcome.set_attempt(config_.identity.attempt());
-  welcome.set_remaining_ms(std::max(Between(now, deadline_), 0ms).count());
-  welcome.set_wants_hosts(wants_hosts);
-  welcome.set_root_rank(root_rank_);
-  if (to) {
-    effects_.sends.push_back({*to, proto::Encode(frame)});
-  } else {
-    attendance_.Broadcast(proto::Encode(frame), effects_);
-  }
-}
-
-// Sends what the rank has missed while it was away.
-void Job::CatchUp(Stream stream, const v1::Hello& hello) {
+  formation_.OnHello(hello, origin, now);
+  liveness_.OnHello(stream, hello, rival, now);
+  formation_.Welcome(stream, hello, now);
+  if (rival) return;
   for (const proto::Payload& verdict : verdicts_) effects_.sends.push_back({stream, verdict});
-  if (hello.phase() == v1::Hello::JOINING) {
-    for (const proto::Payload& chunk : table_chunks_) effects_.sends.push_back({stream, chunk});
-  } else if (hello.phase() == v1::Hello::READY && formed_) {
-    effects_.sends.push_back({stream, GoFrame()});
-  } else if (hello.phase() == v1::Hello::READY) {
-    ready_.insert(hello.rank());
-  }
+  formation_.CatchUp(stream, hello);
 }
 
 void Job::OnFrame(Stream stream, const v1::Frame& frame, Instant now) {
@@ -127,10 +65,13 @@ void Job::OnFrame(Stream stream, const v1::Frame& frame, Instant now) {
     return;
   }
   const std::optional<uint32_t> rank = attendance_.RankOf(stream);
-  if (!rank || phase_ == Phase::kEnded) return;
+  if (!rank || phase() == Phase::kEnded) return;
   switch (frame.body_case()) {
     case v1::Frame::kReady:
-      if (!formed_) ready_.insert(*rank);
+      formation_.OnReady(*rank);
+      break;
+    case v1::Frame::kRingOrder:
+      formation_.OnRingOrder(frame.ring_order());
       break;
     case v1::Frame::kProgress:
       monitor_.OnProgress(*rank, frame.progress(), now);
@@ -139,29 +80,18 @@ void Job::OnFrame(Stream stream, const v1::Frame& frame, Instant now) {
       OnTrouble(frame.trouble(), now);
       break;
     case v1::Frame::kGoodbye:
-      if (!formed_) break;
+      if (!formed()) break;
       monitor_.OnGoodbye(*rank, frame.goodbye(), now);
-      if (frame.goodbye().last()) Depart(*rank, Presence::kLeft);
+      if (frame.goodbye().last()) liveness_.Depart(*rank, Presence::kLeft);
       break;
     case v1::Frame::kStreamClosed:
-      OnDetached(attendance_.Detach(stream), /*orderly=*/true, now);
+      liveness_.OnStreamClosed(stream, now);
       break;
     case v1::Frame::kExpectedHosts:
-      if (const auto runs = config::ParseHosts(frame.expected_hosts().hosts(),
-                                               static_cast<int>(roster_.Find(*rank)->world_size));
-          runs.ok()) {
-        roster_.Expect(*runs);
-      } else {
-        Log(LogLevel::kWarn,
-            absl::StrCat("ignoring the expected hosts: ", runs.status().message()));
-      }
+      OnExpectedHosts(*rank, frame.expected_hosts());
       break;
     case v1::Frame::kTestimonies:
-      if (investigation_.step == Investigation::Step::kInquiring &&
-          frame.testimonies().id() == investigation_.inquiry) {
-        testimonies_ = frame.testimonies();
-        investigation_.until = now;
-      }
+      investigation_.OnTestimonies(frame.testimonies(), now);
       break;
     case v1::Frame::kStoreRequest:
       SendReplies(store_.Handle(*rank, frame.store_request(), now));
@@ -171,6 +101,292 @@ void Job::OnFrame(Stream stream, const v1::Frame& frame, Instant now) {
   }
 }
 
+void Job::OnExpectedHosts(uint32_t rank, const v1::ExpectedHosts& expected) {
+  const auto runs =
+      config::ParseHosts(expected.hosts(), static_cast<int>(roster_.Find(rank)->world_size));
+  if (runs.ok()) {
+    roster_.Expect(*runs);
+  } else {
+    Log(LogLevel::kWarn, absl::StrCat("ignoring the expected hosts: ", runs.status().message()));
+  }
+}
+
+void Job::OnTrouble(const v1::Trouble& trouble, Instant now) {
+  const uint64_t communicator = trouble.communicator();
+  if (trouble.kind() == v1::Trouble::FINDING) monitor_.NoteFailure(now);
+  if (trouble.kind() == v1::Trouble::TIMEOUT) {
+    investigation_.OnTimeout(communicator, now);
+  } else if (trouble.kind() == v1::Trouble::MISMATCH && phase() != Phase::kJoining) {
+    // A link also breaks when its other end dies, and the monitor's pause lets that be seen first.
+    monitor_.OnMismatch(communicator, trouble.finding(), now);
+  } else if (!formed()) {
+    Fail({trouble.finding()}, now);
+  } else if (communicator == 0) {
+    Lose(trouble.finding(), now);
+  } else if (auto failure = monitor_.Fail(communicator, {trouble.finding()})) {
+    FailCommunicator(*std::move(failure), /*timed_out=*/false, now);
+  } else if (failed() && proto::HasCause(trouble.finding(), Cause::kLocalError)) {
+    // Too late to be the cause, but only that rank knows of the error.
+    failures_.FailJob({trouble.finding()}, now);
+  }
+}
+
+void Job::OnDisconnect(ConnectionId connection, Closure closure, Instant now) {
+  liveness_.OnDisconnect(connection, closure, now);
+}
+
+void Job::OnExit(const v1::Exit& exit, Instant now) {
+  const Member* member = roster_.Find(exit.rank());
+  // That process never joined, so it is not the one that holds the rank.
+  if (member != nullptr && exit.before_joining()) return;
+  const bool needed = member == nullptr ? !formed() && exit.rank() < roster_.world_size()
+                                        : member->presence == Presence::kHere;
+  if (needed && phase() != Phase::kEnded) {
+    // After a clean exit a goodbye may still be on its way, and the connection's end will tell.
+    if (!formed() || !exit.success()) Lose(diagnosis::ExplainExit(exit, member != nullptr), now);
+  } else if (member != nullptr && failures_.AddExitStatus(exit.rank(), exit.how())) {
+    effects_.outcomes.push_back({config_.key, Summary(now)});
+  }
+}
+
+void Job::Ask(QueryId id, const v1::Query& query, Instant now) {
+  const bool report = query.kind() == v1::Query::REPORT;
+  if (report && phase() != Phase::kEnded && (!failed() || monitor_.AnyAlive())) {
+    investigation_.OnQuery(id, now);
+    return;
+  }
+  v1::Answer answer = report ? v1::Answer() : Serve(query, now);
+  if (answer.error() == v1::Answer::NONE) *answer.add_reports() = Summary(now);
+  effects_.answers.emplace_back(id, std::move(answer));
+}
+
+v1::Answer Job::Serve(const v1::Query& query, Instant now) {
+  v1::Answer answer;
+  switch (query.kind()) {
+    case v1::Query::RANKS:
+      return ReporterAt(now).Rows(query.first_rank());
+    case v1::Query::TABLE: {
+      if (formation_.table().empty()) {
+        return Refuse("the job has no table, since not all of its ranks have joined");
+      }
+      const std::optional<std::string> order = formation_.RingOrder();
+      if (!order) return Refuse("the job's MUSTER_RING_ORDER is long, and rank 0 has not sent it");
+      answer.set_table(formation_.table());
+      answer.set_ring_order(*order);
+      return answer;
+    }
+    case v1::Query::EXTEND:
+      if (phase() >= Phase::kRunning) return Refuse("the job is no longer joining");
+      formation_.Extend(Duration(std::min(query.extend_ms(), kMaxExtensionMs)), now);
+      return answer;
+    case v1::Query::ABORT:
+      if (phase() == Phase::kEnded) return Refuse("the job has already ended");
+      Fail(
+          {proto::MakeFinding(Cause::kAborted, {}, proto::confidence::kObserved,
+                              absl::StrCat("aborted on request", query.reason().empty() ? "" : ": ",
+                                           query.reason().substr(0, kMaxReasonBytes)),
+                              "ask whoever ran `muster abort`")},
+          now);
+      return answer;
+    default:
+      return Refuse("a root does not answer that kind of query");
+  }
+}
+
+void Job::Advance(Instant now, Instant due) {
+  if (phase() == Phase::kEnded) return;
+  if (due != kNever && now - due > timeouts::kHeartbeatPeriod) liveness_.OnThaw(now);
+  if (const auto loss = liveness_.DecideLosses(now)) Lose(*loss, now);
+  if (phase() != Phase::kEnded) AdvanceFormation(now);
+  if (phase() == Phase::kEnded) return;
+  investigation_.CheckUp(now);
+  Monitor::Changes changes = monitor_.Advance(now);
+  for (Monitor::Failure& failure : changes.failures) {
+    FailCommunicator(std::move(failure), /*timed_out=*/false, now);
+  }
+  for (const uint64_t communicator : changes.destroyed) failures_.Close(communicator);
+  SendReplies(store_.Expire(now));
+  if (const auto askers = investigation_.Advance(now)) Conclude(*askers, now);
+  if (phase() != Phase::kRunning) return;
+  const bool abandoned = liveness_.abandon_at() <= now;
+  if (abandoned && !liveness_.all_departed() && !failed()) {
+    Fail(diagnosis::ExplainAbsence(roster_, {}, liveness_.Silent(now), {}).findings, now);
+  }
+  if (abandoned || liveness_.all_departed()) End(now);
+}
+
+void Job::AdvanceFormation(Instant now) {
+  const Phase before = formation_.phase();
+  if (Findings conflicts = formation_.Advance(now); !conflicts.empty()) {
+    Fail(std::move(conflicts), now);
+    return;
+  }
+  if (formation_.phase() == before) return;
+  if (before == Phase::kJoining) {
+    monitor_.Open(formation_.rendezvous_id(), roster_.world_size());
+    investigation_.OnTableSent(now);
+  }
+  if (formed()) {
+    Log(LogLevel::kInfo, absl::StrCat("formed with ", roster_.world_size(), " ranks in ",
+                                      proto::FormatDuration(Between(started(), now))));
+  }
+}
+
+Instant Job::next_wake() const {
+  if (phase() == Phase::kEnded) return kNever;
+  return std::min({formation_.next_wake(), liveness_.next_loss(),
+                   formed() ? liveness_.abandon_at() : kNever, monitor_.next_wake(),
+                   investigation_.next_wake(), store_.next_wake()});
+}
+
+bool Job::Waiting() const {
+  return phase() == Phase::kRunning ? monitor_.AnyStalled() : phase() != Phase::kEnded;
+}
+
+void Job::Conclude(const Investigation::Askers& askers, Instant now) {
+  if (!askers.timeouts.empty() && phase() == Phase::kRunning) {
+    // Every timeout is explained before any is announced, since a communicator that has failed no
+    // longer shows whom it was waiting for.
+    const diagnosis::WaitGraph graph(roster_, monitor_.communicators());
+    const diagnosis::Ranks silent = liveness_.Silent(now);
+    std::vector<std::pair<uint64_t, Findings>> explained;
+    for (const uint64_t communicator : askers.timeouts) {
+      Findings findings = ReporterAt(now).ExplainTimeout(graph, communicator, silent);
+      // With nothing to add, the root leaves it to the rank to say what it saw.
+      if (!findings.empty()) explained.emplace_back(communicator, std::move(findings));
+    }
+    for (auto& [communicator, findings] : explained) {
+      if (auto failure = monitor_.Fail(communicator, std::move(findings))) {
+        FailCommunicator(*std::move(failure), /*timed_out=*/true, now);
+      }
+    }
+  }
+  // A checkup of a joining job that has heard from no daemon can have found no dead rank.
+  const bool forming = phase() == Phase::kLinking ||
+                       (phase() == Phase::kJoining &&
+                        (deadline() <= now || !investigation_.testimonies().testimonies().empty()));
+  if (!forming && askers.queries.empty()) return;
+  v1::Report report = phase() == Phase::kEnded ? Summary(now) : ReporterAt(now).Diagnose();
+  if (forming) {
+    ConcludeWhileForming(report, now);
+    if (failed()) report = Summary(now);
+  }
+  for (const QueryId id : askers.queries) {
+    *effects_.answers.emplace_back(id, v1::Answer()).second.add_reports() = report;
+  }
+}
+
+void Job::ConcludeWhileForming(const v1::Report& report, Instant now) {
+  if (deadline() <= now) {
+    FailAtDeadline(report, now);
+    return;
+  }
+  if (report.findings().empty()) return;
+  // Waiting for the deadline cannot bring back a rank that has exited, or a link that is dead.
+  const v1::Finding& first = report.findings(0);
+  if (proto::HasCause(first, Cause::kExited) ||
+      (proto::HasCause(first, Cause::kLinkDown) &&
+       diagnosis::WaitGraph(roster_, monitor_.communicators()).ExplainAll().longest >=
+           timeouts::kDeadLink)) {
+    Fail({first}, now);
+  }
+}
+
+void Job::FailAtDeadline(const v1::Report& report, Instant now) {
+  Findings findings(report.findings().begin(), report.findings().end());
+  if (findings.empty()) {
+    diagnosis::Ranks unready = roster_.Joined().ToVector();
+    std::erase_if(unready, [&](uint32_t rank) { return formation_.IsReady(rank); });
+    findings.push_back(roster_.Blame(Cause::kLinkDown, unready, proto::confidence::kUnknown,
+                                     "they did not finish connecting to their ring neighbours",
+                                     "run `muster preflight` on these hosts"));
+  }
+  if (phase() == Phase::kJoining) {
+    const proto::RankSet joined = roster_.Joined();
+    Log(LogLevel::kError,
+        absl::StrCat("never_connected (EI0015): topo exchange server get socket timeout after ",
+                     proto::FormatDuration(Between(started(), now)),
+                     "; connected ranks: ", joined.ToString(),
+                     "; missing ranks: ", joined.Complement(roster_.world_size()).ToString()));
+  }
+  not_checked_.assign(report.not_checked().begin(), report.not_checked().end());
+  Fail(std::move(findings), now, /*timed_out=*/true);
+}
+
+void Job::Fail(Findings findings, Instant now, bool timed_out) {
+  if (phase() == Phase::kEnded) return;
+  if (!formed() && roster_.conflicted()) {
+    // Whatever else has gone wrong since, the conflict came first.
+    findings = diagnosis::FindConflicts(roster_);
+    timed_out = false;
+  }
+  timed_out_ = timed_out;
+  monitor_.FailAll();
+  failures_.FailJob(findings, now);
+  v1::Verdict verdict;
+  verdict.set_timed_out(timed_out);
+  Announce(std::move(verdict), findings, roster_.Joined(), now);
+  if (formed()) return;
+  attendance_.CloseAll(effects_);
+  End(now);
+}
+
+void Job::FailCommunicator(Monitor::Failure failure, bool timed_out, Instant now) {
+  if (!formed()) {
+    Fail(std::move(failure.findings), now);
+    return;
+  }
+  // A root that has restarted learns the first communicator's id only once every rank is back.
+  const bool first = formation_.rendezvous_id() == 0
+                         ? failure.size == roster_.world_size()
+                         : failure.communicator == formation_.rendezvous_id();
+  if (first) {
+    failures_.FailJob(failure.findings, now);
+  } else {
+    failures_.FailCommunicator(failure.communicator, failure.members, failure.findings, now);
+  }
+  v1::Verdict verdict;
+  verdict.set_communicator(failure.communicator);
+  verdict.set_timed_out(timed_out);
+  Announce(std::move(verdict), failure.findings, failure.members, now);
+}
+
+void Job::Lose(const v1::Finding& finding, Instant now) {
+  const auto lost = proto::RankSet::Parse(finding.ranks());
+  if (!lost.ok() || lost->size() > roster_.world_size()) return;
+  for (const uint32_t rank : lost->ToVector()) liveness_.Depart(rank, Presence::kExited);
+  if (!formed()) {
+    Fail({finding}, now);
+  } else if (monitor_.FailThoseOf(*lost) || !failed()) {
+    // Further losses that fail nothing new are not announced: a launcher may be ending every rank.
+    failures_.FailJob({finding}, now);
+    v1::Verdict verdict;
+    verdict.set_lost(lost->ToString());
+    Announce(std::move(verdict), {finding}, roster_.Joined(), now);
+  }
+}
+
+void Job::Announce(v1::Verdict verdict, const Findings& findings, const proto::RankSet& members,
+                   Instant now) {
+  Log(LogLevel::kError, proto::RenderLine(findings[0]));
+  monitor_.NoteFailure(now);
+  v1::Frame frame;
+  *frame.mutable_verdict() = std::move(verdict);
+  *frame.mutable_verdict()->mutable_report() = ReporterAt(now).ForVerdict(findings, members);
+  if (verdicts_.size() == kMaxVerdicts) verdicts_.pop_front();
+  attendance_.Broadcast(verdicts_.emplace_back(proto::Encode(frame)), effects_);
+  if (formed() && failed()) effects_.outcomes.push_back({config_.key, Summary(now)});
+}
+
+void Job::End(Instant now) {
+  ended_ = now;
+  failures_.End(now);
+  store_ = {};
+  formation_.Abandon();
+  effects_.outcomes.push_back({config_.key, Summary(now), /*ends_job=*/true});
+  Conclude(investigation_.Finish(now), now);
+}
+
 void Job::SendReplies(const KeyValueStore::Replies& replies) {
   for (const auto& [rank, message, value] : replies) {
     if (value) attendance_.Send(rank, value, effects_);
@@ -178,254 +394,6 @@ void Job::SendReplies(const KeyValueStore::Replies& replies) {
     *frame.mutable_store_reply() = message;
     attendance_.Send(rank, proto::Encode(frame), effects_);
   }
-}
-
-void Job::OnTrouble(const v1::Trouble& trouble, Instant now) {
-  const uint64_t communicator = trouble.communicator();
-  if (trouble.kind() == v1::Trouble::TIMEOUT) {
-    investigation_.timeouts.insert(communicator);
-    Investigate(now);
-  } else if (!formed_) {
-    Fail({trouble.finding()}, now);
-  } else if (trouble.kind() == v1::Trouble::MISMATCH) {
-    monitor_.OnMismatch(communicator, trouble.finding(), now);
-  } else if (communicator == 0) {
-    Lose(trouble.finding(), now);
-  } else if (monitor_.Fail(communicator)) {
-    v1::Verdict verdict;
-    verdict.set_communicator(communicator);
-    Announce(std::move(verdict), {trouble.finding()}, now);
-  } else if (proto::HasCause(trouble.finding(), proto::Cause::kLocalError) && failed() &&
-             findings_.size() < kMaxFindings) {
-    findings_.push_back(trouble.finding());
-    findings_.back().set_consequence(true);
-  }
-}
-
-void Job::OnDisconnect(ConnectionId connection, Closure closure, Instant now) {
-  const bool relayed = attendance_.Relayed(connection);
-  const Ranks ranks = attendance_.DetachAll(connection);
-  if (!relayed && closure != Closure::kTimedOut)
-    OnDetached(ranks, closure == Closure::kClosed, now);
-  if (attendance_.empty()) abandon_at_ = now + kAbandonAfter;
-}
-
-void Job::OnDetached(const Ranks& ranks, bool orderly, Instant now) {
-  for (const uint32_t rank : ranks) {
-    if (roster_.Find(rank)->presence != Presence::kHere) continue;
-    losses_[rank] = {now + (orderly ? kCloseGrace : kResetGrace), orderly};
-    next_loss_ = std::min(next_loss_, losses_[rank].decide_at);
-  }
-}
-
-void Job::DecideLosses(Instant now) {
-  Ranks lost;
-  bool orderly = true;
-  next_loss_ = kNever;
-  std::erase_if(losses_, [&](const auto& entry) {
-    const auto& [rank, loss] = entry;
-    if (loss.decide_at > now) {
-      next_loss_ = std::min(next_loss_, loss.decide_at);
-      return false;
-    }
-    if (roster_.Find(rank)->presence == Presence::kHere) {
-      lost.push_back(rank);
-      orderly &= loss.orderly;
-    }
-    return true;
-  });
-  if (lost.empty()) return;
-  Lose(roster_.Blame(
-           proto::Cause::kExited, lost,
-           orderly ? proto::confidence::kObserved : proto::confidence::kLikely,
-           absl::StrCat("pid ", roster_.Find(lost[0])->pid, lost.size() > 1 ? " and others" : "",
-                        orderly ? " ended without a goodbye"
-                                : " reset its connection, and did not come back"),
-           "read that rank's own output, and its host's log for an out-of-memory kill"),
-       now);
-}
-
-void Job::OnExit(const v1::Exit& exit, Instant now) {
-  const Member* member = roster_.Find(exit.rank());
-  if (member != nullptr && exit.before_joining()) return;
-  if (phase_ != Phase::kEnded &&
-      (member == nullptr ? !formed_ : member->presence == Presence::kHere)) {
-    // A goodbye may still be on its way, and the connection's end will tell.
-    if (member != nullptr && formed_ && exit.success()) return;
-    if (member == nullptr && exit.rank() >= roster_.world_size()) return;
-    Lose(diagnosis::ExplainExit(exit, member != nullptr), now);
-  } else if (failed() && proto::HasCause(findings_[0], proto::Cause::kExited) &&
-             findings_[0].ranks() == absl::StrCat(exit.rank()) && member != nullptr &&
-             findings_[0].evidence().empty()) {
-    proto::AddEvidence(findings_[0], "status", exit.how());
-    effects_.outcomes.push_back({config_.key, Summary(now)});
-  }
-}
-
-void Job::Depart(uint32_t rank, Presence presence) {
-  const Member* member = roster_.Find(rank);
-  if (member == nullptr || member->presence != Presence::kHere) return;
-  roster_.SetPresence(rank, presence);
-  --present_;
-}
-
-void Job::Lose(v1::Finding finding, Instant now) {
-  const auto lost = proto::RankSet::Parse(finding.ranks());
-  if (!lost.ok() || lost->size() > roster_.world_size()) return;
-  for (const uint32_t rank : lost->ToVector()) Depart(rank, Presence::kExited);
-  if (!formed_) {
-    Fail({std::move(finding)}, now);
-  } else if (monitor_.FailThoseOf(*lost) || !failed()) {
-    v1::Verdict verdict;
-    verdict.set_lost(lost->ToString());
-    Announce(std::move(verdict), {std::move(finding)}, now);
-  }
-}
-
-void Job::Fail(diagnosis::Findings findings, Instant now, bool timed_out) {
-  if (phase_ == Phase::kEnded) return;
-  if (!formed_ && roster_.conflicted()) {
-    // Whatever else has gone wrong since, the conflict came first.
-    findings = diagnosis::FindConflicts(roster_);
-    timed_out = false;
-  }
-  timed_out_ = timed_out;
-  for (const auto& [id, communicator] : monitor_.communicators()) monitor_.Fail(id);
-  v1::Verdict verdict;
-  verdict.set_timed_out(timed_out);
-  Announce(std::move(verdict), std::move(findings), now);
-  if (formed_) return;
-  attendance_.CloseAll(effects_);
-  End(now);
-}
-
-void Job::Announce(v1::Verdict verdict, diagnosis::Findings findings, Instant now) {
-  Log(LogLevel::kError, proto::RenderLine(findings[0]));
-  failed_at_ = std::min(failed_at_, now);
-  // Ranks are told what failed their communicator; the job's report keeps the order of events.
-  diagnosis::Findings earlier = std::exchange(findings_, findings);
-  v1::Frame frame;
-  *frame.mutable_verdict() = std::move(verdict);
-  v1::Report& report = *frame.mutable_verdict()->mutable_report() = Summary(now);
-  if (report.waiting_hosts_size() > kMaxWaitingHostsInVerdict) report.clear_waiting_hosts();
-  if (!earlier.empty()) {
-    findings_ = std::move(earlier);
-    for (v1::Finding& finding : findings) {
-      if (findings_.size() == kMaxFindings || finding.detail() == findings_[0].detail()) continue;
-      finding.set_consequence(true);
-      findings_.push_back(std::move(finding));
-    }
-  }
-  if (verdicts_.size() == kMaxVerdicts) verdicts_.erase(verdicts_.begin());
-  attendance_.Broadcast(verdicts_.emplace_back(proto::Encode(frame)), effects_);
-  if (formed_) effects_.outcomes.push_back({config_.key, Summary(now)});
-}
-
-void Job::End(Instant now) {
-  phase_ = Phase::kEnded;
-  ended_ = now;
-  store_ = {};
-  table_chunks_.clear();
-  effects_.outcomes.push_back({config_.key, Summary(now), /*ends_job=*/true});
-  Conclude(now);
-}
-
-void Job::AdvanceJoin(Instant now) {
-  const size_t claims = roster_.members().size() + roster_.rivals().size();
-  const bool all_in = claims > 0 && claims >= roster_.world_size();
-  if (phase_ == Phase::kJoining && roster_.conflicted()) {
-    conflict_window_end_ = std::min(conflict_window_end_, now + kConflictWindow);
-    if (all_in || conflict_window_end_ <= now) Fail({}, now);
-  } else if (all_in && table_.empty() && !roster_.conflicted()) {
-    BuildTable(now);
-  }
-  if (phase_ == Phase::kLinking && ready_.size() == roster_.members().size()) {
-    phase_ = Phase::kRunning;
-    formed_ = true;
-    ready_.clear();
-    table_chunks_.clear();
-    attendance_.Broadcast(GoFrame(), effects_);
-    Log(LogLevel::kInfo, absl::StrCat("formed with ", claims, " ranks in ",
-                                      proto::FormatDuration(Between(started_, now))));
-  }
-}
-
-void Job::BuildTable(Instant now) {
-  if (auto conflicts = diagnosis::FindConflicts(roster_); !conflicts.empty() && !formed_) {
-    Fail(std::move(conflicts), now);
-    return;
-  }
-  // Ranks beside the root may have come over loopback. Others reach them where they reach the root.
-  const std::string* root_address = nullptr;
-  for (const auto& [rank, member] : roster_.members()) {
-    const auto found = root_addresses_.find(member.address.size());
-    if (IsLoopback(member.address) || found == root_addresses_.end()) continue;
-    root_address = &found->second;
-    break;
-  }
-  proto::ClusterTable table{.efa = true};
-  std::map<std::tuple<uint64_t, absl::string_view, absl::string_view>, uint32_t> records;
-  std::map<uint64_t, int32_t> domains;
-  for (const auto& [rank, member] : roster_.members()) {
-    const std::string& address =
-        root_address != nullptr && IsLoopback(member.address) ? *root_address : member.address;
-    const auto [record, added] =
-        records.try_emplace({member.memory_domain, member.host, address}, table.hosts.size());
-    if (added) {
-      const auto domain = domains.try_emplace(member.memory_domain, domains.size()).first;
-      table.hosts.push_back({member.host, address, domain->second});
-    }
-    table.host_of.push_back(record->second);
-    table.ports.push_back(member.port);
-    table.efa &= member.profile->efa();
-    proto::AddFabric(table, rank, *member.profile);
-    // From the hellos alone, so that a root that has restarted arrives at the same.
-    table.rendezvous_id = Mix(table.rendezvous_id, member.incarnation) | 1;
-  }
-  table_ = proto::EncodeTable(table);
-  if (formed_) return;
-
-  phase_ = Phase::kLinking;
-  deadline_ = std::max(deadline_, now + proto::kLinkingAllowance);
-  // A probe would compete with the table, which a large job takes long to receive.
-  next_checkup_ = now + 2s + 100us * table.size();
-  monitor_.Open(table.rendezvous_id);
-  for (size_t offset = 0; offset < table_.size(); offset += kChunkBytes) {
-    v1::Frame frame;
-    frame.mutable_table_chunk()->set_offset(offset);
-    frame.mutable_table_chunk()->set_total(table_.size());
-    frame.mutable_table_chunk()->set_data(table_.substr(offset, kChunkBytes));
-    attendance_.Broadcast(table_chunks_.emplace_back(proto::Encode(frame)), effects_);
-  }
-}
-
-void Job::Advance(Instant now) {
-  if (phase_ != Phase::kEnded && next_loss_ <= now) DecideLosses(now);
-  if (phase_ != Phase::kEnded) AdvanceJoin(now);
-  if (phase_ == Phase::kEnded) return;
-  if (!formed_ && std::min(deadline_, next_checkup_) <= now) Investigate(now);
-  for (Monitor::Failure& failure : monitor_.Advance(now, effects_)) {
-    v1::Verdict verdict;
-    verdict.set_communicator(failure.communicator);
-    Announce(std::move(verdict), {std::move(failure.finding)}, now);
-  }
-  SendReplies(store_.Expire(now));
-  AdvanceInvestigation(now);
-  if (phase_ != Phase::kRunning) return;
-  if (present_ != 0 && abandon_at_ <= now && !failed()) {
-    Fail(diagnosis::ExplainAbsence(roster_, {}, Silent(now), {}).findings, now);
-  }
-  if (present_ == 0 || abandon_at_ <= now) End(now);
-}
-
-Instant Job::next_wake() const {
-  if (phase_ == Phase::kEnded) return kNever;
-  Instant wake =
-      std::min({next_loss_, monitor_.next_wake(), store_.next_wake(), investigation_.until});
-  if (formed_) return std::min(wake, abandon_at_);
-  wake = std::min(wake, conflict_window_end_);
-  const bool idle = investigation_.step == Investigation::Step::kIdle;
-  return idle ? std::min({wake, deadline_, next_checkup_}) : wake;
 }
 
 void Job::Log(LogLevel level, absl::string_view text) {

@@ -2,91 +2,91 @@
 
 #include <algorithm>
 
-#include "proto/report/rank_set.h"
+#include "proto/diagnosis/mismatch.h"
+#include "proto/wire/timeouts.h"
 
 namespace muster::root {
 namespace {
 
 using namespace std::chrono_literals;
 using diagnosis::CommunicatorView;
-using diagnosis::RankView;
+using diagnosis::Departure;
 
-// How long the ranks have to answer a probe.
-constexpr Duration kRoundWindow = 250ms;
-// How long a mismatch waits for the other ranks to enter the call, so that it has a majority.
-constexpr Duration kMajorityWindow = 700ms;
-// Ranks mostly leave together, and then need no probe.
-constexpr Duration kLeaverPause = 5ms;
-constexpr Duration kStallPause = 500ms;
-constexpr Duration kFarewellWindow = 1s;
-// What a round costs the root for each rank; large jobs are probed less often, and given longer.
-constexpr auto kCostPerRank = 5us;
-constexpr size_t kMaxSeatsPerRank = 4096;
+// The pauses before a round. Ranks mostly leave together, and then their goodbyes need no probe.
+constexpr Duration kPauseAfterGoodbye = 5ms;
+constexpr Duration kPauseWhileUndecided = 20ms;
+constexpr Duration kPauseAfterFirstStall = 100ms;
+constexpr Duration kPauseWhileStalled = 500ms;
+// Bounds the root's memory.
+constexpr size_t kMaxCommunicatorsPerRank = 4096;
+
+bool IsAlive(const CommunicatorView& communicator) {
+  return !communicator.failed() && !communicator.foreign();
+}
 
 }  // namespace
 
-void Monitor::Open(uint64_t id) {
-  CommunicatorView& world = communicators_[id];
-  world.size = roster_.members().size();
-  for (const auto& [rank, member] : roster_.members()) {
-    world.seats.try_emplace(world.seats.end(), rank);
-  }
-  seats_ += world.size;
-}
+void Monitor::Open(uint64_t id, uint32_t size) { communicators_.try_emplace(id, size); }
 
-RankView* Monitor::Record(uint32_t rank, const v1::CommunicatorState& state) {
+CommunicatorView* Monitor::Record(uint32_t rank, const v1::CommunicatorState& state, bool fresh,
+                                  Departure departure) {
   const auto known = communicators_.find(state.id());
-  if (known == communicators_.end() || !known->second.seats.contains(rank)) {
-    if (seats_ >= kMaxSeatsPerRank * roster_.members().size()) return nullptr;
-    ++seats_;
+  if (known == communicators_.end() || known->second.Find(rank) == nullptr) {
+    if (rank_views_ >= kMaxCommunicatorsPerRank * roster_.members().size()) return nullptr;
+    ++rank_views_;
   }
-  CommunicatorView& communicator = communicators_[state.id()];
-  communicator.size = state.size();
-  communicator.foreign = state.foreign();
-  RankView& seat = communicator.seats[rank];
-  if (seat.departure != RankView::Departure::kNone) return nullptr;
-  seat.state = std::make_unique<v1::CommunicatorState>(state);
-  return &seat;
+  CommunicatorView& communicator =
+      communicators_.try_emplace(state.id(), state.size()).first->second;
+  communicator.Record(rank, state, fresh, departure);
+  return &communicator;
 }
 
 void Monitor::OnProgress(uint32_t rank, const v1::Progress& progress, Instant now) {
   for (const v1::CommunicatorState& state : progress.communicators()) {
-    RankView* seat = Record(rank, state);
-    if (seat == nullptr) continue;
-    seat->fresh = !progress.opening();
-    if (seat->stalled() && round_end_ == kNever) Schedule(now, 100ms);
+    const CommunicatorView* communicator =
+        Record(rank, state, !progress.opening(), Departure::kNone);
+    if (communicator != nullptr && round_end_ == kNever && communicator->Find(rank)->stalled()) {
+      Schedule(now, kPauseAfterFirstStall);
+    }
   }
   if (!progress.opening() && round_end_ != kNever) answered_.insert(rank);
 }
 
 void Monitor::OnGoodbye(uint32_t rank, const v1::Goodbye& goodbye, Instant now) {
   if (goodbye.last() && round_end_ != kNever) answered_.insert(rank);
-  RankView* seat = goodbye.has_state() ? Record(rank, goodbye.state()) : nullptr;
-  if (seat == nullptr) return;
-  seat->fresh = false;
-  seat->departure =
-      goodbye.exiting() ? RankView::Departure::kExited : RankView::Departure::kDestroyed;
+  if (!goodbye.has_state()) return;
+  const CommunicatorView* communicator = Record(
+      rank, goodbye.state(), false, goodbye.exiting() ? Departure::kExited : Departure::kDestroyed);
+  if (communicator == nullptr) return;
   const uint64_t id = goodbye.state().id();
-  const CommunicatorView& communicator = communicators_.at(id);
-  if (++departures_[id] >= communicator.size) emptied_.push_back(id);
-  if (communicator.failed) return;
-  if (owed_.empty()) last_round_ = std::max(last_round_, now);
-  owed_[id][rank] = now + kFarewellWindow;
-  Schedule(now, kLeaverPause);
+  if (communicator->all_departed()) emptied_.push_back(id);
+  if (communicator->failed()) return;
+  if (leavers_.empty()) last_round_ = std::max(last_round_, now);
+  leavers_[id][rank] = now + timeouts::kFarewellWindow;
+  Schedule(now, kPauseAfterGoodbye);
 }
 
 void Monitor::OnMismatch(uint64_t communicator, v1::Finding finding, Instant now) {
-  Suspicion& suspicion =
-      suspicions_.try_emplace(communicator, Suspicion{{}, now + kMajorityWindow}).first->second;
-  if (!suspicion.fallback) suspicion.fallback = std::move(finding);
-  Schedule(now, 0ms);
+  const auto [suspicion, first] =
+      suspicions_.try_emplace(communicator, Suspicion{{}, now + timeouts::kMajorityWindow});
+  if (!suspicion->second.fallback) suspicion->second.fallback = std::move(finding);
+  // The rank waits only timeouts::RootVerdict, so this round cannot wait for the usual pause.
+  if (first) next_round_ = std::min(next_round_, now);
 }
 
-bool Monitor::Fail(uint64_t communicator) {
+bool Monitor::MarkFailed(uint64_t communicator) {
   suspicions_.erase(communicator);
-  owed_.erase(communicator);
+  leavers_.erase(communicator);
   const auto found = communicators_.find(communicator);
-  return found != communicators_.end() && !std::exchange(found->second.failed, true);
+  return found != communicators_.end() && !found->second.foreign() && found->second.Fail();
+}
+
+std::optional<Monitor::Failure> Monitor::Fail(uint64_t communicator, diagnosis::Findings findings) {
+  if (!MarkFailed(communicator)) return std::nullopt;
+  const CommunicatorView& view = communicators_.at(communicator);
+  return Failure{communicator, view.size(),
+                 view.size() == roster_.world_size() ? roster_.Joined() : view.KnownMembers(),
+                 std::move(findings)};
 }
 
 bool Monitor::FailThoseOf(const proto::RankSet& ranks) {
@@ -94,15 +94,30 @@ bool Monitor::FailThoseOf(const proto::RankSet& ranks) {
   const diagnosis::Ranks lost = ranks.ToVector();
   for (const auto& entry : communicators_) {
     const CommunicatorView& communicator = entry.second;
-    if (communicator.foreign || communicator.failed) continue;
-    const bool seated = std::ranges::any_of(lost, [&](uint32_t rank) {
-      const auto seat = communicator.seats.find(rank);
-      if (seat == communicator.seats.end()) return communicator.size == roster_.world_size();
-      return seat->second.departure == RankView::Departure::kNone;
-    });
-    if (seated) any |= Fail(entry.first);
+    const auto is_member = [&](uint32_t rank) {
+      const diagnosis::RankView* view = communicator.Find(rank);
+      return view == nullptr ? communicator.size() == roster_.world_size() : !view->departed();
+    };
+    if (IsAlive(communicator) && std::ranges::any_of(lost, is_member))
+      any |= MarkFailed(entry.first);
   }
   return any;
+}
+
+void Monitor::FailAll() {
+  for (const auto& [id, communicator] : communicators_) MarkFailed(id);
+}
+
+bool Monitor::AnyAlive() const {
+  return std::ranges::any_of(communicators_, [](const auto& each) { return IsAlive(each.second); });
+}
+
+bool Monitor::AnyStalled() const {
+  // A round that is under way has made the records stale, but the stall is still the last word.
+  const auto stalled = [](const auto& each) { return each.second.waited >= timeouts::kStalled; };
+  return std::ranges::any_of(communicators_, [&](const auto& each) {
+    return IsAlive(each.second) && std::ranges::any_of(each.second.ranks(), stalled);
+  });
 }
 
 uint64_t Monitor::RequestRound(Instant now) {
@@ -111,43 +126,43 @@ uint64_t Monitor::RequestRound(Instant now) {
 }
 
 void Monitor::Schedule(Instant now, Duration pause) {
-  const auto cost = 10 * kCostPerRank * static_cast<int64_t>(attendance_.ranks());
-  next_round_ = std::min(next_round_, std::max<Instant>(now, last_round_ + pause + cost));
+  // In a large job, the pause keeps the rounds to a tenth of the root's time.
+  const auto cost = timeouts::kProbeCostPerRank * static_cast<int64_t>(attendance_.ranks());
+  next_round_ = std::min(next_round_, std::max<Instant>(now, last_round_ + pause + 10 * cost));
 }
 
-std::vector<Monitor::Failure> Monitor::Advance(Instant now, Effects& effects) {
-  std::vector<Failure> failures;
+Monitor::Changes Monitor::Advance(Instant now) {
+  Changes changes;
   for (const uint64_t id : std::exchange(emptied_, {})) {
     if (!communicators_.contains(id)) continue;
-    Examine(id, now, failures, effects);
-    Fail(id);
-    seats_ -= communicators_.extract(id).mapped().seats.size();
-    departures_.erase(id);
+    Examine(id, now, changes);
+    MarkFailed(id);
+    rank_views_ -= communicators_.extract(id).mapped().ranks().size();
+    changes.destroyed.push_back(id);
   }
-  if (round_end_ == kNever && next_round_ <= now) StartRound(now, effects);
+  if (round_end_ == kNever && next_round_ <= now) StartRound(now);
   if (round_end_ != kNever && (round_end_ <= now || answered_.size() >= attendance_.ranks())) {
-    EndRound(now, failures, effects);
+    EndRound(now, changes);
   }
-  return failures;
+  return changes;
 }
 
-void Monitor::StartRound(Instant now, Effects& effects) {
+void Monitor::StartRound(Instant now) {
+  // Nobody says goodbye for another init's communicator, so those last for one round only.
   std::erase_if(communicators_, [&](const auto& entry) {
-    if (entry.second.foreign) seats_ -= entry.second.seats.size();
-    return entry.second.foreign;
+    if (entry.second.foreign()) rank_views_ -= entry.second.ranks().size();
+    return entry.second.foreign();
   });
-  for (auto& [id, communicator] : communicators_) {
-    for (auto& [rank, seat] : communicator.seats) seat.fresh = false;
-  }
+  for (auto& [id, communicator] : communicators_) communicator.Age();
   answered_.clear();
   next_round_ = kNever;
-  round_end_ = now + kRoundWindow + kCostPerRank * static_cast<int64_t>(attendance_.ranks());
+  round_end_ = now + timeouts::ProbeRound(attendance_.ranks());
   v1::Frame probe;
   probe.mutable_probe();
-  attendance_.Broadcast(proto::Encode(probe), effects);
+  attendance_.Broadcast(proto::Encode(probe), effects_);
 }
 
-void Monitor::EndRound(Instant now, std::vector<Failure>& failures, Effects& effects) {
+void Monitor::EndRound(Instant now, Changes& changes) {
   round_end_ = kNever;
   last_round_ = now;
   ++rounds_done_;
@@ -159,48 +174,55 @@ void Monitor::EndRound(Instant now, std::vector<Failure>& failures, Effects& eff
   }
   bool stalled = false;
   for (const auto& [id, communicator] : communicators_) {
-    if (communicator.foreign) continue;
-    Examine(id, now, failures, effects);
-    stalled |= !communicator.failed && std::ranges::any_of(communicator.seats, [](const auto& s) {
-      return s.second.stalled();
-    });
+    Examine(id, now, changes);
+    stalled |= IsAlive(communicator) && communicator.any_stalled();
   }
-  std::erase_if(suspicions_, [&](const auto& s) { return !communicators_.contains(s.first); });
+  std::erase_if(suspicions_, [&](const auto& entry) {
+    const auto found = communicators_.find(entry.first);
+    return found == communicators_.end() || !IsAlive(found->second);
+  });
   if (const auto crossing = diagnosis::FindCrossing(roster_, communicators_)) {
     for (const uint64_t id : crossing->communicators) {
-      if (!communicators_.at(id).foreign && Fail(id)) failures.push_back({id, crossing->finding});
+      if (auto failure = Fail(id, {crossing->finding}))
+        changes.failures.push_back(*std::move(failure));
     }
   }
-  if (stalled) Schedule(now, kStallPause);
-  if (!owed_.empty() || !suspicions_.empty()) Schedule(now, 4 * kLeaverPause);
+  if (stalled) Schedule(now, kPauseWhileStalled);
+  if (!leavers_.empty() || !suspicions_.empty()) Schedule(now, kPauseWhileUndecided);
+  for (const auto& [id, suspicion] : suspicions_)
+    next_round_ = std::min(next_round_, suspicion.until);
 }
 
-void Monitor::Examine(uint64_t id, Instant now, std::vector<Failure>& failures, Effects& effects) {
+void Monitor::Examine(uint64_t id, Instant now, Changes& changes) {
   const CommunicatorView& communicator = communicators_.at(id);
-  if (communicator.failed) return;
-  auto mismatch = diagnosis::FindMismatch(roster_, communicator);
-  if (mismatch || suspicions_.contains(id)) {
-    Suspicion& suspicion =
-        suspicions_.try_emplace(id, Suspicion{{}, now + kMajorityWindow}).first->second;
-    const bool emptied = departures_.contains(id) && departures_.at(id) >= communicator.size;
-    if (!emptied && now < suspicion.until && !(mismatch && mismatch->settled)) return;
-    std::optional finding = mismatch ? std::move(mismatch->finding) : std::move(suspicion.fallback);
-    suspicions_.erase(id);
-    if (finding && Fail(id)) failures.push_back({id, *std::move(finding)});
+  if (!IsAlive(communicator)) return;
+  auto mismatch = diagnosis::FindMismatch(roster_, communicator, now < aftermath_end_);
+  if (!mismatch && !suspicions_.contains(id)) {
+    SendFarewells(id, now);
     return;
   }
-  const auto owed = owed_.find(id);
-  if (owed == owed_.end()) return;
+  Suspicion& suspicion =
+      suspicions_.try_emplace(id, Suspicion{{}, now + timeouts::kMajorityWindow}).first->second;
+  const bool settled = communicator.all_departed() || (mismatch && mismatch->settled);
+  if (!settled && now < suspicion.until) return;
+  std::optional finding = mismatch ? std::move(mismatch->finding) : std::move(suspicion.fallback);
+  suspicions_.erase(id);
+  if (finding) changes.failures.push_back(Fail(id, {*std::move(finding)}).value());
+}
+
+void Monitor::SendFarewells(uint64_t id, Instant now) {
+  const auto leavers = leavers_.find(id);
+  if (leavers == leavers_.end()) return;
   v1::Frame frame;
   frame.mutable_farewell()->set_communicator(id);
   const proto::Payload farewell = proto::Encode(frame);
-  const diagnosis::Confirmation confirmation(communicator);
-  std::erase_if(owed->second, [&](const auto& leaver) {
+  const diagnosis::Confirmation confirmation(communicators_.at(id));
+  std::erase_if(leavers->second, [&](const auto& leaver) {
     const bool covered = confirmation.Covers(leaver.first);
-    if (covered) attendance_.Send(leaver.first, farewell, effects);
+    if (covered) attendance_.Send(leaver.first, farewell, effects_);
     return covered || leaver.second <= now;
   });
-  if (owed->second.empty()) owed_.erase(owed);
+  if (leavers->second.empty()) leavers_.erase(leavers);
 }
 
 }  // namespace muster::root

@@ -1,6 +1,5 @@
-// Watches a job's communicators once they exist: probes the ranks in rounds while something is
-// stalled, compares their calls, and confirms those of ranks that leave. A healthy job costs
-// nothing.
+// Watches a job's communicators: probes the ranks in rounds while a call is stalled, compares their
+// calls, and confirms the last calls of ranks that leave. A healthy job is never probed.
 #pragma once
 
 #include <map>
@@ -8,8 +7,8 @@
 #include <vector>
 
 #include "daemon/root/core/attendance.h"
-#include "proto/diagnosis/running.h"
-#include "proto/report/rank_set.h"
+#include "proto/diagnosis/communicator_view.h"
+#include "proto/diagnosis/roster.h"
 
 namespace muster::root {
 
@@ -17,59 +16,78 @@ class Monitor {
  public:
   struct Failure {
     uint64_t communicator;
-    v1::Finding finding;
+    uint32_t size;
+    proto::RankSet members;  // As far as they are known.
+    diagnosis::Findings findings;
+  };
+  struct Changes {
+    std::vector<Failure> failures;
+    std::vector<uint64_t> destroyed;  // Communicators that every member has left.
   };
 
-  Monitor(const diagnosis::Roster& roster, const Attendance& attendance)
-      : roster_(roster), attendance_(attendance) {}
+  Monitor(const diagnosis::Roster& roster, const Attendance& attendance, Effects& effects)
+      : roster_(roster), attendance_(attendance), effects_(effects) {}
 
-  // The communicator of all ranks.
-  void Open(uint64_t id);
+  // Makes the job's first communicator known before any of its members has reported it.
+  void Open(uint64_t id, uint32_t size);
   void OnProgress(uint32_t rank, const v1::Progress& progress, Instant now);
   void OnGoodbye(uint32_t rank, const v1::Goodbye& goodbye, Instant now);
-  // A rank got data from another call. `finding` stands unless the records say more.
+  // A rank's engine has failed on data or a link. `finding` stands unless the records say more.
   void OnMismatch(uint64_t communicator, v1::Finding finding, Instant now);
 
-  // These return whether a communicator failed that had not before.
-  bool Fail(uint64_t communicator);
+  // Marks the communicator as failed. Returns nothing if it is unknown, or had failed already.
+  std::optional<Failure> Fail(uint64_t communicator, diagnosis::Findings findings);
+  // Marks the communicators of these ranks as failed. Returns false if all had failed already.
   bool FailThoseOf(const proto::RankSet& ranks);
+  void FailAll();
+  // Some communicator has failed, possibly one that this root never knew.
+  void NoteFailure(Instant now) { aftermath_end_ = now + timeouts::kAftermath; }
 
   // Asks for fresh records, and returns the number of the round that will bring them.
   uint64_t RequestRound(Instant now);
   uint64_t rounds_done() const { return rounds_done_; }
-  // Those that are present and let the latest round pass.
+  // The ranks that have not departed, and did not answer in the latest round.
   const diagnosis::Ranks& unanswered() const { return unanswered_; }
 
-  // Starts and ends rounds. The communicators in the result have been marked as failed.
-  std::vector<Failure> Advance(Instant now, Effects& effects);
+  // Starts and ends rounds.
+  Changes Advance(Instant now);
   Instant next_wake() const { return round_end_ != kNever ? round_end_ : next_round_; }
 
   const diagnosis::CommunicatorViews& communicators() const { return communicators_; }
+  // Whether some communicator has not failed, and whether a call in such a one was last stalled.
+  bool AnyAlive() const;
+  bool AnyStalled() const;
 
  private:
+  // A mismatch that waits for more members to enter the call, so that there is a majority.
   struct Suspicion {
     std::optional<v1::Finding> fallback;
     Instant until;
   };
 
-  diagnosis::RankView* Record(uint32_t rank, const v1::CommunicatorState& state);
+  // Null if the state was not taken, because the job has too many communicators.
+  diagnosis::CommunicatorView* Record(uint32_t rank, const v1::CommunicatorState& state, bool fresh,
+                                      diagnosis::Departure departure);
+  bool MarkFailed(uint64_t communicator);
   void Schedule(Instant now, Duration pause);
-  void StartRound(Instant now, Effects& effects);
-  void EndRound(Instant now, std::vector<Failure>& failures, Effects& effects);
-  void Examine(uint64_t id, Instant now, std::vector<Failure>& failures, Effects& effects);
+  void StartRound(Instant now);
+  void EndRound(Instant now, Changes& changes);
+  void Examine(uint64_t id, Instant now, Changes& changes);
+  void SendFarewells(uint64_t id, Instant now);
 
   const diagnosis::Roster& roster_;
   const Attendance& attendance_;
+  Effects& effects_;
   diagnosis::CommunicatorViews communicators_;
-  size_t seats_ = 0;
-  std::map<uint64_t, size_t> departures_;
+  size_t rank_views_ = 0;  // In all communicators together.
   std::vector<uint64_t> emptied_;
-  // Leavers that wait for a farewell, and until when.
-  std::map<uint64_t, std::map<uint32_t, Instant>> owed_;
+  // By communicator, the ranks that wait for a farewell, and until when.
+  std::map<uint64_t, std::map<uint32_t, Instant>> leavers_;
   std::map<uint64_t, Suspicion> suspicions_;
+  Instant aftermath_end_;
 
   Instant next_round_ = kNever;
-  Instant round_end_ = kNever;
+  Instant round_end_ = kNever;  // kNever between rounds.
   Instant last_round_;
   std::set<uint32_t> answered_;
   diagnosis::Ranks unanswered_;

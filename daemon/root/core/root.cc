@@ -27,10 +27,9 @@ constexpr size_t kMaxEarlyExits = 1024;
 constexpr uint64_t kSpareDescriptors = 32;
 
 v1::Finding About(const v1::Hello& hello, proto::Cause cause, absl::string_view detail,
-                  std::string next) {
-  v1::Finding finding =
-      proto::MakeFinding(cause, proto::RankSet::Of({hello.rank()}), proto::confidence::kObserved,
-                         proto::Printable(detail), std::move(next));
+                  absl::string_view advice = "") {
+  v1::Finding finding = proto::MakeFinding(cause, proto::RankSet::Of({hello.rank()}),
+                                           proto::confidence::kObserved, detail, advice);
   finding.add_hosts(proto::Printable(hello.host().substr(0, config::kMaxNameBytes)));
   return finding;
 }
@@ -38,8 +37,7 @@ v1::Finding About(const v1::Hello& hello, proto::Cause cause, absl::string_view 
 v1::Finding Stale(const proto::RankSet& ranks, uint32_t attempt, uint32_t newer) {
   return proto::MakeFinding(
       Cause::kStaleAttempt, ranks, proto::confidence::kObserved,
-      absl::StrCat("attempt ", attempt, " has been replaced by attempt ", newer),
-      "nothing: this process is left over from the earlier attempt, and should end");
+      absl::StrCat("attempt ", attempt, " has been replaced by attempt ", newer));
 }
 
 bool Matches(const v1::Identity& wanted, const v1::Identity& job) {
@@ -53,8 +51,8 @@ bool Matches(const v1::Identity& wanted, const v1::Identity& job) {
 bool TookPart(const Job& job, uint32_t rank, Instant now) {
   if (job.formed() || job.roster().Find(rank) != nullptr) return true;
   if (job.timed_out()) return false;
-  const auto blamed = proto::RankSet::Parse(job.Summary(now).findings(0).ranks());
-  return (blamed.ok() && blamed->contains(rank)) || now - job.ended() > kLateWindow;
+  return proto::SuspectsOf(job.Summary(now).findings(0)).contains(rank) ||
+         now - job.ended() > kLateWindow;
 }
 
 }  // namespace
@@ -155,7 +153,8 @@ Root::JobId Root::Choose(const std::vector<JobId>& candidates, const event::Aske
     run.clear_init();
     return Matches(run, job(b).config().identity);
   };
-  // The newest, unless it is finished business, or a stray with a mistyped token.
+  // Take the asker's own job, else the newest. Pass over the newest if it has finished while
+  // another job has not, or if it is only a few ranks with a mistyped token.
   JobId chosen = candidates.front();
   for (const JobId id : candidates) {
     const Job& best = job(chosen);
@@ -189,7 +188,8 @@ void Root::Handle(const event::Exited& event, Instant now) {
     job(id).OnExit(event.exit, now);
     Settle(id, now);
   }
-  // For inits that have yet to begin. On a daemon, only briefly: they might be a relaunch's.
+  // The exit is kept for inits that have yet to begin. A daemon keeps it only briefly, because a
+  // later init there may belong to a relaunch.
   if (delivered && config_.daemon_port != 0) return;
   if (early_exits_.size() == kMaxEarlyExits) early_exits_.pop_front();
   if (event.exit.ByteSizeLong() > proto::kMaxStrangerFrameBytes) return;
@@ -231,8 +231,7 @@ void Root::Handle(const event::Woken&, Instant now) {
 std::optional<v1::Finding> Root::Vet(const v1::Hello& hello, const Client& client) const {
   const v1::Identity& identity = hello.identity();
   if (config_.needs_key && client.origin.key.empty()) {
-    return About(hello, Cause::kUnauthorized, "the job has a secret, and this rank has none",
-                 "give every rank the same token or root info");
+    return About(hello, Cause::kUnauthorized, "the job has a secret, and this rank has none");
   }
   if (hello.rank() >= hello.world_size() ||
       hello.world_size() > static_cast<uint32_t>(config::kMaxWorldSize) ||
@@ -253,18 +252,21 @@ std::optional<v1::Finding> Root::Vet(const v1::Hello& hello, const Client& clien
   return std::nullopt;
 }
 
+// Finds the job that a hello is for. docs/protocol.md has this decision as a table.
 void Root::AssignToJob(Stream stream, const v1::Hello& hello, bool may_hold, Instant now) {
   const v1::Identity& identity = hello.identity();
   const std::vector<JobId> series =
       JobsOf({clients_.at(stream.connection).origin.key, identity.job(), identity.step()});
   const auto attempt_of = [&](JobId id) { return job(id).config().identity.attempt(); };
   const bool resumes = hello.phase() == v1::Hello::RUNNING;
-  // A root that has restarted may have begun its count anew, and a join follows that.
+  // The attempt is the launcher's, or else this root counts it. What an earlier welcome said binds
+  // only a rank that is running, because a root that has restarted may have begun its count anew.
   const bool counted = identity.attempt() == 0 || (hello.attempt_is_counted() && !resumes);
   const uint32_t attempt = !counted         ? identity.attempt()
                            : series.empty() ? std::max(identity.attempt(), 1U)
                                             : attempt_of(series[0]);
 
+  // The job that this process was in before, or else the newest one of its init and attempt.
   JobId current = 0;
   uint32_t newest = attempt;
   for (const JobId id : series) {
@@ -293,16 +295,22 @@ void Root::AssignToJob(Stream stream, const v1::Hello& hello, bool may_hold, Ins
   const bool taken = holder != nullptr && holder->presence == diagnosis::Member::Presence::kHere;
   const bool returning = found.formed() && holder == nullptr && hello.phase() >= v1::Hello::READY;
   if (found.phase() == Phase::kJoining || (!ended && returning)) {
+    // The job still takes ranks, or is being rebuilt after a restart of the root.
     Admit(current, stream, hello, now);
   } else if (!ended && !found.failed() && (taken || holder == nullptr)) {
+    // A healthy job has gone ahead, and a further claim must not disturb it.
     TurnAway(stream, hello, found, now);
   } else if (found.formed() || (!known && TookPart(found, hello.rank(), now))) {
+    // A new process for a rank that has had its turn means that the job has been launched again.
     Start(stream, hello, attempt + (counted ? 1 : 0), now);
   } else if (may_hold && !known) {
+    // A rank that was missing is either late, or the first of a relaunch. Others will show which.
     held_.push_back({stream, hello, now + kRelaunchWindow});
   } else if (found.timed_out() && !known) {
+    // No relaunch has shown, so the rank is late.
     TurnAway(stream, hello, found, now);
   } else {
+    // The rank belongs to the attempt that failed, and is told why.
     effects_.sends.push_back({stream, found.verdict()});
   }
 }
@@ -314,13 +322,12 @@ void Root::TurnAway(Stream stream, const v1::Hello& hello, const Job& job, Insta
     Refuse(stream,
            About(hello, Cause::kLate,
                  absl::StrCat("it arrived ", proto::FormatDuration(Between(job.deadline(), now)),
-                              " after the deadline"),
-                 "find what delayed it, or raise MUSTER_CONNECT_TIMEOUT"));
+                              " after the deadline")));
   } else if (holder == nullptr || hello.world_size() != job.roster().world_size()) {
-    Refuse(stream, About(hello, Cause::kSizeMismatch,
-                         absl::StrCat("it declares size ", hello.world_size(),
-                                      ", and the job has formed with ", job.roster().world_size()),
-                         "give every rank the same world size"));
+    Refuse(stream,
+           About(hello, Cause::kSizeMismatch,
+                 absl::StrCat("it declares size ", hello.world_size(),
+                              ", and the job has formed with ", job.roster().world_size())));
   } else {
     Refuse(
         stream,
@@ -333,7 +340,7 @@ void Root::TurnAway(Stream stream, const v1::Hello& hello, const Job& job, Insta
 }
 
 void Root::Start(Stream stream, const v1::Hello& hello, uint32_t attempt, Instant now) {
-  // Admit would refuse it, and a job without a rank has no deadline.
+  // Admit would refuse this hello, and a job without a rank would have no deadline to end it.
   if (clients_.at(stream.connection).job != 0 || stream.id == proto::kAllStreams) {
     effects_.closes.push_back(stream.connection);
     return;
@@ -344,8 +351,8 @@ void Root::Start(Stream stream, const v1::Hello& hello, uint32_t attempt, Instan
                          "wait for some to end, or raise the daemon's limit"));
     return;
   }
-  Job::Config config{clients_.at(stream.connection).origin.key, hello.identity(), config_.address,
-                     config_.daemon_port};
+  JobConfig config{clients_.at(stream.connection).origin.key, hello.identity(), config_.address,
+                   config_.daemon_port};
   config.identity.set_attempt(attempt);
   const Series series{config.key, config.identity.job(), config.identity.step()};
   for (const JobId id : JobsOf(series)) {
@@ -401,7 +408,7 @@ std::vector<Root::JobId> Root::JobsOf(const Series& series) const {
 void Root::Settle(JobId id, Instant now) {
   Entry& entry = jobs_.at(id);
   Job& job = *entry.job;
-  job.Advance(now);
+  job.Advance(now, entry.wake);
   const bool ended = job.phase() == Phase::kEnded;
   if (ended && ended_.insert(id).second && config_.daemon_port == 0 &&
       job.roster().members().size() < job.roster().world_size()) {
@@ -414,7 +421,7 @@ void Root::Settle(JobId id, Instant now) {
 }
 
 void Root::Forget(JobId id) {
-  const Job::Config& config = job(id).config();
+  const JobConfig& config = job(id).config();
   const auto series = series_.find({config.key, config.identity.job(), config.identity.step()});
   series->second.erase(id);
   if (series->second.empty()) series_.erase(series);

@@ -103,7 +103,7 @@ class Root {
   void Handle(const event::Exhausted& event, Instant now);
   void Handle(const event::Woken& event, Instant now);
 
-  // Of the jobs that a query could mean, newest first, the one that it does.
+  // Picks the job that a query means, from the candidates that match it, which come newest first.
   JobId Choose(const std::vector<JobId>& candidates, const event::Asked& event) const;
   std::optional<v1::Finding> Vet(const v1::Hello& hello, const Client& client) const;
   void AssignToJob(Stream stream, const v1::Hello& hello, bool may_hold, Instant now);

@@ -3,7 +3,6 @@ cc_test(
     srcs = [
         "messages.h",
         "root_test.cc",
-        "simulation_test.cc",
     ],
     deps = [
         "//daemon/root/core",

@@ -360,6 +360,59 @@ TEST_F(Story, AQueryMeansTheAskersOwnJobOrElseNotTheStray) {
   EXPECT_EQ(Ask(v1::Query::RANKS, {.key = "mistyped", .local = true}).reports(0).joined(), 1);
 }
 
+TEST_F(Story, TheRanksOfAHostAreToldTheCoresThatTheyHaveTogether) {
+  const auto on = [](char mask, uint32_t quota = 0, uint64_t group = 0) {
+    return [=](v1::Hello& hello) {
+      hello.mutable_processors()->set_allowed(std::string(1, mask));
+      hello.mutable_processors()->set_quota(quota);
+      hello.mutable_processors()->set_quota_group(group);
+    };
+  };
+  const std::vector<std::function<void(v1::Hello&)>> ranks = {
+      on(0b0011),     on(0b0110),      // Affinity alone.
+      on(0x7f, 2, 1), on(0x7f, 2, 1),  // One quota for both.
+      on(0x7f, 2, 1), on(0x7f, 3, 2),  // A quota for each.
+      on(0x7f),       nullptr};        // One rank does not tell.
+  for (uint32_t rank = 0; rank < ranks.size(); ++rank) Join(rank, ranks.size(), ranks[rank]);
+  std::vector<uint32_t> cores;
+  for (const auto& host : TableOf(1).hosts) cores.push_back(host.cores);
+  EXPECT_THAT(cores, testing::ElementsAre(3, 2, 5, 0));
+}
+
+TEST_F(Story, ALongRingOrderComesApartFromItsHash) {
+  for (const uint32_t rank : {0, 1}) {
+    Join(rank, 2, [](v1::Hello& hello) {
+      v1::Setting& setting = *hello.mutable_profile()->add_agreed();
+      setting.set_name("MUSTER_RING_ORDER");
+      setting.set_value("sha256:0123");
+    });
+  }
+  EXPECT_THAT(Ask(v1::Query::TABLE).message(), HasSubstr("MUSTER_RING_ORDER"));
+  v1::Frame frame;
+  for (const uint32_t rank : {1, 0}) frame.mutable_ring_order()->add_ranks(rank);
+  Say(1, frame);
+  EXPECT_EQ(Ask(v1::Query::TABLE).ring_order(), "1,0");
+}
+
+TEST_F(Story, ARootOfManyRanksAsksForMoreTimeForItsVerdicts) {
+  const auto first = Join(0, 1'000'000);
+  // A round of probes alone may take 5 us for each rank.
+  EXPECT_GT(Heard(first, v1::Frame::kWelcome).welcome().verdict_ms(), 5'000 + 650);
+}
+
+TEST_F(Story, ALinkThatBreaksDuringInitIsNotBlamedIfItsOtherEndHasDied) {
+  for (const uint32_t rank : {0, 1, 2}) Join(rank, 3);
+  v1::Frame frame;
+  frame.mutable_trouble()->set_kind(v1::Trouble::MISMATCH);
+  frame.mutable_trouble()->set_communicator(TableOf(1).rendezvous_id);
+  *frame.mutable_trouble()->mutable_finding() =
+      proto::MakeFinding(proto::Cause::kLinkDown, proto::RankSet::Of({1, 2}), "likely", "");
+  Say(2, frame);
+  On(event::Disconnected{3, Closure::kClosed});
+  Advance(1s);
+  EXPECT_EQ(Outcome(1), "exited 2 observed");
+}
+
 TEST(Table, IsCompactAndSurvivesAnyLayout) {
   constexpr uint32_t kHosts = 1000;
   for (const bool interleaved : {false, true}) {

@@ -1,0 +1,63 @@
+// How far this rank's init has come, until when it may take, and who waits for it.
+// docs/protocol.md has the diagram.
+#pragma once
+
+#include <optional>
+
+#include "client/core/context.h"
+
+namespace muster::client {
+
+class JoinState {
+ public:
+  enum class Phase : uint8_t {
+    kJoining,  // Waits for the table.
+    kLinking,  // Connects to the ring neighbours.
+    kReady,    // Waits for the root's go.
+    kRunning,
+    kFailed,  // The init has failed. A failure after the go belongs to communicators instead.
+  };
+
+  explicit JoinState(Context& context);
+
+  Phase phase() const { return phase_; }
+  bool forming() const { return phase_ < Phase::kRunning; }
+  bool running() const { return phase_ == Phase::kRunning; }
+  Instant deadline() const { return deadline_; }
+
+  void AwaitTable(RequestId request) { table_request_ = request; }
+  // The root's deadline replaces this rank's own.
+  void OnWelcome(Duration remaining);
+  void OnTable(proto::ClusterTable table);
+  // To be ready, the rank needs a control link to its successor, and its engine's data links.
+  void AwaitControlLink(uint32_t successor) { awaited_successor_ = successor; }
+  void OnControlLink(uint32_t peer);
+  void OnRingConnected(RequestId request) { go_request_ = request; }
+  // Moves from kLinking to kReady, and returns true, if both are there.
+  bool BecomeReady();
+  void OnGo();
+  // Does nothing unless the init is still forming.
+  void Fail(absl::Status failure);
+
+  // Logs a line whenever `what` changes, and a warning if the wait lasts for `warn_after`.
+  void NoteWait(absl::string_view what, absl::string_view detail, Duration warn_after);
+  bool TimedOut();
+  // Completes the requests that can be.
+  void Advance();
+  Instant next_wake() const { return forming() ? std::min(deadline_, warn_at_) : kNever; }
+
+ private:
+  Context& context_;
+  Phase phase_ = Phase::kJoining;
+  absl::Status failure_;
+  Instant deadline_;
+  std::optional<RequestId> table_request_;
+  std::optional<RequestId> go_request_;
+  std::optional<uint32_t> awaited_successor_;
+
+  std::string awaited_;
+  std::string warning_;
+  Instant warn_at_ = kNever;
+};
+
+}  // namespace muster::client

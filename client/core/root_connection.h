@@ -1,0 +1,89 @@
+// A rank's control connection to its root: dials, says hello, sends heartbeats, receives the table,
+// and comes back after a loss.
+#pragma once
+
+#include <optional>
+
+#include "client/core/root_search.h"
+
+namespace muster::client {
+
+class RootConnection {
+ public:
+  RootConnection(Context& context, JoinState& join);
+
+  void Begin(const event::Listening& listening);
+  bool Owns(ConnectionId connection) const { return connection == connection_; }
+  void OnDialed(const event::Dialed& dialed);
+  // Takes the frames that concern the connection or the table, and returns false for the others.
+  bool OnFrame(v1::Frame& frame);
+  void OnClosed(absl::string_view why);
+  void SetDaemonPort(uint32_t port) { hello_.mutable_profile()->set_daemon_port(port); }
+  // Never dials again. A connection that is open stays open.
+  void Retire();
+
+  // False if the root may not get the frame, because the root is lost or has not taken this rank.
+  bool Send(v1::Frame frame);
+  bool SendTrouble(v1::Trouble::Kind kind, uint64_t communicator, const v1::Finding& finding = {});
+
+  // Dials and beats when that is due, and gives up at the init's deadline.
+  void Advance();
+  Instant next_wake() const { return wake_at_; }
+  // Why the init cannot succeed, once this connection has found that out.
+  std::optional<Setback> TakeSetback() { return std::exchange(setback_, {}); }
+
+  bool joined() const { return state_ == State::kJoined; }
+  // The connection has only just been lost, and the first try at another is under way.
+  bool rejoining() const;
+  bool retired() const { return retired_; }
+  bool has_own_root() const { return search_.has_own_root(); }
+  std::optional<uint32_t> root_rank() const { return search_.root_rank(); }
+  uint32_t daemon_port() const { return hello_.profile().daemon_port(); }
+  bool HeardWithin(Duration time) const { return context_.now() - heard_ < time; }
+  // How long to wait for the root's verdict on a trouble, before this rank decides by itself.
+  Duration verdict_patience() const { return verdict_patience_; }
+
+ private:
+  enum class State : uint8_t {
+    kIdle,  // No connection. wake_at_ is the time of the next dial, if there is to be one.
+    kDialing,
+    kGreeting,  // The hello is sent. From here on, wake_at_ is the time of the next heartbeat.
+    kJoined,    // The root has answered the hello with a welcome.
+  };
+
+  void Dial();
+  void SendHello();
+  void Beat();
+  void OnWelcome(const v1::Welcome& welcome);
+  void OnRefusal(const v1::Finding& finding);
+  void OnTableChunk(v1::TableChunk& chunk);
+  void AbandonRelay(absl::string_view why);
+  void Disconnect();
+  void OnError(const net::DialError& error);
+  void GiveUp(Setback setback);
+
+  Context& context_;
+  JoinState& join_;
+  RootSearch search_;
+  v1::Hello hello_;
+  State state_ = State::kIdle;
+  bool retired_ = false;
+  Instant wake_at_ = kNever;
+  std::optional<Setback> setback_;
+
+  ConnectionId connection_ = 0;
+  std::string reached_;
+  Instant heard_;
+  std::string table_bytes_;
+  bool root_reads_records_ = false;
+  Duration verdict_patience_;
+
+  bool tries_relay_ = false;
+  bool relayed_ = false;
+  int unanswered_beats_ = 0;
+  // The connection to a frozen relay. It stays open until the root has taken the direct one, since
+  // the relay would otherwise tell the root, on thawing, that this rank has gone.
+  ConnectionId abandoned_ = 0;
+};
+
+}  // namespace muster::client

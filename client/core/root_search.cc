@@ -1,0 +1,131 @@
+#include "client/core/root_search.h"
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "proto/report/text.h"
+
+namespace muster::client {
+namespace {
+
+using namespace std::chrono_literals;
+using config::LogLevel;
+using proto::Cause;
+using Kind = net::DialError::Kind;
+
+}  // namespace
+
+RootSearch::RootSearch(Context& context, JoinState& join)
+    : context_(context), join_(join), jitter_(context.config().hello.incarnation()) {}
+
+void RootSearch::Begin(const event::Listening& listening) {
+  own_root_port_ = listening.own_root_port;
+  root_port_error_ = listening.root_port_error;
+}
+
+void RootSearch::OnWelcome(const v1::Welcome& welcome, const std::string& reached) {
+  uint32_t rank = 0;
+  const bool named = absl::SimpleAtoi(welcome.root_rank(), &rank) && rank < context_.size();
+  root_rank_ = named ? std::optional(rank) : std::nullopt;
+  reached_ = reached;
+  root_was_found_ = true;
+  root_port_error_.reset();
+  tries_ = 0;
+  if (std::exchange(loss_logged_, false)) context_.Log(LogLevel::kWarn, "the root is back");
+}
+
+void RootSearch::OnRootStopping() {
+  // Unless the root is final, a join goes on with the next root that listens at the address.
+  root_was_found_ = context_.config().root_is_final;
+  root_rank_.reset();
+}
+
+net::Target RootSearch::target() const {
+  const RankConfig& config = context_.config();
+  return {config.root.host, config.root.ports[port_index_], config.family, config.ip};
+}
+
+Duration RootSearch::DialTimeout() const {
+  // Short at first, so that there is soon an error to show; then longer, for a root that is busy.
+  const Duration timeout = root_port_error_ ? 500ms : tries_ < 2 ? 1s : tries_ < 4 ? 3s : 8s;
+  if (join_.running()) return timeout;
+  return std::clamp<Duration>(Between(context_.now(), join_.deadline()) * 3 / 4, 50ms, timeout);
+}
+
+RootSearch::Next RootSearch::OnError(const net::DialError& error) {
+  if (auto finding = Hopeless(error)) return {std::move(finding)};
+  const config::RootAddress& root = context_.config().root;
+  // Of several ports, the first one's error is shown, unless a later port is more than just closed.
+  if (port_index_ == 0 || error.kind != Kind::kRefused) last_error_ = error.text;
+  if (!root_was_found_) {
+    const bool host_answers = error.kind != Kind::kResolve && error.kind != Kind::kNoReply;
+    if (host_answers && ++port_index_ < root.ports.size()) return {.dial_at = context_.now()};
+    port_index_ = 0;
+  }
+  if (root_port_error_) {
+    return {context_.BlameSelf(Cause::kPortInUse, *root_port_error_,
+                               "end that program, or choose another port in MUSTER_ROOT")};
+  }
+  ++tries_;
+  if (!join_.running()) {
+    join_.NoteWait(error.kind == Kind::kResolve ? "DNS" : "connect", last_error_, 2s);
+    context_.CheckInDialing(
+        absl::StrCat(last_error_, ", ", tries_, tries_ == 1 ? " try" : " tries"));
+  } else if (!std::exchange(loss_logged_, true)) {
+    context_.Log(LogLevel::kWarn,
+                 absl::StrCat("lost the root (", error.text,
+                              "); collectives go on, with ring neighbours watching each other"));
+  }
+  // No other root takes an embedded one's place in a job that runs.
+  if (join_.running() && !root.hosted && error.kind == Kind::kRefused) return {};
+  return {.dial_at = AfterBackoff()};
+}
+
+// From 2 ms up to 128 ms, and 1 s after many tries. The jitter spreads the ranks of a large job.
+Instant RootSearch::AfterBackoff() {
+  const std::chrono::microseconds most =
+      tries_ < 64 ? 2ms * (1 << std::min(tries_ / 2, 6)) : 1000ms;
+  return context_.now() + most / 2 + most * static_cast<int64_t>(jitter_() % 512) / 1024;
+}
+
+std::optional<v1::Finding> RootSearch::Hopeless(const net::DialError& error) const {
+  if (join_.running() || root_port_error_) return std::nullopt;
+  if (error.kind == Kind::kExhausted) {
+    return context_.BlameSelf(
+        Cause::kResourceLimit,
+        absl::StrCat(error.text, "; it needs more than the ", context_.config().descriptor_limit(),
+                     " file descriptors that it is allowed"));
+  }
+  // With several ports, the one that objects may be another job's.
+  if (context_.config().root.ports.size() == 1) {
+    if (error.kind == Kind::kUnauthorized)
+      return context_.BlameSelf(Cause::kUnauthorized, error.text);
+    if (error.kind == Kind::kVersion)
+      return context_.BlameSelf(Cause::kVersionMismatch, error.text);
+  }
+  if (error.kind != Kind::kRefused || !root_was_found_) return std::nullopt;
+  if (root_rank_) {
+    return context_.Blame(
+        Cause::kExited, {*root_rank_}, proto::confidence::kObserved,
+        absl::StrCat("its process, which held the root at ", reached_, ", has ended"));
+  }
+  if (!context_.config().root_is_final) return std::nullopt;
+  return context_.BlameSelf(
+      Cause::kRootUnreachable, "the root's process has ended: " + error.text,
+      "keep the process that called muster_get_root_info alive until init returns");
+}
+
+v1::Finding RootSearch::ExplainTimeout(bool connected) const {
+  const RankConfig& config = context_.config();
+  const std::string error =
+      connected ? absl::StrCat(reached_.empty() ? "the root" : reached_, " has stopped answering")
+      : last_error_.empty() ? "no reply"
+                            : absl::StrCat(last_error_, ", ", tries_, " tries");
+  return context_.BlameSelf(
+      Cause::kRootUnreachable,
+      absl::StrCat("topo exchange agent get socket timeout after ",
+                   proto::FormatDuration(Between(config.started, context_.now())), ", root ",
+                   ToString(config.root), ": ", error),
+      refused_ ? "give every rank the same MUSTER_JOB and token, and every job its own root" : "");
+}
+
+}  // namespace muster::client

@@ -1,0 +1,138 @@
+#include "client/core/verdict_log.h"
+
+#include <algorithm>
+
+#include "client/core/failure.h"
+
+namespace muster::client {
+namespace {
+
+using Phase = JoinState::Phase;
+
+constexpr size_t kMaxVerdicts = 64;
+// Far more subjects than verdicts are remembered. A verdict whose subject was forgotten while it
+// went round the ring would be passed on for ever, and thousands of subgroups can fail at once.
+constexpr size_t kMaxSubjects = size_t{1} << 16;
+
+diagnosis::Findings FindingsOf(const v1::Verdict& verdict) {
+  return {verdict.report().findings().begin(), verdict.report().findings().end()};
+}
+
+}  // namespace
+
+v1::Verdict VerdictLog::Decide(Setback setback) {
+  // Before the go, any failure ends the init for all ranks. But a ready rank that sees another rank
+  // end cannot know whether the go has been given, so it reports a loss and lets the root decide.
+  const bool after_go =
+      join_.running() ||
+      (join_.phase() == Phase::kReady && proto::HasCause(setback.finding, proto::Cause::kExited));
+  if (!after_go) setback.communicator = 0;
+  v1::Verdict verdict = context_.NewVerdict(std::move(setback));
+  const v1::Finding& finding = verdict.report().findings(0);
+  if (after_go && verdict.communicator() == 0) verdict.set_lost(finding.ranks());
+  root_.SendTrouble(v1::Trouble::FINDING, verdict.communicator(), finding);
+  Apply(verdict);
+  return verdict;
+}
+
+bool VerdictLog::Remember(const v1::Verdict& verdict) {
+  const auto [subject, is_new] = subjects_.emplace(verdict.communicator(), verdict.lost());
+  if (!is_new) return false;
+  subjects_by_age_.push_back(subject);
+  if (subjects_by_age_.size() > kMaxSubjects) {
+    subjects_.erase(subjects_by_age_.front());
+    subjects_by_age_.pop_front();
+  }
+  if (latest_.size() == kMaxVerdicts) {
+    // The loss of a rank matters to any subgroup that is formed later, so it is kept longest.
+    const auto oldest = std::ranges::find_if(latest_, &v1::Verdict::communicator);
+    latest_.erase(oldest == latest_.end() ? latest_.begin() : oldest);
+  }
+  latest_.push_back(verdict);
+  return true;
+}
+
+void VerdictLog::Apply(const v1::Verdict& verdict) {
+  if (verdict.report().findings().empty()) return;
+  if (Remember(verdict)) {
+    aftermath_end_ = context_.now() + timeouts::kAftermath;
+    v1::Frame frame;
+    *frame.mutable_verdict() = verdict;
+    peers_.TellNeighbours(frame);
+  }
+  // A neighbour's verdict on a running job can overtake the root's go. The init then ends as the
+  // root says, so that it succeeds on all ranks or on none.
+  const bool awaits_go = join_.phase() == Phase::kReady && !root_.retired();
+  const bool ends_everything = verdict.communicator() == 0 && verdict.lost().empty();
+  if (join_.forming() && (ends_everything || !awaits_go)) {
+    const absl::Status failure = FailureOf(verdict, context_.rank());
+    join_.Fail(failure);
+    root_.Retire();
+    LogFailure(failure);
+    FailJob(verdict);
+  }
+  if (verdict.communicator() == 0) {
+    for (auto& [id, communicator] : communicators_) Apply(verdict, communicator);
+  } else if (OpenCommunicator* communicator = Find(communicators_, verdict.communicator())) {
+    Apply(verdict, *communicator);
+  }
+}
+
+void VerdictLog::OnOpened(OpenCommunicator& communicator) {
+  for (const v1::Verdict& verdict : latest_) {
+    if (verdict.communicator() == 0 || verdict.communicator() == communicator.id())
+      Apply(verdict, communicator);
+  }
+}
+
+void VerdictLog::Apply(const v1::Verdict& verdict, OpenCommunicator& communicator) {
+  if (communicator.failed()) return;
+  const std::span<const uint32_t> members = communicator.members();
+  const proto::RankSet lost = proto::RankSet::Parse(verdict.lost()).value_or(proto::RankSet());
+  if (!lost.empty() && std::ranges::none_of(members, [&](uint32_t r) { return lost.contains(r); }))
+    return;
+  communicator.failure = FailureOf(verdict, context_.rank());
+  LogFailure(communicator.failure);
+  if (verdict.communicator() == 0 || verdict.communicator() == context_.table()->rendezvous_id) {
+    FailJob(verdict);
+  } else {
+    failures_.FailCommunicator(communicator.id(),
+                               proto::RankSet::Of({members.begin(), members.end()}),
+                               FindingsOf(verdict), context_.now());
+  }
+  peers_.Cancel(communicator.id());
+  context_.Emit(effect::FailCommunicator{communicator.id(), communicator.failure});
+}
+
+void VerdictLog::LogFailure(const absl::Status& failure) {
+  // One verdict often fails several communicators.
+  if (last_logged_ == failure.message()) return;
+  last_logged_ = std::string(failure.message());
+  context_.Log(config::LogLevel::kError, last_logged_);
+}
+
+void VerdictLog::FailJob(const v1::Verdict& verdict) {
+  failures_.FailJob(FindingsOf(verdict), context_.now());
+  LeaveReport(verdict.report());
+}
+
+void VerdictLog::LeaveLastReport() {
+  failures_.End(context_.now());
+  LeaveReport(
+      context_.NewReport(failures_.job_failed() ? proto::state::kFailed : proto::state::kFinished));
+}
+
+void VerdictLog::LeaveReport(v1::Report report) {
+  if (std::exchange(report_left_, true)) return;  // The first failure is the cause.
+  const diagnosis::Findings findings = failures_.Current(context_.now());
+  *report.mutable_findings() = {findings.begin(), findings.end()};
+  context_.Emit(effect::LeaveReport{std::move(report)});
+}
+
+void VerdictLog::RepeatToRoot() {
+  for (const v1::Verdict& verdict : latest_) {
+    root_.SendTrouble(v1::Trouble::FINDING, verdict.communicator(), verdict.report().findings(0));
+  }
+}
+
+}  // namespace muster::client

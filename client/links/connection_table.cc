@@ -1,0 +1,86 @@
+#include "client/links/connection_table.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+namespace muster::client {
+namespace {
+
+// Turns a relay's file of the whole table into an ordinary chunk, if the file can be read.
+void ReadTableFile(const net::ForkClosedFd& file, v1::TableChunk& chunk) {
+  struct stat status = {};
+  if (fstat(file.get(), &status) != 0 || status.st_size != chunk.total()) return;
+  std::string& data = *chunk.mutable_data();
+  data.resize(chunk.total());
+  chunk.set_in_file(pread(file.get(), data.data(), data.size(), 0) != status.st_size);
+}
+
+}  // namespace
+
+void ConnectionTable::Do(const effect::DialRoot& dial) {
+  RootDialer::Options options{dial.target, dial.timeout, dial.relay ? relay_socket_ : "",
+                              dial.relay.value_or(v1::RelayRequest())};
+  entries_[dial.connection].root_dialer.emplace(
+      loop_, init_, std::move(options), [this, id = dial.connection](RootDialer::Result result) {
+        if (!result.connection) {
+          on_event_(event::Dialed{id, std::move(result.error)});
+          return;
+        }
+        Serve(id, std::move(result.connection));
+        const auto address =
+            net::Endpoint::FromIp(init_.ip.empty() ? result.source_ip : init_.ip, 0);
+        on_event_(event::Dialed{id, std::nullopt, result.daemon, result.relayed, result.reached,
+                                result.source_ip, address ? address->bytes() : ""});
+      });
+}
+
+void ConnectionTable::Do(const effect::DialPeer& dial) {
+  entries_[dial.connection].dial.emplace(
+      loop_, dial.target, init_.credentials, dial.timeout,
+      [this, id = dial.connection, for_data = dial.for_data](net::Dial::Result result) {
+        if (!result.connection) {
+          on_event_(event::Dialed{id, std::move(result.error)});
+          return;
+        }
+        result.connection->set_exact_reads(for_data);
+        Serve(id, std::move(result.connection));
+        on_event_(event::Dialed{id, std::nullopt, result.daemon});
+      });
+}
+
+void ConnectionTable::Do(const effect::Send& send) {
+  const auto entry = entries_.find(send.connection);
+  if (entry == entries_.end() || !entry->second.connection) return;
+  entry->second.connection->Queue(send.payload, send.stream);
+  entry->second.connection->Flush();
+}
+
+void ConnectionTable::Accept(std::unique_ptr<net::Connection> connection, const v1::Link& link) {
+  const ConnectionId id = next_accepted_++;
+  // A neighbour's verdict may be larger than a stranger's frame.
+  if (link.purpose() == v1::Link::CONTROL) connection->Trust();
+  Serve(id, std::move(connection));
+  on_event_(event::Accepted{id, link});
+}
+
+net::ForkClosedFd ConnectionTable::Release(ConnectionId id) {
+  const auto entry = entries_.extract(id);
+  return entry ? entry.mapped().connection->Release() : net::ForkClosedFd();
+}
+
+void ConnectionTable::Serve(ConnectionId id, std::unique_ptr<net::Connection> connection) {
+  connection->Handle(
+      [this, id, raw = connection.get()](uint32_t, v1::Frame& frame) {
+        if (frame.table_chunk().in_file())
+          ReadTableFile(raw->TakeFile(), *frame.mutable_table_chunk());
+        on_event_(event::Received{id, frame});
+      },
+      [this, id](const absl::Status& why) {
+        entries_.erase(id);
+        on_event_(
+            event::Closed{id, why.ok() ? "the connection was closed" : std::string(why.message())});
+      });
+  entries_[id].connection = std::move(connection);
+}
+
+}  // namespace muster::client

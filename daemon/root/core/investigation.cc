@@ -1,0 +1,111 @@
+#include "daemon/root/core/investigation.h"
+
+#include <algorithm>
+
+#include "proto/diagnosis/joining.h"
+#include "proto/wire/timeouts.h"
+
+namespace muster::root {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kLeastCheckupPeriod = 2s;
+constexpr Duration kMostCheckupPeriod = 30s;
+constexpr auto kTableTimePerRank = 100us;
+
+}  // namespace
+
+Investigation::Investigation(const JobConfig& config, const diagnosis::Roster& roster,
+                             const Attendance& attendance, const Formation& formation,
+                             const Liveness& liveness, Monitor& monitor, Effects& effects)
+    : config_(config),
+      roster_(roster),
+      attendance_(attendance),
+      formation_(formation),
+      liveness_(liveness),
+      monitor_(monitor),
+      effects_(effects),
+      next_checkup_(formation.started() + kLeastCheckupPeriod) {}
+
+void Investigation::OnQuery(QueryId query, Instant now) {
+  askers_.queries.push_back(query);
+  Begin(now);
+}
+
+void Investigation::OnTimeout(uint64_t communicator, Instant now) {
+  askers_.timeouts.insert(communicator);
+  Begin(now);
+}
+
+void Investigation::OnTestimonies(const v1::Testimonies& testimonies, Instant now) {
+  if (step_ != Step::kInquiring || testimonies.id() != last_inquiry_) return;
+  testimonies_ = testimonies;
+  inquiry_end_ = now;
+}
+
+void Investigation::OnTableSent(Instant now) {
+  next_checkup_ = now + kLeastCheckupPeriod + kTableTimePerRank * roster_.world_size();
+}
+
+void Investigation::CheckUp(Instant now) {
+  if (!formation_.formed() && std::min(formation_.deadline(), next_checkup_) <= now) Begin(now);
+}
+
+void Investigation::Begin(Instant now) {
+  if (step_ != Step::kIdle) return;
+  step_ = Step::kProbing;
+  // Ranks that have no table yet have no calls to tell of.
+  awaited_round_ = formation_.phase() == JobPhase::kJoining ? 0 : monitor_.RequestRound(now);
+}
+
+std::optional<Investigation::Askers> Investigation::Advance(Instant now) {
+  if (step_ == Step::kProbing && monitor_.rounds_done() >= awaited_round_) {
+    testimonies_.Clear();
+    step_ = Step::kInquiring;
+    inquiry_end_ = Inquire(now) ? now + timeouts::kInquiry : now;
+  }
+  if (step_ != Step::kInquiring || now < inquiry_end_) return std::nullopt;
+  return Finish(now);
+}
+
+Instant Investigation::next_wake() const {
+  if (step_ != Step::kIdle || formation_.formed()) return inquiry_end_;
+  return std::min(formation_.deadline(), next_checkup_);
+}
+
+Investigation::Askers Investigation::Finish(Instant now) {
+  step_ = Step::kIdle;
+  inquiry_end_ = kNever;
+  // Checkups thin out as the wait for missing ranks grows. Links are watched more closely.
+  next_checkup_ = now + (formation_.phase() == JobPhase::kJoining
+                             ? std::clamp(Between(formation_.started(), now) / 4,
+                                          kLeastCheckupPeriod, kMostCheckupPeriod)
+                             : kLeastCheckupPeriod);
+  return std::exchange(askers_, {});
+}
+
+bool Investigation::Inquire(Instant now) {
+  const auto has_daemon = [](const auto& each) { return each.second.profile->daemon_port() != 0; };
+  if (config_.daemon_port == 0 && std::ranges::none_of(roster_.members(), has_daemon)) return false;
+  diagnosis::Ranks suspects = formation_.formed() ? diagnosis::Ranks() : roster_.Missing();
+  std::ranges::copy(liveness_.Silent(now), std::back_inserter(suspects));
+  // A timeout may be shorter than the time that missed heartbeats take to tell.
+  if (suspects.empty() && !askers_.timeouts.empty()) suspects = monitor_.unanswered();
+  // A root dials nobody, so a rank that is heard asks the daemons for it.
+  const auto deputy = std::ranges::find_if(roster_.members(), [&](const auto& entry) {
+    return entry.second.presence == diagnosis::Member::Presence::kHere &&
+           !std::ranges::binary_search(suspects, entry.first) &&
+           !attendance_.Silent(entry.first, now);
+  });
+  if (suspects.empty() || deputy == roster_.members().end()) return false;
+  v1::Frame frame;
+  *frame.mutable_inquiry() = diagnosis::PlanInquiry(roster_, suspects, config_.daemon_port);
+  if (frame.inquiry().targets().empty()) return false;
+  frame.mutable_inquiry()->set_id(++last_inquiry_);
+  frame.mutable_inquiry()->set_age_ms(Between(formation_.started(), now).count());
+  attendance_.Send(deputy->first, proto::Encode(frame), effects_);
+  return true;
+}
+
+}  // namespace muster::root

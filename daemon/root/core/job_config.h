@@ -1,0 +1,27 @@
+// What names a job at its root, and the phases that the job goes through there.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "proto/wire.pb.h"
+
+namespace muster::root {
+
+struct JobConfig {
+  std::string key;  // The one that the job's ranks proved; empty if the job has no secret.
+  v1::Identity identity;
+  std::string root;          // The root's address, as reports show it.
+  uint16_t daemon_port = 0;  // The root's port if the root is a daemon, else 0.
+};
+
+// docs/protocol.md has the diagram.
+enum class JobPhase : uint8_t { kJoining, kLinking, kRunning, kEnded };
+
+// What the shell knows of a connection.
+struct Origin {
+  std::string key;           // The one that the connection proved.
+  std::string root_address;  // The 4 or 16 bytes at which it reached the root; empty on loopback.
+};
+
+}  // namespace muster::root

@@ -1,0 +1,101 @@
+#include "daemon/root/core/liveness.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "proto/diagnosis/joining.h"
+#include "proto/wire/timeouts.h"
+
+namespace muster::root {
+
+using Presence = diagnosis::Member::Presence;
+
+void Liveness::OnHello(Stream stream, const v1::Hello& hello, bool rival, Instant now) {
+  if (!rival) {
+    losses_.erase(hello.rank());
+    disconnected_.erase(hello.rank());
+    roster_.SetDial(hello.rank(), hello.dial());
+  }
+  attendance_.Attach(stream, rival ? std::nullopt : std::optional(hello.rank()), hello.relayed(),
+                     now);
+  abandon_at_ = kNever;
+}
+
+void Liveness::OnStreamClosed(Stream stream, Instant now) {
+  Suspect(attendance_.Detach(stream), /*orderly=*/true, now);
+}
+
+void Liveness::OnDisconnect(ConnectionId connection, Closure closure, Instant now) {
+  const bool relayed = attendance_.Relayed(connection);
+  const diagnosis::Ranks ranks = attendance_.DetachAll(connection);
+  for (const uint32_t rank : ranks) {
+    if (closure != Closure::kTimedOut && roster_.Find(rank)->presence == Presence::kHere)
+      disconnected_[rank] = now;
+  }
+  // Neither the loss of a relay nor a dead path says anything about the ranks' processes.
+  if (!relayed && closure != Closure::kTimedOut) Suspect(ranks, closure == Closure::kClosed, now);
+  if (attendance_.empty()) abandon_at_ = now + timeouts::kAbandonment;
+}
+
+void Liveness::Suspect(const diagnosis::Ranks& ranks, bool orderly, Instant now) {
+  const Instant decide_at = now + (orderly ? timeouts::kCloseGrace : timeouts::kResetGrace);
+  for (const uint32_t rank : ranks) {
+    if (roster_.Find(rank)->presence != Presence::kHere) continue;
+    losses_[rank] = {decide_at, orderly};
+    next_loss_ = std::min(next_loss_, decide_at);
+  }
+}
+
+void Liveness::Depart(uint32_t rank, Presence presence) {
+  const diagnosis::Member* member = roster_.Find(rank);
+  if (member == nullptr || member->presence != Presence::kHere) return;
+  roster_.SetPresence(rank, presence);
+  ++departed_;
+}
+
+std::optional<v1::Finding> Liveness::DecideLosses(Instant now) {
+  if (now < next_loss_) return std::nullopt;
+  diagnosis::Ranks lost;
+  bool orderly = true;
+  next_loss_ = kNever;
+  std::erase_if(losses_, [&](const auto& entry) {
+    const auto& [rank, loss] = entry;
+    if (loss.decide_at > now) {
+      next_loss_ = std::min(next_loss_, loss.decide_at);
+      return false;
+    }
+    if (roster_.Find(rank)->presence == Presence::kHere) {
+      lost.push_back(rank);
+      orderly &= loss.orderly;
+    }
+    return true;
+  });
+  if (lost.empty()) return std::nullopt;
+  return roster_.Blame(
+      proto::Cause::kExited, lost,
+      orderly ? proto::confidence::kObserved : proto::confidence::kLikely,
+      absl::StrCat(
+          "pid ", roster_.Find(lost[0])->pid, lost.size() > 1 ? " and others" : "",
+          orderly ? " ended without a goodbye" : " reset its connection, and did not come back"),
+      diagnosis::kAdviceAfterSuddenExit);
+}
+
+diagnosis::Ranks Liveness::Silent(Instant now) const {
+  diagnosis::Ranks silent;
+  for (const auto& [rank, member] : roster_.members()) {
+    if (member.presence == Presence::kHere && attendance_.Silent(rank, now)) silent.push_back(rank);
+  }
+  return silent;
+}
+
+proto::RankSet Liveness::CutOff(diagnosis::Ranks unheard, Instant now) const {
+  std::erase_if(unheard, [&](uint32_t rank) {
+    if (now < recovered_at_) return false;
+    const auto since = disconnected_.find(rank);
+    return since == disconnected_.end() ? !attendance_.BehindSilentRelay(rank, now)
+                                        : now - since->second >= timeouts::kRecovery;
+  });
+  return proto::RankSet::Of(std::move(unheard));
+}
+
+}  // namespace muster::root

@@ -1,0 +1,59 @@
+// Decides which of a job's ranks are still there, from their connections and their goodbyes.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "daemon/root/core/attendance.h"
+#include "proto/diagnosis/roster.h"
+#include "proto/wire/timeouts.h"
+
+namespace muster::root {
+
+class Liveness {
+ public:
+  Liveness(diagnosis::Roster& roster, Attendance& attendance)
+      : roster_(roster), attendance_(attendance) {}
+
+  // Attaches the stream of a hello that is in the roster. A rival's stream only hears broadcasts.
+  void OnHello(Stream stream, const v1::Hello& hello, bool rival, Instant now);
+  // A relay says that the rank's connection to the relay has closed.
+  void OnStreamClosed(Stream stream, Instant now);
+  void OnDisconnect(ConnectionId connection, Closure closure, Instant now);
+  // The root itself has been frozen, so ranks may have been trying in vain to reach it.
+  void OnThaw(Instant now) { recovered_at_ = now + timeouts::kRecovery; }
+  // Does nothing for a rank that has not joined, or has departed before.
+  void Depart(uint32_t rank, diagnosis::Member::Presence presence);
+
+  // The finding about ranks whose time to come back has run out, if there are any.
+  std::optional<v1::Finding> DecideLosses(Instant now);
+  Instant next_loss() const { return next_loss_; }
+  // When the job will have been without any connection for too long; kNever while it has one.
+  Instant abandon_at() const { return abandon_at_; }
+
+  bool all_departed() const { return departed_ == roster_.members().size(); }
+  // The ranks that have not departed, and are not heard.
+  diagnosis::Ranks Silent(Instant now) const;
+  // Those of these unheard ranks whose way to the root has only just failed, so that they may be
+  // healthy and about to come back.
+  proto::RankSet CutOff(diagnosis::Ranks unheard, Instant now) const;
+
+ private:
+  struct Loss {
+    Instant decide_at;
+    bool orderly;
+  };
+
+  void Suspect(const diagnosis::Ranks& ranks, bool orderly, Instant now);
+
+  diagnosis::Roster& roster_;
+  Attendance& attendance_;
+  size_t departed_ = 0;
+  std::map<uint32_t, Loss> losses_;
+  std::map<uint32_t, Instant> disconnected_;  // Since when, for ranks that have not come back.
+  Instant recovered_at_;
+  Instant next_loss_ = kNever;
+  Instant abandon_at_ = kNever;
+};
+
+}  // namespace muster::root

@@ -1,0 +1,187 @@
+#include "daemon/root/core/reporter.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "proto/net/ip.h"
+#include "proto/report/text.h"
+#include "proto/wire/timeouts.h"
+
+namespace muster::root {
+namespace {
+
+using diagnosis::Findings;
+using diagnosis::Ranks;
+using Presence = diagnosis::Member::Presence;
+
+constexpr uint32_t kRowsPerPage = 16384;
+// A verdict goes to every rank, so it must stay small.
+constexpr int kMaxWaitingHostsInVerdict = 64;
+
+double Seconds(Instant from, Instant to) {
+  return static_cast<double>(Between(from, to).count()) / 1000;
+}
+
+v1::Report Header(const Reporter& job) {
+  const Formation& formation = job.formation;
+  v1::Report report;
+  report.set_job(proto::Printable(job.config.identity.job()));
+  report.set_step(proto::Printable(job.config.identity.step()));
+  report.set_attempt(job.config.identity.attempt());
+  report.set_init(proto::Printable(job.config.identity.init()));
+  report.set_root(job.config.root);
+  report.set_state(job.failures.job_failed() ? proto::state::kFailed
+                   : job.ended != kNever     ? proto::state::kFinished
+                   : formation.formed()      ? proto::state::kRunning
+                                             : proto::state::kJoining);
+  report.set_world_size(job.roster.world_size());
+  report.set_joined(job.roster.members().size());
+  report.set_elapsed_seconds(Seconds(formation.started(), std::min(job.now, job.ended)));
+  if (formation.deadline() != kNever) {
+    report.set_timeout_seconds(Seconds(formation.started(), formation.deadline()));
+  }
+  report.set_arrival_skew_seconds(Seconds(formation.started(), formation.last_arrival()));
+  report.set_last_arrival(absl::StrCat(formation.last_arrived()));
+  report.mutable_not_checked()->Add(job.not_checked.begin(), job.not_checked.end());
+  return report;
+}
+
+void AddFindings(const Findings& findings, v1::Report& report) {
+  report.mutable_findings()->Add(findings.begin(), findings.end());
+}
+
+// Lists as waiting those of the candidates that none of the report's findings blames.
+void SetWaiting(const diagnosis::Roster& roster, const proto::RankSet& candidates,
+                v1::Report& report) {
+  Ranks waiting = candidates.ToVector();
+  for (const v1::Finding& finding : report.findings()) {
+    const proto::RankSet suspects = proto::SuspectsOf(finding);
+    std::erase_if(waiting, [&](uint32_t rank) { return suspects.contains(rank); });
+  }
+  report.set_waiting(proto::RankSet::Of(waiting).ToString());
+  for (std::string& host : roster.HostsOf(waiting)) report.add_waiting_hosts(std::move(host));
+}
+
+Ranks Among(const proto::RankSet& set, Ranks ranks) {
+  std::erase_if(ranks, [&](uint32_t rank) { return !set.contains(rank); });
+  return ranks;
+}
+
+void PutUnknownLast(Findings& findings) {
+  std::ranges::stable_partition(findings, [](const v1::Finding& finding) {
+    return finding.confidence() != proto::confidence::kUnknown;
+  });
+}
+
+// In a job that has failed, what is wrong now probably follows from the failure.
+void AddAsConsequences(const Findings& findings, v1::Report& report) {
+  for (const v1::Finding& finding : findings) {
+    if (std::ranges::count(report.findings(), finding.ranks(), &v1::Finding::ranks) != 0) continue;
+    (*report.add_findings() = finding).set_consequence(true);
+  }
+}
+
+}  // namespace
+
+v1::Report Reporter::Summary() const {
+  v1::Report report = Header(*this);
+  AddFindings(failures.Current(std::min(now, ended)), report);
+  if (failures.job_failed()) SetWaiting(roster, roster.Joined(), report);
+  return report;
+}
+
+v1::Report Reporter::Diagnose() const {
+  const bool formed = formation.formed();
+  const Ranks silent = liveness.Silent(now);
+  diagnosis::Explanation explanation =
+      diagnosis::ExplainAbsence(roster, formed ? Ranks() : roster.Missing(), silent, testimonies,
+                                liveness.CutOff(silent, now));
+  Findings& findings = explanation.findings;
+  if (roster.conflicted()) findings = diagnosis::FindConflicts(roster);
+  const diagnosis::Stall stall = diagnosis::WaitGraph(roster, monitor.communicators()).ExplainAll();
+  const bool stuck = stall.longest >= timeouts::kStuck;
+  if (stuck && stall.link_down) findings.push_back(*stall.link_down);
+  // Before the go, a rank that has not connected yet is late, and no straggler.
+  if (stuck && stall.stragglers && formed) findings.push_back(*stall.stragglers);
+  if (!roster.conflicted()) PutUnknownLast(findings);
+
+  if (failures.job_failed()) {
+    v1::Report report = Summary();
+    if (stuck) AddAsConsequences(findings, report);
+    return report;
+  }
+  v1::Report report = Header(*this);
+  if (stuck && formed) report.set_state(proto::state::kStuck);
+  if (stuck && findings.empty()) {
+    explanation.not_checked.emplace_back("why the ranks wait: their records name no source");
+  }
+  report.mutable_not_checked()->Add(explanation.not_checked.begin(), explanation.not_checked.end());
+  AddFindings(findings, report);
+  SetWaiting(roster, formed ? proto::RankSet::Of(stall.waiting) : roster.Joined(), report);
+  AddFindings(failures.Current(now), report);
+  return report;
+}
+
+Findings Reporter::ExplainTimeout(const diagnosis::WaitGraph& graph, uint64_t communicator,
+                                  const Ranks& silent) const {
+  const diagnosis::Stall stall = graph.Explain(communicator);
+  const auto explain = [&](const Ranks& absent) {
+    const Ranks involved = Among(stall.involved, absent);
+    return diagnosis::ExplainAbsence(roster, {}, involved, testimonies,
+                                     liveness.CutOff(involved, now))
+        .findings;
+  };
+  Findings findings = explain(silent);
+  if (stall.link_down) findings.push_back(*stall.link_down);
+  if (stall.stragglers) findings.push_back(*stall.stragglers);
+  PutUnknownLast(findings);
+  // A timeout may be shorter than the time that missed heartbeats take to tell.
+  return findings.empty() ? explain(monitor.unanswered()) : findings;
+}
+
+v1::Report Reporter::ForVerdict(const Findings& findings, const proto::RankSet& members) const {
+  v1::Report report = Header(*this);
+  report.set_state(proto::state::kFailed);
+  AddFindings(findings, report);
+  SetWaiting(roster, members, report);
+  if (report.waiting_hosts_size() > kMaxWaitingHostsInVerdict) report.clear_waiting_hosts();
+  return report;
+}
+
+v1::Answer Reporter::Rows(uint32_t first_rank) const {
+  v1::Answer answer;
+  const uint32_t size = roster.world_size();
+  for (uint32_t rank = first_rank; rank < size && rank - first_rank < kRowsPerPage; ++rank) {
+    v1::RankRow& row = *answer.add_rows();
+    row.set_rank(rank);
+    row.set_host(roster.HostOf(rank));
+    const diagnosis::Member* member = roster.Find(rank);
+    if (member == nullptr) {
+      row.set_state("missing");
+      continue;
+    }
+    row.set_address(net::IpText(member->address));
+    row.set_port(member->port);
+    row.set_pid(member->pid);
+    row.set_arrival_seconds(Seconds(formation.started(), member->arrived));
+    row.set_state(member->presence == Presence::kExited             ? "exited"
+                  : member->presence == Presence::kLeft             ? "left"
+                  : ended == kNever && attendance.Silent(rank, now) ? "silent"
+                  : formation.formed()                              ? "running"
+                  : formation.IsReady(rank)                         ? "ready"
+                                                                    : "joined");
+  }
+  for (const auto& [id, communicator] : monitor.communicators()) {
+    if (communicator.failed()) continue;
+    for (const auto& [rank, view] : communicator.ranks()) {
+      const uint32_t index = rank - first_rank;
+      if (!view.stalled() || index >= static_cast<uint32_t>(answer.rows_size())) continue;
+      v1::RankRow& row = *answer.mutable_rows(static_cast<int>(index));
+      row.set_call(diagnosis::Describe(*view.current));
+      if (row.state() == "running") row.set_state("waiting");
+    }
+  }
+  return answer;
+}
+
+}  // namespace muster::root

@@ -1,0 +1,238 @@
+#include "proto/diagnosis/mismatch.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+
+namespace muster::diagnosis {
+namespace {
+
+using proto::Cause;
+using proto::confidence::kObserved;
+
+bool IsSettled(const Vote& vote, const CommunicatorView& communicator) {
+  return vote.voters() == communicator.size() || vote.largest() * 2 > communicator.size();
+}
+
+// The number of the first collective for which two classes of ranks have different calls.
+std::optional<uint64_t> FirstDivergence(const CommunicatorView& communicator) {
+  std::map<uint64_t, Call> calls;
+  std::optional<uint64_t> first;
+  for (const auto& [history, ranks] : communicator.classes()) {
+    for (uint64_t back = 0; back <= history.recent.size(); ++back) {
+      const uint64_t number = history.sequence + 1 - back;
+      const std::optional<Call> call = history.CallAt(number);
+      if (call && calls.try_emplace(number, *call).first->second != *call) {
+        first = std::min(first.value_or(number), number);
+      }
+    }
+  }
+  return first;
+}
+
+Mismatch ExplainDivergence(const Roster& roster, const CommunicatorView& communicator,
+                           uint64_t number, bool after_failure) {
+  Vote vote;
+  Ranks exited;
+  Ranks destroyed;
+  for (const auto& [history, ranks] : communicator.classes()) {
+    const std::optional<Call> call = history.CallAt(number);
+    if (!call) continue;
+    if (number > history.sequence) {
+      Ranks& left = history.departure == Departure::kExited ? exited : destroyed;
+      left.insert(left.end(), ranks.begin(), ranks.end());
+    }
+    vote.Add(Describe(*call), ranks);
+  }
+  if (!exited.empty()) {
+    return {roster.Blame(Cause::kExited, exited, kObserved,
+                         absl::StrCat("the process ended normally, but before collective ", number,
+                                      ", which other ranks have entered"),
+                         proto::InfoOf(Cause::kCollectiveMismatch).advice)};
+  }
+  if (after_failure && !destroyed.empty()) {
+    return {roster.Blame(
+        Cause::kCollectiveMismatch, destroyed, kObserved,
+        absl::StrCat("after another communicator failed, this one was destroyed before collective ",
+                     number, ", which other ranks have entered"),
+        "look at that earlier failure first")};
+  }
+  return {
+      vote.Blame(roster, Cause::kCollectiveMismatch, absl::StrCat("collective ", number, " is")),
+      IsSettled(vote, communicator)};
+}
+
+// Ranks whose recorded calls are equal, but whose digests are not.
+std::optional<Mismatch> FindHiddenDivergence(const Roster& roster,
+                                             const CommunicatorView& communicator) {
+  const auto& classes = communicator.classes();
+  // The classes are ordered by sequence and then by digest, so a difference shows in neighbours.
+  const auto split = std::ranges::adjacent_find(classes, [](const auto& a, const auto& b) {
+    return a.first.sequence != 0 && a.first.sequence == b.first.sequence &&
+           a.first.digest >> 32 != b.first.digest >> 32;
+  });
+  if (split == classes.end()) return std::nullopt;
+  const uint64_t number = split->first.sequence;
+  Vote vote;
+  for (const auto& [history, ranks] : classes) {
+    if (history.sequence == number) vote.Add(absl::StrCat(absl::Hex(history.digest >> 32)), ranks);
+  }
+  return Mismatch{
+      vote.Blame(roster, Cause::kCollectiveMismatch,
+                 absl::StrCat("the ranks chose different algorithms, or differed in a call that "
+                              "is no longer recorded: up to collective ",
+                              number, " the digest is"),
+                 "give every rank the same tuner plugin and tuning file, and the same calls"),
+      IsSettled(vote, communicator)};
+}
+
+// A blocked rank that waits for a peer which has left the communicator, or has left the job
+// without ever opening the communicator.
+std::optional<Mismatch> FindDesertion(const Roster& roster, const CommunicatorView& communicator,
+                                      const std::set<uint32_t>& blocked) {
+  for (const uint32_t rank : blocked) {
+    const RankView& view = communicator.ranks().at(rank);
+    for (const LinkView& link : view.links) {
+      if (!link.awaited()) continue;
+      const RankView* peer = communicator.Find(link.peer);
+      const Member* member = roster.Find(link.peer);
+      if (peer != nullptr && peer->departed() && link.lane == kTransferLane) {
+        const bool exited = peer->history->departure == Departure::kExited;
+        return Mismatch{roster.Blame(exited ? Cause::kExited : Cause::kCollectiveMismatch,
+                                     {link.peer}, kObserved,
+                                     absl::StrCat("it has left the communicator, while rank ", rank,
+                                                  " waits for it in ", Describe(*view.current)),
+                                     "match every send with a receive")};
+      }
+      if (peer == nullptr && view.current->kind == v1::CallRecord::CONNECT && member != nullptr &&
+          member->presence != Member::Presence::kHere) {
+        return Mismatch{roster.Blame(
+            Cause::kExited, {link.peer}, kObserved,
+            absl::StrCat("it has left the job, while rank ", rank,
+                         " waits for it to form a communicator"),
+            "make every member of a subgroup create it, with the same ranks and name")};
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+// Removes from `blocked` every rank that waits, directly or through others, for a rank that is not
+// blocked. The ranks that remain wait only for each other.
+void KeepDeadlocked(const CommunicatorView& communicator, std::set<uint32_t>& blocked) {
+  std::multimap<uint32_t, uint32_t> waiters;  // By the rank that they wait for.
+  Ranks hopeful;
+  for (const uint32_t rank : blocked) {
+    bool waits = false;
+    for (const LinkView& link : communicator.ranks().at(rank).links) {
+      if (!link.awaited()) continue;
+      waits = true;
+      waiters.emplace(link.peer, rank);
+      if (!blocked.contains(link.peer)) hopeful.push_back(rank);
+    }
+    if (!waits) hopeful.push_back(rank);
+  }
+  while (!hopeful.empty()) {
+    const uint32_t rank = hopeful.back();
+    hopeful.pop_back();
+    if (blocked.erase(rank) == 0) continue;
+    for (auto [it, end] = waiters.equal_range(rank); it != end; ++it) hopeful.push_back(it->second);
+  }
+}
+
+// A call that nothing can ever match, because its peer has left, or waits for the caller in turn.
+std::optional<Mismatch> FindDeadlock(const Roster& roster, const CommunicatorView& communicator) {
+  std::set<uint32_t> blocked;
+  for (const auto& [rank, view] : communicator.ranks()) {
+    if (!view.stalled() || view.waited < timeouts::kDeadlocked) continue;
+    blocked.insert(rank);
+    // A link that is down explains the waiting, and the calls may well be right.
+    for (const LinkView& link : view.links) {
+      if (communicator.IsDown(rank, link)) return std::nullopt;
+    }
+  }
+  if (auto desertion = FindDesertion(roster, communicator, blocked)) return desertion;
+  KeepDeadlocked(communicator, blocked);
+  std::set<Call> calls;
+  for (const uint32_t rank : blocked) calls.insert(*communicator.ranks().at(rank).current);
+  if (std::ranges::none_of(calls, &Call::is_transfer)) return std::nullopt;
+  // Ranks that came to the same calls a moment later count towards the majority too.
+  Vote vote;
+  for (const auto& [rank, view] : communicator.ranks()) {
+    if (view.in_call() && calls.contains(*view.current)) vote.Add(Describe(*view.current), rank);
+  }
+  if (!vote.split()) return std::nullopt;
+  return Mismatch{vote.Blame(roster, Cause::kCollectiveMismatch, "ranks wait for each other, in",
+                             "match every send with a receive, and put exchanges in a group")};
+}
+
+// For each communicator, those in which a member that it waits for is stalled. Only a stall on the
+// thread that uses the first communicator counts, since another thread could still make the call.
+std::map<uint64_t, std::set<uint64_t>> Dependencies(const CommunicatorViews& communicators) {
+  std::map<std::pair<uint32_t, uint64_t>, uint64_t> stalled_in;  // By rank and thread.
+  for (const auto& [id, communicator] : communicators) {
+    if (communicator.failed()) continue;
+    for (const auto& [rank, view] : communicator.ranks()) {
+      if (view.stalled()) stalled_in[{rank, view.thread}] = id;
+    }
+  }
+  std::map<uint64_t, std::set<uint64_t>> dependencies;
+  for (const auto& [id, communicator] : communicators) {
+    const uint64_t awaited = communicator.failed() ? 0 : communicator.AwaitedSequence();
+    for (const auto& [rank, view] : communicator.ranks()) {
+      if (!view.fresh || view.current || view.history->sequence >= awaited) continue;
+      const auto other = stalled_in.find({rank, view.thread});
+      if (other != stalled_in.end()) dependencies[id].insert(other->second);
+    }
+  }
+  return dependencies;
+}
+
+// A depth-first search that consumes the edges. Empty if there is no cycle.
+std::vector<uint64_t> FindCycle(std::map<uint64_t, std::set<uint64_t>> edges) {
+  std::vector<uint64_t> path;
+  while (!edges.empty()) {
+    if (path.empty()) path.push_back(edges.begin()->first);
+    const auto node = edges.find(path.back());
+    if (node == edges.end() || node->second.empty()) {
+      edges.erase(path.back());
+      path.pop_back();
+      continue;
+    }
+    const uint64_t next = node->second.extract(node->second.begin()).value();
+    if (const auto at = std::ranges::find(path, next); at != path.end()) return {at, path.end()};
+    path.push_back(next);
+  }
+  return {};
+}
+
+}  // namespace
+
+std::optional<Mismatch> FindMismatch(const Roster& roster, const CommunicatorView& communicator,
+                                     bool after_failure) {
+  if (const auto number = FirstDivergence(communicator)) {
+    return ExplainDivergence(roster, communicator, *number, after_failure);
+  }
+  if (auto hidden = FindHiddenDivergence(roster, communicator)) return hidden;
+  return FindDeadlock(roster, communicator);
+}
+
+std::optional<Crossing> FindCrossing(const Roster& roster, const CommunicatorViews& communicators) {
+  std::vector<uint64_t> cycle = FindCycle(Dependencies(communicators));
+  Vote vote;
+  for (const uint64_t id : cycle) {
+    for (const auto& [rank, view] : communicators.at(id).ranks()) {
+      if (!view.stalled()) continue;
+      vote.Add(absl::StrCat(Describe(*view.current), " of communicator ",
+                            absl::Hex(id >> 48, absl::kZeroPad4)),
+               rank);
+    }
+  }
+  if (!vote.split()) return std::nullopt;
+  return Crossing{vote.Blame(roster, Cause::kCollectiveMismatch,
+                             "communicators are used in different orders: the call is"),
+                  std::move(cycle)};
+}
+
+}  // namespace muster::diagnosis

@@ -1,0 +1,32 @@
+// Finds calls that can never complete, however long the ranks wait.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "proto/diagnosis/communicator_view.h"
+#include "proto/diagnosis/roster.h"
+
+namespace muster::diagnosis {
+
+struct Mismatch {
+  v1::Finding finding;
+  // Reports from the remaining members could not change who is in the majority.
+  bool settled = true;
+};
+
+// The first collective in which the members' calls differ, a member that has left while others
+// need it, or a deadlock among transfers. `after_failure` says that another communicator of the job
+// has just failed. Members that leave then have given up, however many they are, and the members
+// that go on are not the ones who differ.
+std::optional<Mismatch> FindMismatch(const Roster& roster, const CommunicatorView& communicator,
+                                     bool after_failure = false);
+
+// Communicators that wait for each other, because threads use them in different orders.
+struct Crossing {
+  v1::Finding finding;
+  std::vector<uint64_t> communicators;
+};
+std::optional<Crossing> FindCrossing(const Roster& roster, const CommunicatorViews& communicators);
+
+}  // namespace muster::diagnosis

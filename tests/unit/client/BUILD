@@ -1,0 +1,12 @@
+cc_test(
+    name = "client_test",
+    size = "small",
+    srcs = glob(["*.cc"]),
+    deps = [
+        "//client/core",
+        "//client/runtime",
+        "//proto/report",
+        "//third_party:absl",
+        "//third_party:gtest",
+    ],
+)

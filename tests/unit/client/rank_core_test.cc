@@ -1,0 +1,411 @@
+// Stories for the rank's state machine, on a fake clock. The test plays the root and the peers.
+
+#include "client/core/rank_core.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <numeric>
+
+#include "absl/strings/str_cat.h"
+#include "client/core/failure.h"
+#include "client/runtime/init_config.h"
+#include "proto/report/finding.h"
+
+namespace muster::client {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::HasSubstr;
+using Kind = net::DialError::Kind;
+
+constexpr uint64_t kWorld = 11;
+constexpr uint64_t kChild = 13;
+constexpr Duration kExecTimeout = 10s;
+
+// Once `stalled` is set, it waits for rank 0 in a barrier.
+struct FakeCalls : CallSource {
+  Motion ReadMotion() const override { return {stalled, ticks}; }
+  void ReadCalls(size_t, v1::CommunicatorState& state) const override {
+    if (!stalled) return;
+    state.mutable_current_call()->set_kind(v1::CallRecord::BARRIER);
+    state.add_links()->set_awaits_recv(true);
+  }
+  bool stalled = false;
+  uint64_t ticks = 0;
+};
+
+std::string Brief(const absl::Status& failure) {
+  if (failure.ok()) return "ok";
+  const v1::Finding finding = ReportOf(failure).value().findings(0);
+  return absl::StrCat(finding.cause(), " ", finding.ranks(), " ", finding.confidence());
+}
+
+// The core is rank 1. Its successor is rank 2.
+class Rank : public testing::Test {
+ protected:
+  enum Request : uint8_t { kJoin = 1, kGo, kOther };
+
+  void Start(uint32_t size = 4) {
+    config_.hello.set_rank(1);
+    config_.hello.set_world_size(size);
+    members_.resize(size);
+    std::iota(members_.begin(), members_.end(), 0);
+    core_.emplace(config_);
+    On(event::Listening{20001});
+    On(event::Join{kJoin});
+  }
+
+  ConnectionId Root() { return All<effect::DialRoot>().back().connection; }
+  void RefuseDial() { On(event::Dialed{Root(), net::DialError{Kind::kRefused, "refused"}}); }
+  void Welcome() {
+    On(event::Dialed{.connection = Root(),
+                     .relayed = All<effect::DialRoot>().back().relay.has_value(),
+                     .address = "addr"});
+    v1::Frame frame;
+    *frame.mutable_welcome() = welcome_;
+    Receive(Root(), frame);
+  }
+
+  void BecomeReady(uint32_t size = 4) {
+    Start(size);
+    Welcome();
+    const std::string table = proto::EncodeTable({.rendezvous_id = kWorld,
+                                                  .hosts = {{"n0", "addr"}},
+                                                  .host_of = std::vector<uint32_t>(size),
+                                                  .ports = std::vector<uint16_t>(size, 20000)});
+    v1::Frame frame;
+    frame.mutable_table_chunk()->set_total(table.size());
+    frame.mutable_table_chunk()->set_data(table);
+    Receive(Root(), frame);
+    On(event::Open{kWorld, members_, &calls_, 2, kExecTimeout});
+    On(event::RingConnected{kGo});
+    EXPECT_TRUE(Sent(Root(), v1::Frame::kReady).empty());
+    successor_ = All<effect::DialPeer>().back().connection;
+    On(event::Dialed{successor_});
+    Receive(successor_, Sent(successor_, v1::Frame::kLink).at(0));
+    EXPECT_EQ(Sent(Root(), v1::Frame::kReady).size(), 1);
+  }
+
+  void Go() {
+    v1::Frame frame;
+    frame.mutable_go();
+    Receive(Root(), frame);
+  }
+
+  void Form(uint32_t size = 4) {
+    BecomeReady(size);
+    Go();
+    ASSERT_EQ(Outcome(kGo), "ok");
+  }
+
+  static v1::Frame Verdict(proto::Cause cause, uint32_t rank, uint64_t communicator) {
+    v1::Frame frame;
+    v1::Verdict& verdict = *frame.mutable_verdict();
+    *verdict.mutable_report()->add_findings() =
+        proto::MakeFinding(cause, proto::RankSet::Of({rank}), "observed", "");
+    communicator == 0 ? verdict.set_lost(absl::StrCat(rank))
+                      : verdict.set_communicator(communicator);
+    return frame;
+  }
+
+  void On(Event event) {
+    for (Effect& effect : core_->On(std::move(event), now_)) effects_.push_back(std::move(effect));
+  }
+  void Receive(ConnectionId connection, v1::Frame frame) { On(event::Received{connection, frame}); }
+  void Advance(Duration time) {
+    for (const Instant end = now_ + time; now_ < end;) {
+      now_ = std::min(end, core_->next_wake());
+      On(event::Woken{});
+      ASSERT_GT(core_->next_wake(), now_);
+    }
+  }
+
+  template <typename T>
+  std::vector<T> All() const {
+    std::vector<T> all;
+    for (const Effect& effect : effects_) {
+      if (const T* found = std::get_if<T>(&effect)) all.push_back(*found);
+    }
+    return all;
+  }
+  std::vector<v1::Frame> Sent(ConnectionId connection, v1::Frame::BodyCase kind) const {
+    std::vector<v1::Frame> frames;
+    for (const effect::Send& send : All<effect::Send>()) {
+      v1::Frame frame;
+      frame.ParseFromString(*send.payload);
+      if (send.connection == connection && frame.body_case() == kind) frames.push_back(frame);
+    }
+    return frames;
+  }
+  std::optional<absl::Status> Result(RequestId request) const {
+    for (const effect::Complete& complete : All<effect::Complete>()) {
+      if (complete.request == request) return complete.reply.status();
+    }
+    return std::nullopt;
+  }
+  std::string Outcome(RequestId request) const {
+    return Result(request) ? Brief(*Result(request)) : "pending";
+  }
+  std::string FailureOf(uint64_t communicator) const {
+    for (const effect::FailCommunicator& fail : All<effect::FailCommunicator>()) {
+      if (fail.communicator == communicator) return Brief(fail.failure);
+    }
+    return "";
+  }
+
+  RankConfig config_{
+      .root = {"root", {29700}, /*hosted=*/true},
+      .connect_timeout = 30s,
+      .foreign_states = [](Instant) { return std::vector<v1::CommunicatorState>(); }};
+  v1::Welcome welcome_;
+  std::optional<RankCore> core_;
+  Instant now_;
+  Effects effects_;
+  std::vector<uint32_t> members_;
+  const std::vector<uint32_t> pair_ = {1, 3};
+  FakeCalls calls_;
+  FakeCalls idle_;
+  ConnectionId successor_ = 0;
+};
+
+TEST_F(Rank, DialsUntilItsDeadlineAndThenTimesOut) {
+  Start();
+  for (size_t dials = 0; now_ < Instant(29s); Advance(100ms)) {
+    if (std::exchange(dials, All<effect::DialRoot>().size()) != dials) RefuseDial();
+  }
+  EXPECT_EQ(Outcome(kJoin), "pending");
+  EXPECT_THAT(All<effect::DialRoot>().size(), testing::AllOf(testing::Gt(30), testing::Lt(150)));
+  Advance(1s);
+  EXPECT_EQ(Outcome(kJoin), "root_unreachable 1 observed");
+  EXPECT_EQ(StatusOf(*Result(kJoin)), MUSTER_TIMEOUT);
+}
+
+TEST_F(Rank, OutwaitsTheRootsDeadlineByAGrace) {
+  welcome_.set_remaining_ms(60'000);
+  Start();
+  Welcome();
+  Advance(62s);
+  EXPECT_EQ(Outcome(kJoin), "pending");
+  Advance(1s);
+  EXPECT_EQ(Outcome(kJoin), "root_unreachable 1 observed");
+}
+
+TEST_F(Rank, ReadsWhatTheRootSaidWhileItWasStoppedBeforeTimingOut) {
+  Start();
+  Welcome();
+  now_ += 1h;
+  On(event::Woken{});
+  Receive(Root(), Verdict(proto::Cause::kExited, 3, 0));
+  EXPECT_EQ(Outcome(kJoin), "exited 3 observed");
+}
+
+TEST_F(Rank, NamesTheRankWhoseRootHasGone) {
+  config_.root.hosted = false;
+  welcome_.set_root_rank("0");
+  Start();
+  Welcome();
+  On(event::Closed{Root(), "closed"});
+  RefuseDial();
+  EXPECT_EQ(Outcome(kJoin), "exited 0 observed");
+}
+
+TEST_F(Rank, GoesPastAFrozenRelayAndKeepsItOpenUntilWelcomed) {
+  config_.has_relay = true;
+  Form();
+  const ConnectionId relay = Root();
+  Advance(4s);
+  ASSERT_NE(Root(), relay);
+  EXPECT_FALSE(All<effect::DialRoot>().back().relay);
+  EXPECT_TRUE(All<effect::Close>().empty());
+  Welcome();
+  EXPECT_EQ(Sent(Root(), v1::Frame::kHello).at(0).hello().phase(), v1::Hello::RUNNING);
+  EXPECT_EQ(All<effect::Close>().at(0).connection, relay);
+}
+
+TEST_F(Rank, LetsTheRootDecideWhenANeighboursVerdictOvertakesTheGo) {
+  BecomeReady();
+  Receive(successor_, Verdict(proto::Cause::kExited, 3, 0));
+  EXPECT_EQ(Outcome(kGo), "pending");
+  Go();
+  EXPECT_EQ(Outcome(kGo), "ok");
+  EXPECT_EQ(FailureOf(kWorld), "exited 3 observed");
+}
+
+TEST_F(Rank, NamesANeighbourOnlyOnceItsPortIsClosed) {
+  Form();
+  On(event::Closed{successor_, "reset"});
+  On(event::Dialed{All<effect::DialPeer>().back().connection, net::DialError{Kind::kNoReply}});
+  Advance(20s);
+  EXPECT_EQ(FailureOf(kWorld), "");
+  On(event::Dialed{All<effect::DialPeer>().back().connection, net::DialError{Kind::kRefused}});
+  EXPECT_EQ(FailureOf(kWorld), "exited 2 observed");
+  EXPECT_EQ(Sent(Root(), v1::Frame::kTrouble).at(0).trouble().finding().ranks(), "2");
+}
+
+TEST_F(Rank, DoesNotLookForANeighbourThatSaidGoodbye) {
+  Form();
+  v1::Frame goodbye;
+  goodbye.mutable_goodbye()->set_last(true);
+  Receive(successor_, goodbye);
+  On(event::Closed{successor_, "closed"});
+  EXPECT_EQ(All<effect::DialPeer>().size(), 1);
+}
+
+TEST_F(Rank, ALossFailsOnlyTheCommunicatorsOfTheLostAlsoThoseOpenedLater) {
+  Form();
+  Receive(Root(), Verdict(proto::Cause::kExited, 3, 0));
+  for (uint64_t other = 100; other < 200; ++other)
+    Receive(Root(), Verdict(proto::Cause::kAborted, 0, other));
+  const std::vector<uint32_t> without = {1, 2};
+  On(event::Open{kChild, pair_, &idle_, 3, kExecTimeout});
+  On(event::Open{kChild + 2, without, &idle_, 2, kExecTimeout});
+  EXPECT_EQ(FailureOf(kChild), "exited 3 observed");
+  EXPECT_EQ(FailureOf(kChild + 2), "");
+}
+
+TEST_F(Rank, PassesEachVerdictOnOnceHoweverManyThereAre) {
+  Form();
+  for (int round = 0; round < 2; ++round) {
+    for (uint64_t other = 100; other < 300; ++other)
+      Receive(successor_, Verdict(proto::Cause::kAborted, 0, other));
+  }
+  EXPECT_EQ(Sent(successor_, v1::Frame::kVerdict).size(), 200);
+  EXPECT_EQ(FailureOf(kWorld), "");
+}
+
+TEST_F(Rank, LeavesNoReportOfFailureForAChildThatItAborts) {
+  Form();
+  On(event::Open{kChild, pair_, &idle_, 3, kExecTimeout});
+  On(event::LocalFailure{.communicator = kChild, .cause = proto::Cause::kAborted});
+  EXPECT_EQ(FailureOf(kChild), "aborted 1 observed");
+  On(event::Close{kChild});
+  On(event::Close{kWorld});
+  On(event::Stop{kOther});
+  ASSERT_EQ(All<effect::LeaveReport>().size(), 1);
+  EXPECT_EQ(All<effect::LeaveReport>()[0].report.state(), "finished");
+}
+
+TEST_F(Rank, ACallThatKeepsMovingNeverTimesOut) {
+  Form();
+  calls_.stalled = true;
+  for (int i = 0; i < 10; ++i, ++calls_.ticks) Advance(kExecTimeout - 1s);
+  EXPECT_TRUE(Sent(Root(), v1::Frame::kTrouble).empty());
+}
+
+TEST_F(Rank, DecidesATimeoutByItselfAndAsUnknownIfTheRootDoesNot) {
+  Form();
+  calls_.stalled = true;
+  Advance(kExecTimeout + 1s);
+  EXPECT_EQ(Sent(Root(), v1::Frame::kProgress).size(), 1);
+  EXPECT_EQ(Sent(Root(), v1::Frame::kTrouble).at(0).trouble().kind(), v1::Trouble::TIMEOUT);
+  EXPECT_EQ(FailureOf(kWorld), "");
+  Advance(1500ms);
+  EXPECT_EQ(FailureOf(kWorld), "silent 0 unknown");
+}
+
+TEST_F(Rank, WaitsForAVerdictAsLongAsTheRootSays) {
+  welcome_.set_verdict_ms(20'000);
+  Form();
+  calls_.stalled = true;
+  Advance(kExecTimeout + 20s);
+  Receive(Root(), Verdict(proto::Cause::kStraggler, 3, kWorld));
+  EXPECT_EQ(FailureOf(kWorld), "straggler 3 observed");
+}
+
+TEST_F(Rank, WaitsLongerInALargeJobAlsoForARootThatDoesNotSay) {
+  Form(1'000'000);
+  calls_.stalled = true;
+  Advance(kExecTimeout + 7s);
+  EXPECT_EQ(FailureOf(kWorld), "");
+}
+
+TEST_F(Rank, AddsTheTextsOfCallsOnlyForARootThatNeedsThem) {
+  const auto text = [this] {
+    return Sent(Root(), v1::Frame::kProgress).back().progress().communicators(0).current();
+  };
+  Form();
+  calls_.stalled = true;
+  Advance(1s);
+  EXPECT_EQ(text(), "barrier()");
+  On(event::Closed{Root(), "closed"});
+  welcome_.set_reads_call_records(true);
+  Welcome();
+  EXPECT_EQ(text(), "");
+}
+
+TEST_F(Rank, SendsARingOrderThatIsTooLongForTheHello) {
+  InitConfig init{.size = 5000, .root = config_.root};
+  init.settings.ring_order.resize(init.size);
+  std::iota(init.settings.ring_order.rbegin(), init.settings.ring_order.rend(), 0);
+  config_ = RankConfigFor(init);
+  Start(init.size);
+  Welcome();
+  EXPECT_LT(Sent(Root(), v1::Frame::kHello).at(0).ByteSizeLong(), 2000);
+  EXPECT_THAT(Sent(Root(), v1::Frame::kRingOrder).at(0).ring_order().ranks(),
+              testing::ElementsAreArray(init.settings.ring_order));
+}
+
+TEST_F(Rank, HoldsALinkUntilItsCommunicatorOpens) {
+  Form();
+  v1::Link link;
+  link.set_session(kWorld);
+  link.set_communicator(kChild);
+  link.set_from(3);
+  link.set_to(1);
+  On(event::Accepted{kFirstAccepted, link});
+  EXPECT_TRUE(All<effect::HandOver>().empty());
+  On(event::Open{kChild, pair_, &idle_, 3, kExecTimeout});
+  EXPECT_EQ(All<effect::HandOver>().at(0).peer, 3);
+  link.set_session(kWorld + 2);
+  On(event::Accepted{kFirstAccepted + 1, link});
+  EXPECT_EQ(Sent(kFirstAccepted + 1, v1::Frame::kRefusal).size(), 1);
+}
+
+TEST_F(Rank, SaysGoodbyeAgainIfTheConnectionBreaksFirst) {
+  Form();
+  On(event::Leave{kOther, kWorld});
+  On(event::Closed{Root(), "reset"});
+  Welcome();
+  EXPECT_TRUE(Sent(Root(), v1::Frame::kGoodbye).at(0).goodbye().last());
+  EXPECT_EQ(Outcome(kOther), "pending");
+  Advance(1s);
+  EXPECT_EQ(Outcome(kOther), "ok");
+}
+
+TEST_F(Rank, FailsAStoreRequestWithItsConnectionAndDoesNotRepeatIt) {
+  Form();
+  On(event::Store{kOther, kWorld, {}});
+  On(event::Closed{Root(), "reset"});
+  EXPECT_EQ(StatusOf(Result(kOther).value()), MUSTER_PEER_FAILED);
+  Welcome();
+  EXPECT_TRUE(Sent(Root(), v1::Frame::kStoreRequest).empty());
+  EXPECT_EQ(FailureOf(kWorld), "");
+}
+
+TEST_F(Rank, NamesItselfAtExitOnlyForABadStatus) {
+  for (const int status : {0, 3}) {
+    effects_.clear();
+    config_.started = now_;
+    Form();
+    On(event::Exit{kOther, status});
+    EXPECT_TRUE(Sent(Root(), v1::Frame::kGoodbye).at(0).goodbye().exiting());
+    const std::vector<v1::Frame> troubles = Sent(Root(), v1::Frame::kTrouble);
+    ASSERT_EQ(troubles.size(), status == 0 ? 0 : 1);
+    if (status != 0) {
+      EXPECT_THAT(troubles[0].trouble().finding().detail(), HasSubstr("status 3"));
+    }
+    Advance(1s);
+    EXPECT_EQ(Outcome(kOther), "ok");
+  }
+}
+
+TEST(Failure, TheCodeOfALowerLayerIsNotTakenForAFailureOfTheJob) {
+  EXPECT_EQ(StatusOf(absl::DataLossError("a malformed table")), MUSTER_SYSTEM_ERROR);
+  EXPECT_EQ(StatusOf(absl::UnavailableError("no such transport")), MUSTER_SYSTEM_ERROR);
+  EXPECT_EQ(StatusOf(absl::InvalidArgumentError("")), MUSTER_INVALID_ARGUMENT);
+  EXPECT_EQ(StatusOf(MakeFailure(MUSTER_TIMEOUT, "")), MUSTER_TIMEOUT);
+}
+
+}  // namespace
+}  // namespace muster::client

@@ -1,0 +1,11 @@
+cc_test(
+    name = "diagnosis_test",
+    size = "small",
+    srcs = ["diagnosis_test.cc"],
+    deps = [
+        "//collectives:call",
+        "//proto/diagnosis",
+        "//third_party:absl",
+        "//third_party:gtest",
+    ],
+)

@@ -1,0 +1,200 @@
+// Diagnosis of running communicators, from states that are written by hand.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "absl/strings/str_cat.h"
+#include "collectives/call.h"
+#include "proto/diagnosis/failure_log.h"
+#include "proto/diagnosis/mismatch.h"
+#include "proto/diagnosis/wait_graph.h"
+
+namespace muster::diagnosis {
+namespace {
+
+using namespace std::chrono_literals;
+using proto::Cause;
+using proto::RankSet;
+using testing::ElementsAre;
+using Record = v1::CallRecord;
+
+std::string Brief(const v1::Finding& finding) {
+  return absl::StrCat(finding.cause(), " ", finding.ranks(), finding.consequence() ? " after" : "");
+}
+
+// A member that has entered `calls`, and with `stalled` waits in the last of them.
+v1::CommunicatorState State(const std::vector<Record::Kind>& calls, bool stalled = false) {
+  v1::CommunicatorState state;
+  state.set_sequence(calls.size());
+  for (const Record::Kind kind : calls) state.add_recent_calls()->set_kind(kind);
+  if (stalled) {
+    state.mutable_current_call()->set_kind(calls.empty() ? Record::CONNECT : calls.back());
+    state.set_stalled_ms(3000);
+  }
+  return state;
+}
+
+// The engine's texts are what release 0.1.0 sends, and what it compares.
+TEST(Call, ReadsAndWritesTheEnginesTexts) {
+  for (int kind = Record::ALL_REDUCE; kind <= Record::SPLIT; ++kind) {
+    for (uint32_t variant = 0; variant < 10 * 5 * 2 * 2; ++variant) {
+      const Call call{static_cast<Record::Kind>(kind), variant % 10, variant / 10 % 5,
+                      static_cast<int32_t>(variant / 50 % 2 * 7),
+                      variant / 100 * (uint64_t{1} << 40)};
+      if (call.kind == Record::BARRIER && variant != 0) continue;
+      v1::CommunicatorState state;
+      state.set_current(collectives::Describe(
+          {static_cast<collectives::Kind>(kind), static_cast<collectives::DataType>(call.type),
+           static_cast<collectives::Op>(call.op), call.root, call.count}));
+      ASSERT_EQ(Describe(call), state.current());
+      ASSERT_TRUE(CurrentCall(state) == call) << state.current();
+    }
+  }
+}
+
+TEST(Mismatch, ComparesRecordsWithTheTextsOfAnOlderRank) {
+  CommunicatorView view(3);
+  v1::CommunicatorState old;
+  old.set_sequence(1);
+  old.add_recent("barrier()");
+  view.Record(0, old, true);
+  view.Record(1, State({Record::BARRIER}), true);
+  EXPECT_EQ(view.classes().size(), 1);
+  EXPECT_FALSE(FindMismatch({}, view));
+  view.Record(2, State({Record::GATHER}), true);
+  EXPECT_EQ(Brief(FindMismatch({}, view).value().finding), "collective_mismatch 2");
+}
+
+TEST(Mismatch, ManyRanksFormFewClasses) {
+  constexpr uint32_t kSize = 10'000;
+  CommunicatorView view(kSize);
+  for (uint32_t rank = 0; rank < kSize; ++rank) view.Record(rank, State({Record::BARRIER}), true);
+  for (uint32_t rank = 0; rank < kSize; ++rank) {
+    view.Record(rank, State({Record::BARRIER, rank == 77 ? Record::REDUCE : Record::GATHER}), true);
+  }
+  EXPECT_EQ(view.classes().size(), 2);
+  const Mismatch mismatch = FindMismatch({}, view).value();
+  EXPECT_EQ(Brief(mismatch.finding), "collective_mismatch 77");
+  EXPECT_TRUE(mismatch.settled);
+}
+
+TEST(Mismatch, LeavingCountsAsACallAndIsFinal) {
+  CommunicatorView view(3);
+  view.Record(2, State({}), false, Departure::kDestroyed);
+  view.Record(2, State({}), true);
+  view.Record(0, State({Record::BARRIER}), true);
+  EXPECT_FALSE(FindMismatch({}, view).value().settled);
+  view.Record(1, State({Record::BARRIER}), true);
+  EXPECT_EQ(Brief(FindMismatch({}, view).value().finding), "collective_mismatch 2");
+}
+
+TEST(Mismatch, AMajorityThatLeavesIsRightUnlessItHasGivenUp) {
+  CommunicatorView view(3);
+  for (const uint32_t rank : {0, 2}) view.Record(rank, State({}), false, Departure::kDestroyed);
+  view.Record(1, State({Record::BARRIER}), true);
+  EXPECT_EQ(Brief(FindMismatch({}, view).value().finding), "collective_mismatch 1");
+  EXPECT_EQ(Brief(FindMismatch({}, view, /*after_failure=*/true).value().finding),
+            "collective_mismatch 0,2");
+}
+
+class Waiting : public testing::Test {
+ protected:
+  void Add(uint64_t id, uint32_t size, uint32_t rank, const v1::CommunicatorState& state) {
+    views_.try_emplace(id, size).first->second.Record(rank, state, true);
+  }
+  void AddPair(uint64_t id, uint32_t waiting, uint32_t awaited) {
+    Add(id, 2, waiting, State({Record::BARRIER}, true));
+    Add(id, 2, awaited, State({}));
+  }
+  Stall Explain(uint64_t id) { return WaitGraph(roster_, views_).Explain(id); }
+
+  Roster roster_;
+  CommunicatorViews views_;
+};
+
+TEST_F(Waiting, StaysWithinACommunicatorThatWaitsForNoOther) {
+  AddPair(10, 0, 1);
+  AddPair(20, 2, 3);
+  EXPECT_EQ(Brief(Explain(10).stragglers.value()), "straggler 1");
+  EXPECT_EQ(Explain(10).involved.ToString(), "0-1");
+  EXPECT_EQ(Brief(WaitGraph(roster_, views_).ExplainAll().stragglers.value()), "straggler 1,3");
+}
+
+TEST_F(Waiting, LeadsThroughAMemberThatWaitsElsewhere) {
+  AddPair(10, 0, 1);
+  AddPair(20, 1, 2);
+  EXPECT_EQ(Brief(Explain(10).stragglers.value()), "straggler 2");
+  EXPECT_EQ(Explain(10).involved.ToString(), "0-2");
+  EXPECT_EQ(Explain(20).involved.ToString(), "1-2");
+}
+
+TEST_F(Waiting, NamesTheMembersThatAnswerAndHaveNotOpenedASubgroup) {
+  for (const uint32_t rank : {0, 1, 2, 4}) Add(10, 5, rank, State({}));
+  v1::CommunicatorState connecting = State({}, true);
+  connecting.set_members("0-3");
+  Add(20, 4, 0, connecting);
+  EXPECT_EQ(Brief(Explain(20).stragglers.value()), "straggler 1-2");
+  EXPECT_EQ(Explain(20).involved.ToString(), "0-3");
+}
+
+class Failures : public testing::Test {
+ protected:
+  static Findings About(Cause cause, uint32_t rank) {
+    return {proto::MakeFinding(cause, RankSet::Of({rank}), "observed", proto::InfoOf(cause).name)};
+  }
+  void FailChild(Cause cause) {
+    log_.FailCommunicator(7, RankSet::Of({0, 1}), About(cause, 1), start_);
+  }
+  std::vector<std::string> Current(Duration after) {
+    std::vector<std::string> briefs;
+    for (const v1::Finding& finding : log_.Current(start_ + after))
+      briefs.push_back(Brief(finding));
+    return briefs;
+  }
+
+  const Instant start_;
+  FailureLog log_;
+};
+
+TEST_F(Failures, AChildsFailureIsTheCauseOfItsMembersExit) {
+  FailChild(Cause::kCollectiveMismatch);
+  EXPECT_FALSE(log_.job_failed());
+  log_.FailJob(About(Cause::kExited, 0), start_ + 1s);
+  EXPECT_THAT(Current(1h), ElementsAre("collective_mismatch 1", "exited 0 after"));
+}
+
+TEST_F(Failures, ButNotOfAStrangersExit) {
+  FailChild(Cause::kCollectiveMismatch);
+  log_.FailJob(About(Cause::kExited, 5), start_ + 1s);
+  EXPECT_THAT(Current(1s), ElementsAre("exited 5", "collective_mismatch 1"));
+}
+
+TEST_F(Failures, NorOfAnExitLongAfter) {
+  FailChild(Cause::kCollectiveMismatch);
+  log_.Close(7);
+  log_.FailJob(About(Cause::kExited, 0), start_ + 1h);
+  EXPECT_THAT(Current(1h), ElementsAre("exited 0"));
+}
+
+TEST_F(Failures, AChildThatWasAbortedAndDestroyedIsForgotten) {
+  FailChild(Cause::kAborted);
+  EXPECT_THAT(Current(1s), ElementsAre("aborted 1"));
+  log_.Close(7);
+  log_.End(start_ + 1s);
+  EXPECT_FALSE(log_.job_failed());
+  EXPECT_THAT(Current(1s), ElementsAre());
+}
+
+TEST_F(Failures, AJobThatEndsRightAfterAChildsFailureHasFailed) {
+  FailChild(Cause::kStraggler);
+  log_.Close(7);
+  FailureLog survived = log_;
+  survived.End(start_ + 1h);
+  EXPECT_FALSE(survived.job_failed());
+  log_.End(start_ + 1s);
+  EXPECT_TRUE(log_.job_failed());
+  EXPECT_THAT(Current(1h), ElementsAre("straggler 1"));
+}
+
+}  // namespace
+}  // namespace muster::diagnosis

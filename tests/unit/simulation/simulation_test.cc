@@ -1,0 +1,271 @@
+// Runs the real root, the real rank cores and the real relays against each other, on a simulated
+// network and clock. Ranks are killed, frozen and delayed in every step of a program that splits,
+// forms subgroups, aborts and shrinks, while connections are reset and the root and relays restart.
+//
+// MUSTERTEST_SEED replays one seed and prints its story. MUSTERTEST_SEEDS sets how many seeds are
+// run, from MUSTERTEST_FIRST_SEED.
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <iostream>
+
+#include "absl/strings/str_cat.h"
+#include "client/core/failure.h"
+#include "proto/report/finding.h"
+#include "proto/report/render.h"
+#include "proto/wire/timeouts.h"
+#include "tests/unit/simulation/process.h"
+
+namespace muster::simulation {
+namespace {
+
+using namespace std::chrono_literals;
+using proto::Cause;
+using proto::HasCause;
+using Kind = Fault::Kind;
+
+// How often each thing has happened, over all seeds.
+using Coverage = std::map<std::string, uint64_t>;
+
+class Simulation {
+ public:
+  Simulation(uint64_t seed, bool verbose, Coverage& coverage)
+      : network_(seed, verbose), scenario_(network_), coverage_(coverage) {
+    job_.on_report = [this](const v1::Report& report) { JudgeRoot(report); };
+    job_.on_failure = std::bind_front(&Simulation::JudgeFailure, this);
+    for (uint32_t host = 0; host * 2 < scenario_.size; ++host) {
+      hosts_.push_back({std::string{10, 0, 0, static_cast<char>(host + 1)},
+                        absl::StrCat("relay", host), [this, host] { return relays_.at(host); }});
+      if (scenario_.relays) StartRelay(host);
+    }
+    if (scenario_.hosted) StartDaemon();
+    for (uint32_t rank = 0; rank < scenario_.size; ++rank) {
+      if (scenario_.Find(rank, Kind::kAbsent) == nullptr) StartProcess(rank);
+      if (scenario_.Find(rank, Kind::kTwin) != nullptr) StartProcess(rank);
+    }
+    for (const Disturbance& each : scenario_.disturbances)
+      operator_.After(each.at, [this, &each] { Disturb(each.kind); });
+    AskWhyLater();
+  }
+
+  // Returns the first thing that was wrong, or "".
+  std::string Run() {
+    const auto is_over = [](const Process& p) { return p.node().dead(); };
+    const auto over = [&] {
+      return std::ranges::all_of(
+          processes_, [&](const Process& p) { return is_over(p) || IsFrozenForGood(p); });
+    };
+    Expect(network_.Run(90s, over), "a state machine asks to be woken without end");
+    Expect(over(), "a process hangs");
+    // The root has its last word when the connections have closed.
+    network_.Run(100ms, [] { return false; });
+    for (const Process& process : processes_) JudgeEnd(process);
+    return wrong_.empty() ? "" : absl::StrCat(scenario_.ToString(), wrong_);
+  }
+
+ private:
+  void StartProcess(uint32_t rank) {
+    Node& node = network_.NewNode(absl::StrCat("rank ", rank));
+    processes_.emplace_back(job_, node, hosts_[rank / 2], rank).Start();
+  }
+
+  void StartDaemon() {
+    daemon_ = &job_.roots.emplace_back(
+        network_.NewNode("root"), root::Root::Config{.daemon_port = kRootPort}, job_.on_report);
+    daemon_->Listen(AddressOf({kDaemonHost, kRootPort}));
+  }
+
+  void StartRelay(uint32_t host) {
+    relays_[host] = &all_relays_.emplace_back(network_.NewNode(hosts_[host].relay_address),
+                                              hosts_[host].relay_address);
+  }
+
+  void Disturb(Disturbance::Kind kind) {
+    const uint32_t host = network_.Below(hosts_.size());
+    if (kind == Disturbance::Kind::kReset && !job_.roots.empty()) {
+      job_.roots.back().ResetSomeConnection();
+    } else if (kind == Disturbance::Kind::kRestartRoot && !daemon_->node().dead()) {
+      daemon_->node().Kill();
+      operator_.After(network_.UpTo(1s), [this] { StartDaemon(); });
+    } else if (kind == Disturbance::Kind::kRestartRelay && !relays_[host]->node().dead()) {
+      relays_[host]->node().Kill();
+      operator_.After(network_.UpTo(1s), [this, host] { StartRelay(host); });
+    } else if (kind == Disturbance::Kind::kFreezeRelay) {
+      Node& relay = relays_[host]->node();
+      relay.Say([] { return "freezes"; });
+      relay.Freeze();
+      operator_.After(network_.UpTo(6s), [&relay] { relay.Thaw(); });
+    }
+  }
+
+  void AskWhyLater() {
+    operator_.After(network_.UpTo(3s), [this] {
+      if (!job_.roots.empty()) job_.roots.back().AskWhy();
+      AskWhyLater();
+    });
+  }
+
+  bool IsFrozenForGood(const Process& process) const {
+    return process.node().frozen() &&
+           scenario_.Find(process.rank(), Kind::kFreeze)->duration > 1min;
+  }
+
+  void Expect(bool holds, absl::string_view otherwise) {
+    if (holds) return;
+    operator_.Say([&] { return absl::StrCat("FINDS: ", otherwise); });
+    if (wrong_.empty()) wrong_ = absl::StrCat("\n  ", otherwise);
+  }
+
+  // The process's rank in the first init, for a rank in that report.
+  uint32_t FirstRank(const v1::Report& report, uint32_t rank) const {
+    return report.init() == "shrink" && rank >= scenario_.faults[0].rank ? rank + 1 : rank;
+  }
+
+  bool RootWasLost() const {
+    if (scenario_.faults.empty()) return false;
+    if (!scenario_.hosted) return scenario_.IsFaulty(0) || processes_.front().gave_up();
+    return std::ranges::count(scenario_.disturbances, Disturbance::Kind::kRestartRoot,
+                              &Disturbance::kind) != 0;
+  }
+
+  // Whether the finding may name this rank.
+  bool MayBlame(const v1::Report& report, const v1::Finding& finding, uint32_t rank) const {
+    if (rank >= scenario_.size || scenario_.IsFaulty(rank)) return true;
+    const Process& process = *std::ranges::find(processes_, rank, &Process::rank);
+    // The program aborts its children on purpose.
+    if (HasCause(finding, Cause::kAborted))
+      return rank < 2 && std::ranges::count(scenario_.program, Step::kAbortChild) != 0;
+    // It is true of a rank that has given up that it has exited, or makes no more calls.
+    if (process.gave_up() || (process.shrunk() && report.init() != "shrink")) return true;
+    // A twin may start a root of its own after the job has ended.
+    if (process.succeeded() && HasCause(finding, Cause::kNeverConnected)) return true;
+    // A rank that has only just been released by a slow rank is itself late for the next call.
+    if (HasCause(finding, Cause::kStraggler))
+      return !scenario_.faults.empty() && network_.now() - process.last_moved() < timeouts::kStuck;
+    // Without a root that has seen the death, a rank cannot tell a dead peer's closed port from a
+    // firewall, and names both ends of the link.
+    if (HasCause(finding, Cause::kLinkDown)) return RootWasLost();
+    if (report.state() == proto::state::kJoining) return HasCause(finding, Cause::kNeverConnected);
+    return false;
+  }
+
+  // The promise: a finding names no healthy rank, unless it says that it does not know.
+  void JudgeBlame(const v1::Report& report) {
+    for (const v1::Finding& finding : report.findings()) {
+      ++coverage_["cause " + finding.cause()];
+      if (finding.confidence() == proto::confidence::kUnknown) continue;
+      // This one names the rank that cannot get through, and its suspect is the root.
+      if (HasCause(finding, Cause::kRootUnreachable) && !scenario_.faults.empty()) continue;
+      for (const uint32_t rank : proto::SuspectsOf(finding).ToVector()) {
+        if (MayBlame(report, finding, FirstRank(report, rank))) continue;
+        Expect(false, absl::StrCat("healthy rank ", rank, " is blamed, in state ", report.state(),
+                                   ": ", proto::RenderLine(finding)));
+      }
+    }
+  }
+
+  void JudgeRoot(const v1::Report& report) {
+    // A latecomer or a twin may begin a further attempt, to which nobody else comes.
+    if (report.attempt() > 1) return;
+    JudgeBlame(report);
+    Expect(!scenario_.faults.empty() || report.state() != proto::state::kFailed,
+           "the root fails a healthy job");
+  }
+
+  void JudgeFailure(const Process& process, Step step, const absl::Status& failure,
+                    const std::vector<uint32_t>& child) {
+    const std::optional<v1::Report> report = client::ReportOf(failure);
+    Expect(report.has_value(), absl::StrCat("a failure has no report: ", failure.message()));
+    if (!report || scenario_.IsFaulty(process.rank())) return;
+    JudgeBlame(*report);
+    ++coverage_[absl::StrCat("failure in ", NameOf(step))];
+    const v1::Finding& first = report->findings(0);
+    const proto::RankSet suspects = proto::SuspectsOf(first);
+    // No member of a child is in a call on the other half, so the waiting cannot lead there.
+    if (!child.empty() && HasCause(first, Cause::kStraggler) && step == Step::kCallChild) {
+      ++coverage_["timeout in a child"];
+      for (const uint32_t rank : suspects.ToVector()) {
+        Expect(std::ranges::count(child, rank) != 0,
+               absl::StrCat("a child's timeout names a stranger: ", failure.message()));
+      }
+    }
+    // Where one rank is the only thing wrong, the first failure of the job must name that rank.
+    if (scenario_.faults.size() != 1 || !scenario_.disturbances.empty() ||
+        std::exchange(failed_before_, true))
+      return;
+    const Fault& fault = scenario_.faults[0];
+    const bool holds_root = fault.rank == 0 && !scenario_.hosted;
+    if ((holds_root && step == Step::kInit) || fault.kind == Kind::kWrongSize ||
+        fault.kind == Kind::kTwin)
+      return;
+    Expect(
+        suspects.contains(fault.rank) ||
+            (holds_root && first.confidence() == proto::confidence::kUnknown),
+        absl::StrCat("rank ", process.rank(), " is not told of the culprit: ", failure.message()));
+  }
+
+  void JudgeEnd(const Process& process) {
+    if (process.killed_in()) ++coverage_[absl::StrCat("kill in ", NameOf(*process.killed_in()))];
+    if (process.shrunk() && process.succeeded()) ++coverage_["finish after a shrink"];
+    if (scenario_.faults.empty()) {
+      Expect(process.succeeded(), absl::StrCat("rank ", process.rank(), " fails for no reason"));
+    }
+    // If the survivors all got as far as the shrink, it must succeed.
+    const auto formed = [&](const Process& p) {
+      return p.formed() || scenario_.IsFaulty(p.rank());
+    };
+    if (scenario_.shrinks && scenario_.faults.size() == 1 && !scenario_.IsFaulty(process.rank()) &&
+        std::ranges::all_of(processes_, formed)) {
+      Expect(process.succeeded(), absl::StrCat("rank ", process.rank(), " does not survive"));
+    }
+  }
+
+  Network network_;
+  const Scenario scenario_;
+  Coverage& coverage_;
+  Node& operator_ = network_.NewNode("operator");
+  Process::Job job_{scenario_};
+  std::deque<RankShell::Host> hosts_;
+  RootServer* daemon_ = nullptr;
+  std::list<RelayServer> all_relays_;
+  std::map<uint32_t, RelayServer*> relays_;
+  std::list<Process> processes_;
+  bool failed_before_ = false;
+  std::string wrong_;
+};
+
+uint64_t FromEnvironment(const char* name, uint64_t otherwise) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? otherwise : std::stoull(value);
+}
+
+TEST(Simulation, EverySeedEndsAndBlamesRightly) {
+  Coverage coverage;
+  if (std::getenv("MUSTERTEST_SEED") != nullptr) {
+    EXPECT_EQ(Simulation(FromEnvironment("MUSTERTEST_SEED", 0), true, coverage).Run(), "");
+    return;
+  }
+  constexpr int kMaxFailures = 40;
+  const uint64_t first = FromEnvironment("MUSTERTEST_FIRST_SEED", 0);
+  const uint64_t end = first + FromEnvironment("MUSTERTEST_SEEDS", 10'000);
+  int failures = 0;
+  for (uint64_t seed = first; seed < end && failures < kMaxFailures; ++seed) {
+    const std::string wrong = Simulation(seed, false, coverage).Run();
+    if (wrong.empty()) continue;
+    ++failures;
+    ADD_FAILURE() << "MUSTERTEST_SEED=" << seed << ": " << wrong;
+  }
+  for (const auto& [what, count] : coverage) std::cout << count << "\t" << what << "\n";
+  for (const char* what :
+       {"cause never_connected", "cause duplicate_rank", "cause size_mismatch", "cause exited",
+        "cause silent", "cause straggler", "cause collective_mismatch", "cause aborted",
+        "kill in init", "kill in call", "kill in split", "kill in subgroup", "kill in child-call",
+        "kill in destroy", "kill in shrink", "kill in finish", "timeout in a child",
+        "finish after a shrink"}) {
+    EXPECT_TRUE(failures > 0 || coverage.contains(what)) << "no seed came to: " << what;
+  }
+}
+
+}  // namespace
+}  // namespace muster::simulation
