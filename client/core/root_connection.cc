@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "proto/diagnosis/call.h"
+#include "proto/net/ip.h"
 #include "proto/report/render.h"
 #include "proto/wire/timeouts.h"
 
@@ -65,7 +66,7 @@ void RootConnection::OnDialed(const event::Dialed& dialed) {
   // The first address stays, because it may be in the table already.
   if (hello_.address().empty()) {
     hello_.set_address(dialed.address);
-    if (context_.config().ip.empty()) {
+    if (context_.config().ip.empty() && net::IpText(dialed.address) == dialed.source_ip) {
       context_.Log(LogLevel::kInfo,
                    absl::StrCat("advertising ", dialed.source_ip,
                                 ": the source of the route to the root at ", dialed.reached));

@@ -10,6 +10,7 @@ cc_library(
         "//client/core",
         "//client/runtime",
         "//client/runtime:daemon_socket",
+        "//config:address",
         "//proto/net",
         "//proto/report",
         "//proto/wire:timeouts",

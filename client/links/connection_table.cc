@@ -3,6 +3,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "absl/strings/str_cat.h"
+#include "config/address.h"
+
 namespace muster::client {
 namespace {
 
@@ -13,6 +16,26 @@ void ReadTableFile(const net::ForkClosedFd& file, v1::TableChunk& chunk) {
   std::string& data = *chunk.mutable_data();
   data.resize(chunk.total());
   chunk.set_in_file(pread(file.get(), data.data(), data.size(), 0) != status.st_size);
+}
+
+// A list such as "^lo,docker" leaves the choice to the route to the root, whose source address is
+// `routed_ip`, unless it rules that address out.
+std::string IpToAdvertise(const InitConfig& init, const std::string& routed_ip) {
+  if (!init.ip.empty()) return init.ip;
+  if (init.settings.interface.ifname.empty()) return routed_ip;
+  const auto interfaces = config::ListInterfaces();
+  const auto choice = interfaces.ok()
+                          ? config::ChooseAddress(*interfaces, init.settings.interface, routed_ip)
+                          : interfaces.status();
+  if (!choice.ok()) {
+    init.log->Warn(absl::StrCat(choice.status().message(), "; advertising ", routed_ip));
+    return routed_ip;
+  }
+  if (choice->interface.ip != routed_ip) {
+    init.log->Info(absl::StrCat("advertising ", choice->interface.ip, " on ",
+                                choice->interface.name, ": ", choice->why));
+  }
+  return choice->interface.ip;
 }
 
 }  // namespace
@@ -27,8 +50,7 @@ void ConnectionTable::Do(const effect::DialRoot& dial) {
           return;
         }
         Serve(id, std::move(result.connection));
-        const auto address =
-            net::Endpoint::FromIp(init_.ip.empty() ? result.source_ip : init_.ip, 0);
+        const auto address = net::Endpoint::FromIp(IpToAdvertise(init_, result.source_ip), 0);
         on_event_(event::Dialed{id, std::nullopt, result.daemon, result.relayed, result.reached,
                                 result.source_ip, address ? address->bytes() : ""});
       });

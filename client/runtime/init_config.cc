@@ -180,13 +180,14 @@ absl::StatusOr<InitConfig> BeginConfig(const muster_options* given, std::optiona
   if (!interfaces.ok()) return interfaces.status();
   const auto choice = config::ChooseAddress(*interfaces, init.settings.interface, "");
   if (!choice.ok()) return absl::InvalidArgumentError(choice.status().message());
-  if (choice->warning.empty()) {
+  config::InterfaceFilter& filter = init.settings.interface;
+  if (!choice->warning.empty()) {
+    init.log->Warn(choice->warning);
+    filter = {.family = filter.family, .family_source = filter.family_source};
+  } else if (!filter.LeavesChoiceToRoute()) {
     init.ip = choice->interface.ip;
     init.log->Info(
         absl::StrCat("advertising ", init.ip, " on ", choice->interface.name, ": ", choice->why));
-  } else {
-    init.log->Warn(choice->warning);
-    init.settings.interface = {.family = init.settings.interface.family};
   }
   return init;
 }

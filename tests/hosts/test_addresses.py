@@ -49,6 +49,29 @@ def test_the_routed_address_is_advertised(network, new_job, tmp_path, by_root_in
         assert any(rank.host.ip in line and "route" in line for line in rank.stderr.splitlines())
 
 
+@pytest.mark.parametrize(
+    ("excluded", "advertised"), [("lo,docker", "10.77.0.2"), ("lo,eth", "10.88.0.2")]
+)
+def test_nccls_exclusions_leave_the_choice_to_the_route(
+    network, new_job, muster, tmp_path, excluded, advertised
+):
+    a, b = network.add_hosts(2)
+    # The kernel lists interfaces by index, so eth0 is made again, after the pod's interface.
+    b.add_interface("pod0", "10.88.0.2/24")
+    b.sh("ip link delete eth0")
+    network.switch.sh(f"ip link add port2 master br0 up type veth peer eth0 netns {b.pid}")
+    b.sh(f"ip address add {b.ip}/24 dev eth0; ip link set eth0 up")
+    a.sh(f"ip route add 10.88.0.0/24 via {b.ip}")
+    (tmp_path / "nccl.conf").write_text(f"NCCL_SOCKET_IFNAME=^{excluded}\n")
+    env = {"NCCL_CONF_FILE": tmp_path / "nccl.conf"}
+    job = new_job(2, root=ROOT)
+    first = job.start(0, "init", "topo", "all_reduce", host=a)
+    job.start(1, "init", "all_reduce", host=b, env=env)
+    job.assert_succeeds()
+    assert addresses(first) == [a.ip, advertised]
+    assert f"{advertised} on " in muster("doctor", host=b, env=env | {"MUSTER_ROOT": ROOT}).stdout
+
+
 @pytest.mark.parametrize("own_name", ["127.0.1.1 $(hostname)", ""])
 def test_what_a_hostname_resolves_to_has_no_effect(network, new_job, own_name):
     hosts = network.add_hosts(3)
