@@ -178,6 +178,38 @@ def test_split_orders_by_key_and_leaves_out_no_color(ranks):
     assert ranks(5, act) == [[2, 0], [3, 1], [2, 0], [3, 1], None]
 
 
+def test_members_alone_form_subgroups_in_the_order_of_their_list(ranks):
+    def act(comm):
+        gathered = []
+        for members in ([3, 0], [3, 0], [2, 3, 1]):
+            if comm.rank in members:
+                with comm.subgroup(members) as part:
+                    gathered.append(part.all_gather(np.array(comm.rank)).tolist())
+        for members in ([], [(comm.rank + 1) % 4], [comm.rank] * 2, [comm.rank, 4]):
+            with pytest.raises(muster.ArgumentError):
+                comm.subgroup(members)
+        comm.barrier()
+        return gathered
+
+    pair, three = [3, 0], [2, 3, 1]
+    assert ranks(4, act) == [[pair, pair], [three], [three], [pair, pair, three]]
+
+
+def test_a_subgroup_times_out_by_itself_and_names_the_member_that_never_came(ranks):
+    timed_out = threading.Event()
+
+    def act(comm):
+        if comm.rank == 1:
+            with pytest.raises(muster.DeadlineError) as caught:
+                comm.subgroup([2, 1], exec_timeout=1)
+            timed_out.set()
+            assert_blames(caught.value.report, "straggler", "2")
+        assert timed_out.wait(20)
+        comm.barrier()
+
+    ranks(3, act)
+
+
 def test_topology(ranks):
     def act(comm):
         rows = [comm.rank_info(rank) for rank in range(3)]

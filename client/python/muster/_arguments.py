@@ -32,3 +32,10 @@ def milliseconds(name: str, seconds: float) -> int:
     if not isinstance(seconds, int | float) or not 0 <= seconds <= 1e9:
         raise ArgumentError(f"{name} must be a number of seconds from 0 to 1e9, not {seconds!r}")
     return math.ceil(seconds * 1000)
+
+
+def timeout(name: str, seconds: float | None) -> int:
+    """In milliseconds, for muster_options, where 0 means unset."""
+    if seconds == 0:
+        raise ArgumentError(f"{name} must be more than 0")
+    return 0 if seconds is None else milliseconds(name, seconds)

@@ -25,7 +25,7 @@ class Communicator:
     """One rank's end of a group of ranks; `muster.init` and `muster.testing.run` make them.
 
     Calls block, with the GIL released. One thread at a time makes them, except for `abort`,
-    `check`, the store and the queries.
+    `check`, `subgroup`, the store and the queries.
     """
 
     def __init__(self, engine: Engine) -> None:
@@ -137,6 +137,19 @@ class Communicator:
             color = _arguments.integer("color", color, 0)
         engine = self._engine.split(color, _arguments.integer("key", key))
         return None if engine is None else Communicator(engine)
+
+    def subgroup(
+        self, ranks: Iterable[int], *, name: str = "", exec_timeout: float | None = None
+    ) -> "Communicator":
+        """Only these ranks call it, with the same list and name. The list gives the new order."""
+        self._refuse_in_group("subgroup")
+        members = [self._rank("a member", rank) for rank in ranks]
+        if len(set(members)) != len(members) or self.rank not in members:
+            raise ArgumentError(f"ranks must have the caller, {self.rank}, and no rank twice")
+        timeout_ms = _arguments.timeout("exec_timeout", exec_timeout)
+        return Communicator(
+            self._engine.subgroup(members, _arguments.text("name", name), timeout_ms)
+        )
 
     def shrink(self, excluded: Iterable[int]) -> "Communicator":
         """All ranks but the excluded call it, also after a failure. Survivors keep their order."""

@@ -83,6 +83,9 @@ class Engine(Protocol):
 
     def split(self, color: int | None, key: int) -> "Engine | None": ...
 
+    def subgroup(self, ranks: Sequence[int], name: bytes, timeout_ms: int) -> "Engine":
+        """A timeout of 0 stands for the parent's."""
+
     def shrink(self, excluded: Sequence[int]) -> "Engine": ...
 
     def rank_info(self, rank: int) -> RankInfo: ...

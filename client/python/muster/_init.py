@@ -2,14 +2,13 @@
 
 import ctypes
 from collections.abc import Mapping
-from ctypes import byref, c_void_p
+from ctypes import byref
 
 from muster import _arguments
 from muster._communicator import Communicator
 from muster._errors import ArgumentError
-from muster._interrupt import interruptible
 from muster._library import ROOT_INFO_BYTES, TEXT_OPTIONS, Options, check, library
-from muster._native import NativeEngine
+from muster._native import form
 
 
 def init(
@@ -33,9 +32,9 @@ def init(
         options.world_size = _arguments.integer("world_size", world_size, 1)
         options.rank = _arguments.integer("rank", rank, 0, world_size - 1)
     if root_info is None:
-        return _form(options, library().muster_comm_init_env)
+        return Communicator(form(options, library().muster_comm_init_env))
     identity = (options.world_size, _root_info(root_info), options.rank)
-    return _form(options, library().muster_comm_init_root_info, *identity)
+    return Communicator(form(options, library().muster_comm_init_root_info, *identity))
 
 
 def get_root_info(*, connect_timeout: float | None = None, **settings: str | None) -> bytes:
@@ -55,27 +54,6 @@ def version() -> str:
     return str(library().muster_version().decode())
 
 
-def _form(options: Options, function: "ctypes._NamedFuncPointer", *args: object) -> Communicator:
-    cancel, out = c_void_p(), c_void_p()
-    check(library().muster_cancel_create(byref(cancel)))
-    options.cancel = cancel
-
-    def stop() -> None:
-        library().muster_cancel_trigger(cancel)
-
-    try:
-        check(interruptible(stop, function, *args, byref(options), byref(out)))
-    except KeyboardInterrupt:
-        if out.value is not None:
-            library().muster_comm_abort(out)
-            library().muster_comm_destroy(out)
-        raise
-    finally:
-        library().muster_cancel_destroy(cancel)
-    assert out.value is not None
-    return Communicator(NativeEngine(out.value))
-
-
 def _options(
     connect_timeout: float | None, exec_timeout: float | None, settings: Mapping[str, str | None]
 ) -> Options:
@@ -85,11 +63,8 @@ def _options(
             raise ArgumentError(f"unknown setting {name!r}; there are {', '.join(TEXT_OPTIONS)}")
         if value is not None:
             setattr(options, name, _arguments.text(name, value))
-    for name, seconds in (("connect_timeout", connect_timeout), ("exec_timeout", exec_timeout)):
-        if seconds == 0:  # The library would take it for unset.
-            raise ArgumentError(f"{name} must be more than 0")
-        if seconds is not None:
-            setattr(options, f"{name}_ms", _arguments.milliseconds(name, seconds))
+    options.connect_timeout_ms = _arguments.timeout("connect_timeout", connect_timeout)
+    options.exec_timeout_ms = _arguments.timeout("exec_timeout", exec_timeout)
     return options
 
 

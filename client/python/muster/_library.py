@@ -60,6 +60,7 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "comm_init_root_info": (c_int, _P, c_int, _P, _P),
     "comm_init_env": (_P, _P),
     "comm_split": (_P, c_int, c_int, _P),
+    "comm_subgroup": (_P, _P, c_int, _P, _P),
     "comm_shrink": (_P, _P, c_int, _P),
     "comm_abort": (_P,),
     "comm_destroy": (_P,),

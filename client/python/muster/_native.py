@@ -12,7 +12,7 @@ from muster import _arguments
 from muster._engine import DTYPES, OPS, Call, RankInfo
 from muster._errors import UsageError
 from muster._interrupt import interruptible
-from muster._library import RankRow, check, library
+from muster._library import Options, RankRow, check, library
 
 _NO_COLOR = -1
 
@@ -38,19 +38,33 @@ class _Handle:
 
     def call(self, function: Callable[..., int], *args: Any) -> None:
         """Calls `function(comm, *args)` and checks its status. Ctrl-C aborts the communicator."""
+        self._enter()
+        try:
+            check(interruptible(self.abort, function, self._address, *args))
+        finally:
+            self._leave()
+
+    def form(self, options: Options, function: Callable[..., int], *args: Any) -> "NativeEngine":
+        """As `form`, with the communicator before `args`. Ctrl-C leaves the communicator alone."""
+        self._enter()
+        try:
+            return form(options, function, self._address, *args)
+        finally:
+            self._leave()
+
+    def _enter(self) -> None:
         with self._lock:
             if not self._open:
                 raise UsageError("the communicator is closed")
             self._users.append(threading.get_ident())
-        try:
-            check(interruptible(self.abort, function, self._address, *args))
-        finally:
-            with self._lock:
-                self._users.remove(threading.get_ident())
-                if not self._open:
-                    self._idle.notify_all()
-                if self._last_frees and not self._users:
-                    self._finalizer()
+
+    def _leave(self) -> None:
+        with self._lock:
+            self._users.remove(threading.get_ident())
+            if not self._open:
+                self._idle.notify_all()
+            if self._last_frees and not self._users:
+                self._finalizer()
 
     def abort(self) -> None:
         with self._lock:
@@ -161,6 +175,11 @@ class NativeEngine:
         self._handle.call(library().muster_comm_split, color, key, byref(out))
         return None if out.value is None else NativeEngine(out.value)
 
+    def subgroup(self, ranks: Sequence[int], name: bytes, timeout_ms: int) -> "NativeEngine":
+        options = Options(size=ctypes.sizeof(Options), name=name, exec_timeout_ms=timeout_ms)
+        members = (c_int * len(ranks))(*ranks)
+        return self._handle.form(options, library().muster_comm_subgroup, members, len(members))
+
     def shrink(self, excluded: Sequence[int]) -> "NativeEngine":
         out = c_void_p()
         ranks = (c_int * len(excluded))(*excluded)
@@ -197,3 +216,25 @@ class NativeEngine:
 
     def close(self) -> None:
         self._handle.close()
+
+
+def form(options: Options, function: Callable[..., int], *args: object) -> NativeEngine:
+    """Calls `function(*args, options, out)`, which waits for other ranks. Ctrl-C cancels it."""
+    cancel, out = c_void_p(), c_void_p()
+    check(library().muster_cancel_create(byref(cancel)))
+    options.cancel = cancel
+
+    def stop() -> None:
+        library().muster_cancel_trigger(cancel)
+
+    try:
+        check(interruptible(stop, function, *args, byref(options), byref(out)))
+    except KeyboardInterrupt:
+        if out.value is not None:
+            library().muster_comm_abort(out)
+            library().muster_comm_destroy(out)
+        raise
+    finally:
+        library().muster_cancel_destroy(cancel)
+    assert out.value is not None
+    return NativeEngine(out.value)

@@ -3,6 +3,7 @@
 import copy
 import sys
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import torch
@@ -144,6 +145,26 @@ def check_subgroups(rank):
         pair = dist.new_group([0, 1], use_local_synchronization=True)
         with pytest.raises(muster.MismatchError):
             dist.all_reduce(torch.ones(1 + rank), group=pair)
+    dist.barrier()
+
+
+def check_subgroups_share_the_jobs_root_thread_and_ranks(rank):
+    def control_threads():
+        names = (task.read_text() for task in Path("/proc/self/task").glob("*/comm"))
+        return sorted(name for name in names if name.startswith("muster"))
+
+    before = control_threads()
+    groups = [dist.new_group([1, 2], timeout=timedelta(seconds=2)) for _ in range(3)]
+    assert len(control_threads()) <= len(before)
+    store = dist.distributed_c10d._get_default_store()
+    if rank == 1:
+        with pytest.raises(muster.DeadlineError) as caught:
+            dist.barrier(groups[0])
+        store.set("rank 1 has timed out", "")
+        [finding] = caught.value.report["findings"]
+        assert (finding["cause"], finding["ranks"]) == ("straggler", "2")
+        assert caught.value.report["world_size"] == 3
+    store.wait(["rank 1 has timed out"])
     dist.barrier()
 
 

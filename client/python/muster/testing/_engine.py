@@ -7,7 +7,7 @@ away with a deadlock on some transport fails here.
 import collections
 import itertools
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from muster import _errors
@@ -43,12 +43,14 @@ class _Post:
 class Team:
     """All ranks' ends of one communicator. Use it with the job's lock held."""
 
-    def __init__(self, job: Job, members: list[int]) -> None:
+    def __init__(self, job: Job, members: list[int], timeout: float | None = None) -> None:
         self.job = job
+        self.timeout = timeout or job.timeout
         self.members = members  # As ranks of the job.
         self.closed: set[int] = set()
         self.failure: _errors.Error | None = None
-        self.shrunk: dict[tuple[tuple[int, ...], int], Team] = {}
+        # Subgroups and shrinks, by their arguments and by how often those have been given.
+        self.children: dict[tuple[Hashable, int], Team] = {}
         self._collectives: list[collections.deque[_Post]] = [collections.deque() for _ in members]
         self._transfers: dict[tuple[str, int, int], collections.deque[_Post]]
         self._transfers = collections.defaultdict(collections.deque)
@@ -130,7 +132,7 @@ class Team:
         for color in {post.argument[0] for post in posts} - {None}:
             ranks = [rank for rank, post in enumerate(posts) if post.argument[0] == color]
             ranks.sort(key=lambda rank: posts[rank].argument[1])
-            team = Team(self.job, [self.members[rank] for rank in ranks])
+            team = Team(self.job, [self.members[rank] for rank in ranks], self.timeout)
             for rank in ranks:
                 posts[rank].team = team
 
@@ -139,7 +141,7 @@ class ReferenceEngine:
     def __init__(self, team: Team, rank: int) -> None:
         self._team = team
         self._changed = team.job.changed
-        self._shrinks: collections.Counter[tuple[int, ...]] = collections.Counter()
+        self._children: collections.Counter[Hashable] = collections.Counter()
         self.rank = rank
         self.size = len(team.members)
         self.store = team.job.store
@@ -152,18 +154,12 @@ class ReferenceEngine:
         self._complete([post])
         return None if post.team is None else self._join(post.team)
 
+    def subgroup(self, ranks: Sequence[int], name: bytes, timeout_ms: int) -> "ReferenceEngine":
+        return self._form(("subgroup", name, *ranks), ranks, timeout_ms / 1000)
+
     def shrink(self, excluded: Sequence[int]) -> "ReferenceEngine":
-        team, without = self._team, tuple(excluded)
-        with self._changed:
-            self._require_open()
-            self._shrinks[without] += 1
-            members = [member for rank, member in enumerate(team.members) if rank not in without]
-            made = team.shrunk.setdefault(
-                (without, self._shrinks[without]), Team(team.job, members)
-            )
-        engine = self._join(made)
-        engine.run([Call("barrier")])
-        return engine
+        survivors = [rank for rank in range(self.size) if rank not in excluded]
+        return self._form(("shrink", *excluded), survivors)
 
     def rank_info(self, rank: int) -> RankInfo:
         self._require_open()
@@ -189,6 +185,18 @@ class ReferenceEngine:
             self._team.closed.add(self.rank)
             self._changed.notify_all()
 
+    def _form(self, key: Hashable, ranks: Sequence[int], timeout: float = 0) -> "ReferenceEngine":
+        """Meets the other `ranks`, which give the same key, without a call on this communicator."""
+        team = self._team
+        with self._changed:
+            self._require_open()
+            self._children[key] += 1
+            child = Team(team.job, [team.members[rank] for rank in ranks], timeout or team.timeout)
+            child = team.children.setdefault((key, self._children[key]), child)
+        engine = self._join(child)
+        engine.run([Call("barrier")])
+        return engine
+
     def _join(self, team: Team) -> "ReferenceEngine":
         return ReferenceEngine(team, team.members.index(self._team.members[self.rank]))
 
@@ -207,8 +215,8 @@ class ReferenceEngine:
                     detail = "left without making this call"
                     team.fail(_errors.MismatchError, "collective_mismatch", gone, detail)
                 self.check()
-                if not self._changed.wait(team.job.timeout):
-                    detail = f"no matching call within {team.job.timeout} s"
+                if not self._changed.wait(team.timeout):
+                    detail = f"no matching call within {team.timeout} s"
                     team.fail(_errors.DeadlineError, "straggler", awaited, detail)
             if not all(post.done for post in posts):
                 self.check()

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -32,19 +32,13 @@ _open_groups: list["ProcessGroup"] = []
 class ProcessGroup(dist.ProcessGroup):
     """Methods have PyTorch's names and arguments; call them through torch.distributed."""
 
-    def __init__(
-        self, communicator: muster.Communicator, name: str, global_ranks: Sequence[int]
-    ) -> None:
+    def __init__(self, communicator: muster.Communicator, name: str, note: str = "") -> None:
+        """`note` is added to the message of every failure."""
         super().__init__(communicator.rank, communicator.size)
         self._comm = communicator
         self._name = name
         self._description = ""
         self._pid = os.getpid()
-        note = ""
-        if list(global_ranks) != list(range(len(global_ranks))):
-            note = (
-                f"\nRanks count within group {name}, whose global ranks are {list(global_ranks)}."
-            )
         self._lane = Lane(communicator, note)
         # Transfers have their own communicator, so that an open irecv holds up no collective.
         twin = communicator.split(0)
@@ -279,9 +273,27 @@ def _unstack(stacked: Tensor, parts: list[Tensor]) -> None:
 
 def create_group(options: Any) -> ProcessGroup:
     """PyTorch's factory. Only the members of a subgroup call it, so a split will not do."""
+    ranks, name = list(options.global_ranks_in_group), options.group_id
+    world = rendezvous_communicator(options.store)
+    if not ranks:
+        return ProcessGroup(world or _form_through_store(options), name)
+    if isinstance(dist.group.WORLD, ProcessGroup):
+        world = dist.group.WORLD._comm
+    if world is not None:
+        return ProcessGroup(_form_subgroup(world, options), name)
+    # Muster has no init of the whole job, so the subgroup is an init of its own.
+    note = f"\nRanks count within group {name}, whose global ranks are {ranks}."
+    renumbered = ranks != list(range(len(ranks)))
+    return ProcessGroup(_form_through_store(options), name, note if renumbered else "")
+
+
+def _form_subgroup(world: muster.Communicator, options: Any) -> muster.Communicator:
+    seconds = chosen_seconds(options.timeout)
+    # A subgroup would inherit the default group's own timeout, which in PyTorch it does not.
+    if seconds is None and chosen_seconds(options.store.timeout) is not None:
+        seconds = options.timeout.total_seconds()
     ranks = options.global_ranks_in_group
-    communicator = None if ranks else rendezvous_communicator(options.store)
-    return ProcessGroup(communicator or _form_through_store(options), options.group_id, ranks)
+    return world.subgroup(ranks, name=options.group_id, exec_timeout=seconds)
 
 
 def _form_through_store(options: Any) -> muster.Communicator:

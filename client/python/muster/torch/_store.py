@@ -93,7 +93,7 @@ def rendezvous(
         rank=rank if explicit else None,
         world_size=world_size if explicit else None,
         root=parts.netloc or None,
-        # Ranks are in different numbers of subgroups, so by now their counts of inits may differ.
+        # The program may have made other inits meanwhile, and not equally many on every rank.
         name=f"torch-{round_}" if round_ > 1 else None,
         connect_timeout=chosen_seconds(timeout),
         exec_timeout=chosen_seconds(timeout),
