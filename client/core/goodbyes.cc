@@ -26,6 +26,7 @@ void Goodbyes::SayGoodbye(OpenCommunicator& communicator, Departure how,
   diagnosis::AddCallTexts(*for_neighbours.mutable_goodbye()->mutable_state());
   peers_.TellNeighbours(for_neighbours);
   for_root.mutable_goodbye()->set_last(HasLeftAll());
+  if (communicator.failed()) verdicts_.BriefRoot();
   root_.Send(std::move(for_root));
   leavings_.push_back({request, communicator.id(), context_.now() + timeouts::kFarewellWait});
 }

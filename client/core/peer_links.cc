@@ -166,6 +166,7 @@ void PeerLinks::OnError(ConnectionId connection, const net::DialError& error) {
   const bool absent = error.kind == Kind::kRefused || error.kind == Kind::kUnauthorized;
   if (absent && attempt.checks_for_death) {
     departed_.insert(link.to());
+    if (!IsNeeded(link.to())) return;
     setback_ = {context_.Blame(Cause::kExited, {link.to()}, kObserved,
                                "its process ended without a goodbye, and its port is closed",
                                diagnosis::kAdviceAfterSuddenExit)};
@@ -184,6 +185,15 @@ void PeerLinks::OnError(ConnectionId connection, const net::DialError& error) {
   attempt.peer_is_frozen = error.kind == Kind::kNotMuster && waited >= timeouts::kPeerDial;
   const Instant next_try = context_.now() + 1ms * (1 << std::min(attempt.tries++, 9));
   pausing_.emplace(next_try, std::move(attempt));
+}
+
+// A last goodbye can be lost with the connection, when the peer's kernel resets it on closing.
+bool PeerLinks::IsNeeded(uint32_t peer) const {
+  return !join_.running() || std::ranges::any_of(communicators_, [&](const auto& each) {
+    const diagnosis::RankView* view = each.second.neighbours.Find(peer);
+    return (view == nullptr || !view->departed()) &&
+           std::ranges::count(each.second.members(), peer) != 0;
+  });
 }
 
 void PeerLinks::GiveUp(const v1::Link& link, const std::string& error) {

@@ -62,6 +62,8 @@ class PeerLinks {
   void Dial(Attempt attempt);
   void OnReply(ConnectionId connection, const v1::Frame& frame);
   void OnError(ConnectionId connection, const net::DialError& error);
+  // The peer is a member of some open communicator, and has not said goodbye for it.
+  bool IsNeeded(uint32_t peer) const;
   void GiveUp(const v1::Link& link, const std::string& error);
   void EndSearch(uint64_t shrink, absl::StatusOr<Reply> result);
   absl::Status SearchFailure(uint64_t shrink, bool timed_out) const;

@@ -69,7 +69,7 @@ class RankCore::Parts {
       if (!was_joined && root_.joined()) OnJoined();
       if (!had_table && context_.table()) peers_.Begin();
     } else if (const auto neighbour = peers_.OnFrame(received.connection, frame)) {
-      frame.has_verdict() ? verdicts_.Apply(frame.verdict())
+      frame.has_verdict() ? verdicts_.Apply(frame.verdict(), VerdictLog::Source::kNeighbour)
                           : detector_.OnNeighbourState(*neighbour, frame);
     }
   }
@@ -92,7 +92,7 @@ class RankCore::Parts {
       case v1::Frame::kVerdict:
         // A root that has given the job up answers a hello with the verdict, and no welcome.
         if (!root_.joined()) context_.Emit(effect::TellWrapper{});
-        verdicts_.Apply(frame.verdict());
+        verdicts_.Apply(frame.verdict(), VerdictLog::Source::kRoot);
         break;
       case v1::Frame::kFarewell:
         if (OpenCommunicator* left = Find(communicators_, frame.farewell().communicator()))

@@ -31,13 +31,19 @@ v1::Verdict VerdictLog::Decide(Setback setback) {
   const v1::Finding& finding = verdict.report().findings(0);
   if (after_go && verdict.communicator() == 0) verdict.set_lost(finding.ranks());
   root_.SendTrouble(v1::Trouble::FINDING, verdict.communicator(), finding);
-  Apply(verdict);
+  Apply(verdict, Source::kSelf);
   return verdict;
 }
 
-bool VerdictLog::Remember(const v1::Verdict& verdict) {
+bool VerdictLog::Remember(const v1::Verdict& verdict, Source source) {
   const auto [subject, is_new] = subjects_.emplace(verdict.communicator(), verdict.lost());
-  if (!is_new) return false;
+  if (!is_new) {
+    for (Entry& entry : latest_) {
+      const Subject known(entry.verdict.communicator(), entry.verdict.lost());
+      entry.root_has_it |= source != Source::kNeighbour && known == *subject;
+    }
+    return false;
+  }
   subjects_by_age_.push_back(subject);
   if (subjects_by_age_.size() > kMaxSubjects) {
     subjects_.erase(subjects_by_age_.front());
@@ -45,16 +51,17 @@ bool VerdictLog::Remember(const v1::Verdict& verdict) {
   }
   if (latest_.size() == kMaxVerdicts) {
     // The loss of a rank matters to any subgroup that is formed later, so it is kept longest.
-    const auto oldest = std::ranges::find_if(latest_, &v1::Verdict::communicator);
+    const auto oldest = std::ranges::find_if(
+        latest_, [](const Entry& entry) { return entry.verdict.communicator() != 0; });
     latest_.erase(oldest == latest_.end() ? latest_.begin() : oldest);
   }
-  latest_.push_back(verdict);
+  latest_.push_back({verdict, source != Source::kNeighbour});
   return true;
 }
 
-void VerdictLog::Apply(const v1::Verdict& verdict) {
+void VerdictLog::Apply(const v1::Verdict& verdict, Source source) {
   if (verdict.report().findings().empty()) return;
-  if (Remember(verdict)) {
+  if (Remember(verdict, source)) {
     aftermath_end_ = context_.now() + timeouts::kAftermath;
     v1::Frame frame;
     *frame.mutable_verdict() = verdict;
@@ -79,7 +86,7 @@ void VerdictLog::Apply(const v1::Verdict& verdict) {
 }
 
 void VerdictLog::OnOpened(OpenCommunicator& communicator) {
-  for (const v1::Verdict& verdict : latest_) {
+  for (const auto& [verdict, root_has_it] : latest_) {
     if (verdict.communicator() == 0 || verdict.communicator() == communicator.id())
       Apply(verdict, communicator);
   }
@@ -130,8 +137,15 @@ void VerdictLog::LeaveReport(v1::Report report) {
 }
 
 void VerdictLog::RepeatToRoot() {
-  for (const v1::Verdict& verdict : latest_) {
-    root_.SendTrouble(v1::Trouble::FINDING, verdict.communicator(), verdict.report().findings(0));
+  for (Entry& entry : latest_) entry.root_has_it = false;
+  BriefRoot();
+}
+
+void VerdictLog::BriefRoot() {
+  for (auto& [verdict, root_has_it] : latest_) {
+    if (root_has_it && root_.joined()) continue;
+    root_has_it = root_.SendTrouble(v1::Trouble::FINDING, verdict.communicator(),
+                                    verdict.report().findings(0));
   }
 }
 

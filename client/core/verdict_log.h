@@ -14,18 +14,23 @@ namespace muster::client {
 
 class VerdictLog {
  public:
+  enum class Source : uint8_t { kRoot, kNeighbour, kSelf };
+
   VerdictLog(Context& context, JoinState& join, RootConnection& root, PeerLinks& peers,
              OpenCommunicators& communicators)
       : context_(context), join_(join), root_(root), peers_(peers), communicators_(communicators) {}
 
   // Makes a verdict of this rank's own, tells the root, applies it, and returns it.
   v1::Verdict Decide(Setback setback);
-  void Apply(const v1::Verdict& verdict);
+  void Apply(const v1::Verdict& verdict, Source source);
   // A verdict may come before its communicator is open here.
   void OnOpened(OpenCommunicator& communicator);
   void OnClosed(uint64_t communicator) { failures_.Close(communicator); }
   // For a root that may have restarted, and then knows nothing of what has happened.
   void RepeatToRoot();
+  // Sends the verdicts that the root may lack. Otherwise a goodbye that follows from one of them
+  // could reach the root first, and be taken for a mismatch.
+  void BriefRoot();
   // Leaves the report of a job that has not failed so far with the host's daemon.
   void LeaveLastReport();
   // Some communicator of the job, which need not be this rank's, has just failed.
@@ -33,9 +38,13 @@ class VerdictLog {
 
  private:
   using Subject = std::pair<uint64_t, std::string>;  // A verdict's communicator and lost ranks.
+  struct Entry {
+    v1::Verdict verdict;
+    bool root_has_it;
+  };
 
   // False if a verdict on the same subject came before.
-  bool Remember(const v1::Verdict& verdict);
+  bool Remember(const v1::Verdict& verdict, Source source);
   void Apply(const v1::Verdict& verdict, OpenCommunicator& communicator);
   void LogFailure(const absl::Status& failure);
   void FailJob(const v1::Verdict& verdict);
@@ -47,7 +56,7 @@ class VerdictLog {
   PeerLinks& peers_;
   OpenCommunicators& communicators_;
 
-  std::deque<v1::Verdict> latest_;
+  std::deque<Entry> latest_;
   std::set<Subject> subjects_;
   std::deque<std::set<Subject>::iterator> subjects_by_age_;
   diagnosis::FailureLog failures_;

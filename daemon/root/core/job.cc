@@ -85,7 +85,7 @@ void Job::OnFrame(Stream stream, const v1::Frame& frame, Instant now) {
       if (frame.goodbye().last()) liveness_.Depart(*rank, Presence::kLeft);
       break;
     case v1::Frame::kStreamClosed:
-      liveness_.OnStreamClosed(stream, now);
+      monitor_.OnDetached(liveness_.OnStreamClosed(stream, now));
       break;
     case v1::Frame::kExpectedHosts:
       OnExpectedHosts(*rank, frame.expected_hosts());
@@ -132,7 +132,7 @@ void Job::OnTrouble(const v1::Trouble& trouble, Instant now) {
 }
 
 void Job::OnDisconnect(ConnectionId connection, Closure closure, Instant now) {
-  liveness_.OnDisconnect(connection, closure, now);
+  monitor_.OnDetached(liveness_.OnDisconnect(connection, closure, now));
 }
 
 void Job::OnExit(const v1::Exit& exit, Instant now) {

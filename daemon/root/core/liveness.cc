@@ -21,13 +21,15 @@ void Liveness::OnHello(Stream stream, const v1::Hello& hello, bool rival, Instan
   abandon_at_ = kNever;
 }
 
-void Liveness::OnStreamClosed(Stream stream, Instant now) {
-  Suspect(attendance_.Detach(stream), /*orderly=*/true, now);
+diagnosis::Ranks Liveness::OnStreamClosed(Stream stream, Instant now) {
+  diagnosis::Ranks ranks = attendance_.Detach(stream);
+  Suspect(ranks, /*orderly=*/true, now);
+  return ranks;
 }
 
-void Liveness::OnDisconnect(ConnectionId connection, Closure closure, Instant now) {
+diagnosis::Ranks Liveness::OnDisconnect(ConnectionId connection, Closure closure, Instant now) {
   const bool relayed = attendance_.Relayed(connection);
-  const diagnosis::Ranks ranks = attendance_.DetachAll(connection);
+  diagnosis::Ranks ranks = attendance_.DetachAll(connection);
   for (const uint32_t rank : ranks) {
     if (closure != Closure::kTimedOut && roster_.Find(rank)->presence == Presence::kHere)
       disconnected_[rank] = now;
@@ -35,6 +37,7 @@ void Liveness::OnDisconnect(ConnectionId connection, Closure closure, Instant no
   // Neither the loss of a relay nor a dead path says anything about the ranks' processes.
   if (!relayed && closure != Closure::kTimedOut) Suspect(ranks, closure == Closure::kClosed, now);
   if (attendance_.empty()) abandon_at_ = now + timeouts::kAbandonment;
+  return ranks;
 }
 
 void Liveness::Suspect(const diagnosis::Ranks& ranks, bool orderly, Instant now) {

@@ -17,9 +17,10 @@ class Liveness {
 
   // Attaches the stream of a hello that is in the roster. A rival's stream only hears broadcasts.
   void OnHello(Stream stream, const v1::Hello& hello, bool rival, Instant now);
-  // A relay says that the rank's connection to the relay has closed.
-  void OnStreamClosed(Stream stream, Instant now);
-  void OnDisconnect(ConnectionId connection, Closure closure, Instant now);
+  // These two return the ranks that have lost their streams. A stream closes when its relay says
+  // that the rank's connection to the relay has closed.
+  diagnosis::Ranks OnStreamClosed(Stream stream, Instant now);
+  diagnosis::Ranks OnDisconnect(ConnectionId connection, Closure closure, Instant now);
   // The root itself has been frozen, so ranks may have been trying in vain to reach it.
   void OnThaw(Instant now) { recovered_at_ = now + timeouts::kRecovery; }
   // Does nothing for a rank that has not joined, or has departed before.

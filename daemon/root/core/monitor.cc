@@ -66,6 +66,10 @@ void Monitor::OnGoodbye(uint32_t rank, const v1::Goodbye& goodbye, Instant now) 
   Schedule(now, kPauseAfterGoodbye);
 }
 
+void Monitor::OnDetached(const diagnosis::Ranks& ranks) {
+  for (const uint32_t rank : ranks) answered_.erase(rank);
+}
+
 void Monitor::OnMismatch(uint64_t communicator, v1::Finding finding, Instant now) {
   const auto [suspicion, first] =
       suspicions_.try_emplace(communicator, Suspicion{{}, now + timeouts::kMajorityWindow});

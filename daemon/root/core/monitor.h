@@ -32,6 +32,8 @@ class Monitor {
   void Open(uint64_t id, uint32_t size);
   void OnProgress(uint32_t rank, const v1::Progress& progress, Instant now);
   void OnGoodbye(uint32_t rank, const v1::Goodbye& goodbye, Instant now);
+  // A round ends when the attached ranks have answered, so these ranks' answers no longer count.
+  void OnDetached(const diagnosis::Ranks& ranks);
   // A rank's engine has failed on data or a link. `finding` stands unless the records say more.
   void OnMismatch(uint64_t communicator, v1::Finding finding, Instant now);
 

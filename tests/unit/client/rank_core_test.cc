@@ -252,6 +252,24 @@ TEST_F(Rank, DoesNotLookForANeighbourThatSaidGoodbye) {
   EXPECT_EQ(All<effect::DialPeer>().size(), 1);
 }
 
+TEST_F(Rank, DoesNotNameANeighbourThatHasLeftAllTheirCommunicators) {
+  Form();
+  v1::Frame goodbye;
+  goodbye.mutable_goodbye()->mutable_state()->set_id(kWorld);
+  Receive(successor_, goodbye);
+  On(event::Closed{successor_, "reset"});
+  On(event::Dialed{All<effect::DialPeer>().back().connection, net::DialError{Kind::kRefused}});
+  EXPECT_EQ(FailureOf(kWorld), "");
+}
+
+TEST_F(Rank, TellsTheRootOfANeighboursVerdictBeforeLeavingBecauseOfIt) {
+  Form();
+  Receive(successor_, Verdict(proto::Cause::kAborted, 3, kWorld));
+  EXPECT_TRUE(Sent(Root(), v1::Frame::kTrouble).empty());
+  On(event::Leave{kOther, kWorld});
+  EXPECT_EQ(Sent(Root(), v1::Frame::kTrouble).at(0).trouble().finding().cause(), "aborted");
+}
+
 TEST_F(Rank, ALossFailsOnlyTheCommunicatorsOfTheLostAlsoThoseOpenedLater) {
   Form();
   Receive(Root(), Verdict(proto::Cause::kExited, 3, 0));

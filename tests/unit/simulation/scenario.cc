@@ -27,7 +27,7 @@ Fault DrawFault(Network& network, const Scenario& scenario, Kind kind, uint32_t 
   Fault fault{kind, rank, network.Below(program.size())};
   // An init takes long enough to be hit in each of its phases.
   fault.delay = network.UpTo(fault.step == 0 && network.OneIn(2) ? 150ms : 25ms);
-  fault.duration = kind == Kind::kFreeze && network.OneIn(2) ? 1h : network.UpTo(8s);
+  fault.duration = kind == Kind::kFreeze && network.OneIn(2) ? 1h : network.UpTo(9s);
   while (kind == Kind::kWrongCall && program[fault.step] != Step::kCallWorld &&
          program[fault.step] != Step::kCallChild) {
     fault.step = network.Below(program.size());

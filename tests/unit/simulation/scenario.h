@@ -4,12 +4,14 @@
 #include <string>
 #include <vector>
 
+#include "proto/wire/timeouts.h"
 #include "tests/unit/simulation/network.h"
 
 namespace muster::simulation {
 
-inline constexpr Duration kConnectTimeout{4000};
-inline constexpr Duration kExecTimeout{3000};
+// With shorter timeouts, a frozen relay alone could fail a job.
+inline constexpr Duration kConnectTimeout = timeouts::kRecovery + Duration(1000);
+inline constexpr Duration kExecTimeout = timeouts::kRecovery + Duration(500);
 
 // One step of the program, which every rank runs.
 enum class Step : uint8_t {

@@ -122,11 +122,11 @@ class Simulation {
     return report.init() == "shrink" && rank >= scenario_.faults[0].rank ? rank + 1 : rank;
   }
 
-  bool RootWasLost() const {
-    if (scenario_.faults.empty()) return false;
-    if (!scenario_.hosted) return scenario_.IsFaulty(0) || processes_.front().gave_up();
-    return std::ranges::count(scenario_.disturbances, Disturbance::Kind::kRestartRoot,
-                              &Disturbance::kind) != 0;
+  bool HoldsRoot(uint32_t rank) const { return rank == 0 && !scenario_.hosted; }
+
+  bool IsFaultyOrGone(uint32_t rank) const {
+    return rank >= scenario_.size || scenario_.IsFaulty(rank) ||
+           std::ranges::find(processes_, rank, &Process::rank)->gave_up();
   }
 
   // Whether the finding may name this rank.
@@ -143,11 +143,18 @@ class Simulation {
     // A rank that has only just been released by a slow rank is itself late for the next call.
     if (HasCause(finding, Cause::kStraggler))
       return !scenario_.faults.empty() && network_.now() - process.last_moved() < timeouts::kStuck;
-    // Without a root that has seen the death, a rank cannot tell a dead peer's closed port from a
+    // If the root has missed a death, a rank cannot tell the dead peer's closed port from a
     // firewall, and names both ends of the link.
-    if (HasCause(finding, Cause::kLinkDown)) return RootWasLost();
-    if (report.state() == proto::state::kJoining) return HasCause(finding, Cause::kNeverConnected);
-    return false;
+    if (HasCause(finding, Cause::kLinkDown)) {
+      const auto is_gone = [&](uint32_t end) { return IsFaultyOrGone(FirstRank(report, end)); };
+      const bool root_may_miss = !scenario_.disturbances.empty() ||
+                                 (HoldsRoot(0) && IsFaultyOrGone(0)) || report.init() == "shrink";
+      return root_may_miss && std::ranges::any_of(proto::SuspectsOf(finding).ToVector(), is_gone);
+    }
+    // A rank may be on its way while the job joins, or when the root itself came at the deadline.
+    const bool root_was_late = HoldsRoot(0) && scenario_.IsFaulty(0);
+    return HasCause(finding, Cause::kNeverConnected) &&
+           (report.state() == proto::state::kJoining || root_was_late);
   }
 
   // The promise: a finding names no healthy rank, unless it says that it does not know.
@@ -195,7 +202,7 @@ class Simulation {
         std::exchange(failed_before_, true))
       return;
     const Fault& fault = scenario_.faults[0];
-    const bool holds_root = fault.rank == 0 && !scenario_.hosted;
+    const bool holds_root = HoldsRoot(fault.rank);
     if ((holds_root && step == Step::kInit) || fault.kind == Kind::kWrongSize ||
         fault.kind == Kind::kTwin)
       return;
