@@ -91,6 +91,8 @@ cc_library(
         "settings.cc",
         "sources.cc",
         "sources.h",
+        "values.cc",
+        "values.h",
     ],
     hdrs = ["settings.h"],
     deps = [
