@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 
@@ -119,3 +120,24 @@ def test_why_in_a_batch_script_finds_the_step_that_waits(slurm, rank_program, tm
     report = slurm.batch("-N3 job.sh").json
     assert (report["step"], report["state"]) == ("1", "joining")
     assert_blames(report, "never_connected", "1", hosts=["n3"])
+
+
+def test_torchrun_on_two_nodes_after_only_one_has_counted_a_restart(
+    network, spawn, rank_program, tmp_path
+):
+    torch = os.environ.get("MUSTERTEST_TORCH")
+    if not torch:
+        pytest.skip("./dev test provides PyTorch")
+    # The worker on n2 fails once. The torchrun on n1 restarts its own worker without counting that.
+    worker = f"""
+        if [ $(hostname) = n2 ] && [ $TORCHELASTIC_RESTART_COUNT = 0 ]; then exit 7; fi
+        echo restarts=$TORCHELASTIC_RESTART_COUNT >&2
+        exec {rank_program} init all_reduce
+    """
+    torchrun = [f"{torch}/bin/torchrun", "--nnodes=2", "--max-restarts=3", "--no-python"]
+    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=n1:29400", "--rdzv-id=train"]
+    nodes = [spawn([*torchrun, "sh", "-c", worker], host=host) for host in network.add_hosts(2)]
+    assert [node.wait(timeout=200) for node in nodes] == [0, 0]
+    assert [re.findall(r"^restarts=(\d)", node.stderr, re.M)[-1] for node in nodes] == ["0", "1"]
+    for node in nodes:
+        assert [(r["status"], r["wrong"]) for r in results(node, "all_reduce")] == [(0, 0)]
