@@ -27,8 +27,8 @@ struct Team {
 int PowerOfTwo(int size) { return static_cast<int>(std::bit_floor(static_cast<unsigned>(size))); }
 int Log2(int size) { return std::countr_zero(static_cast<unsigned>(PowerOfTwo(size))); }
 
-// One chunk for each member. It goes round once, gathering contributions, and ends complete at its
-// owner; then it goes round again. Uses 2 spare chunks.
+// Each member owns one chunk. A chunk goes round the ring once, gathering contributions, and ends
+// complete at its owner; then the complete chunk goes round again. Uses 2 spare chunks.
 void RingRounds(ScheduleBuilder& b, const Team& team) {
   const int n = team.size();
   const int first = team.range.first;

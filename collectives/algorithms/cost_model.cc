@@ -23,7 +23,8 @@ struct Load {
   double peers = 1;
 };
 
-// In microseconds. Those within a host are fitted to measurements.
+// The cost, in microseconds, of a round, a message and a byte on some medium. The costs within a
+// host are fitted to measurements.
 struct Path {
   double round;
   double message;

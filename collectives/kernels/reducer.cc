@@ -68,7 +68,8 @@ struct LoadBfloat16 : Conversion<uint16_t, float, float> {
   }
 };
 
-// The only NaN that reaches this is the quiet one, which rounding leaves as it is.
+// This rounding needs no case for NaN: the only NaN that the kernels produce is the quiet one,
+// which rounding leaves as it is.
 struct FinishBfloat16 : Conversion<float, uint16_t, float> {
   [[gnu::always_inline]] static uint16_t Of(float x, float divisor) {
     const auto bits = __builtin_bit_cast(uint32_t, x / divisor);

@@ -114,7 +114,8 @@ Progress LinkTable::Open(LinkSlot& slot) {
   return Progress::kMoved;
 }
 
-// Only a fabric registers memory, and one that no link would use is not opened for it.
+// Only a fabric registers memory. If no link of this engine would use the fabric, Register does not
+// open it.
 absl::Status LinkTable::Register(void* buffer, size_t bytes) {
   const bool spans_hosts = std::ranges::max(options_.host_of) > 0;
   const bool within = options_.within_host == TransportKind::kOfi && options_.host_of.size() > 1;

@@ -21,13 +21,15 @@ namespace muster::collectives {
 
 inline constexpr Lane kCollectiveLane = 1;
 
-// The place of a link, from the time it is asked for.
+// What the engine keeps for one peer and lane, from the time it asks for that link.
 struct LinkSlot {
   // What is kept for each direction.
   struct Side {
     Counter messages;
     std::atomic<bool> awaited = false;
-    uint64_t busy_in_pass = 0;  // Keeps a group's transfers in order.
+    // The last pass in which this side was blocked or half done. A group's later transfers wait in
+    // that pass, and so keep their order.
+    uint64_t busy_in_pass = 0;
   };
   Side& side(Direction direction) { return sides[static_cast<size_t>(direction)]; }
 
@@ -52,13 +54,13 @@ struct SlotError {
 
 class LinkTable {
  public:
-  // The options outlive this.
+  // The options must outlive the table.
   explicit LinkTable(const EngineOptions& options);
 
-  // Asks for the link, the first time. A slot lasts as long as this does.
+  // The first call for a peer and lane asks for that link. The slot lasts as long as the table.
   LinkSlot& Get(Rank peer, Lane lane);
 
-  // As those of Link, but blocked while there is none.
+  // Link's Send (or Lend) and Receive. They are blocked while the slot has no link yet.
   Progress Send(LinkSlot& slot, const Header& header, const std::byte* payload, Loan loan);
   Progress Receive(LinkSlot& slot, const Header& expected, Sink& sink);
   // Flushes every link that has carried a message since it was last flushed.
@@ -70,7 +72,8 @@ class LinkTable {
   // the engine may sleep.
   std::chrono::microseconds TendFabric();
 
-  // Starts a pass over the engine's work; `waits` lists where that was blocked.
+  // Starts a pass, which is one attempt at all of the engine's work. `waits` then lists the links
+  // on which the pass was blocked.
   void BeginPass();
   uint64_t pass() const { return pass_; }
   const std::vector<Wait>& waits() const { return waits_; }
@@ -81,7 +84,8 @@ class LinkTable {
   absl::Status Register(void* buffer, size_t bytes);
   absl::Status Deregister(void* buffer);
 
-  // Readable after Ring, until Silence; invalid if the process had no descriptor to spare.
+  // The bell wakes a sleeping engine: it is readable after Ring, until Silence. It is invalid if
+  // the process had no descriptor to spare.
   const Fd& bell() const { return bell_; }
   void Silence() const;
 
@@ -103,7 +107,8 @@ class LinkTable {
   std::map<TransportKind, std::unique_ptr<Transport>> transports_;
   Transport* fabric_ = nullptr;  // The ofi transport, once it is among them.
 
-  // On any transport, so that a mistake shows before the program meets a fabric.
+  // The buffers given to Register. They are tracked on every transport, so that a program's mistake
+  // shows before the program first runs on a fabric.
   std::set<const void*> registered_;
 
   mutable std::mutex mutex_;
@@ -117,7 +122,7 @@ class LinkTable {
   SlotError error_;
 };
 
-// Every message passes through these.
+// These are inline because every message passes through them.
 
 inline Progress LinkTable::Send(LinkSlot& slot, const Header& header, const std::byte* payload,
                                 Loan loan) {

@@ -14,10 +14,11 @@ constexpr microseconds kSpinCrowded(1);
 constexpr int kSpinsPerClockRead = 8;
 constexpr microseconds kYieldFor(500);
 constexpr int kLeastYields = 16;
-// A yield that takes longer has run another thread.
+// A yield that takes longer than this has let another thread run.
 constexpr std::chrono::nanoseconds kIdleYield(1500);
-// One that takes this long gave a whole time slice to a thread that does not yield back. A sleeper
-// would have been woken ahead of that thread.
+// A yield that takes this long gave a whole time slice to a thread that does not yield back. A
+// sleeping rank would have been woken ahead of that thread, so the next waits sleep instead of
+// yielding.
 constexpr microseconds kLostSlice(2000);
 constexpr int kWaitsAfterLostSlice = 64;
 constexpr microseconds kLongestNap(1000);  // See Link::Nap.

@@ -10,7 +10,8 @@
 namespace muster::collectives {
 namespace {
 
-// Above this, a call's own latency is less than that of copying it in and out.
+// A larger call is not fused, because copying it in and out would take longer than running it
+// alone.
 constexpr size_t kMostBytesToFuse = size_t{32} << 10;
 constexpr size_t kFusedBytes = size_t{1} << 20;
 constexpr size_t kMostFused = 256;
@@ -40,7 +41,8 @@ class CopySink final : public Sink {  // NOLINT(*-virtual-class-destructor): it 
   std::byte* place_;
 };
 
-// How two pieces of work, neither failed, stand together. `b` has not been seen done before.
+// The progress of two pieces of work together, neither of which has failed. If they differ, one of
+// them has moved or has just finished.
 Progress Merge(Progress a, Progress b) { return a == b ? a : Progress::kMoved; }
 
 }  // namespace
@@ -128,7 +130,7 @@ Progress Batch::AdvanceCollectives() {
   return finished_ == collectives_.size() ? Progress::kDone : Progress::kMoved;
 }
 
-// Done if there is nothing to move.
+// Starts the next collective, with those that can be fused with it. kDone if it has no elements.
 Progress Batch::StartCollective() {
   running_ = std::span(collectives_).subspan(finished_, CountFusable());
   const Signature& first = running_.front().signature;
@@ -162,7 +164,8 @@ Progress Batch::StartCollective() {
   return Progress::kMoved;
 }
 
-// Small neighbours that differ only in count and buffers run as one call.
+// How many of the waiting collectives run as one call: small neighbours that differ only in count
+// and buffers do.
 size_t Batch::CountFusable() const {
   const std::span<const Call> waiting = std::span(collectives_).subspan(finished_);
   Signature like = waiting.front().signature;
@@ -204,7 +207,8 @@ void Batch::Unpack() const {
   }
 }
 
-// Validate has ruled out every other overlap.
+// Comparing one address is enough, because Validate has refused buffers that overlap in any other
+// way.
 bool Batch::IsInPlace(const Call& call) const {
   const auto send = reinterpret_cast<uintptr_t>(call.send);
   const auto recv = reinterpret_cast<uintptr_t>(call.recv);
@@ -239,7 +243,8 @@ Progress Batch::AdvanceTransfers() {
   return moved ? Progress::kMoved : Progress::kBlocked;
 }
 
-// Both ends know the message as a send to its receiver. One of no elements is still checked.
+// Both ends build the header as that of a send to the receiving rank, so that the two compare
+// equal. A transfer of no elements still has a message, so that it is checked too.
 Progress Batch::AdvanceTransfer(Transfer& transfer) {
   const Call& call = transfer.call;
   const bool sends = call.signature.kind == Kind::kSend;

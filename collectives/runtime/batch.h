@@ -40,14 +40,14 @@ class Batch {
   void Clear();
 
   const SlotError& error() const { return error_.error.what.empty() ? links_.error() : error_; }
-  // The first unfinished call, or else the last.
+  // The first unfinished call, or the last call if all have finished.
   const Signature& current() const { return current_; }
 
  private:
   struct Transfer {
     Call call;
     LinkSlot* slot;
-    size_t done = 0;  // Bytes.
+    size_t done = 0;  // How many bytes have been sent or received.
     bool finished = false;
   };
 
@@ -83,7 +83,7 @@ class Batch {
 
   Mapping scratch_;
   Mapping fused_;
-  Call packed_;  // The one call, in that memory, that fused calls run as.
+  Call packed_;  // The one call, in `fused_`, that fused calls run as.
   uint64_t greeting_ = 0;
   SlotError error_;
 };

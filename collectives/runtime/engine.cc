@@ -107,7 +107,8 @@ class Engine::Impl {
     if (interrupted_ && status_.ok()) links_.Abandon();
   }
 
-  // Runs the batches of these engines to their end. Reorders both lists, which correspond.
+  // Runs the batches of these engines to their end. `links[i]` belongs to `engines[i]`, and Drive
+  // reorders both lists alike.
   static absl::Status Drive(std::span<Impl*> engines, std::span<LinkTable*> links);
 
   absl::Status Drive() {

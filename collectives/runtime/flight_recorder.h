@@ -1,5 +1,5 @@
 // Keeps a rank's calls for Engine::ReadFlight. The engine's thread writes, and never waits for a
-// reader: a reader that it overtakes reads again.
+// reader. Instead, a reader that finds the record changed under it reads again.
 #pragma once
 
 #include <algorithm>
@@ -66,7 +66,8 @@ class FlightRecorder {
 
  private:
   static constexpr uint64_t kKept = 32;
-  // The surplus lets a reader finish while the writer goes on.
+  // Twice as many calls are stored as are read, so that a reader can finish while the writer goes
+  // on.
   static constexpr uint64_t kRecent = 2 * kKept;
 
   static uint64_t Pack(const Signature& signature) {

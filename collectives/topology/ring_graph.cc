@@ -39,7 +39,8 @@ absl::StatusOr<Ring> Ring::FromLinks(std::span<const Rank> prev, std::span<const
   }
   Ring ring;
   ring.order_.reserve(size);
-  // A rank has one `prev`, so a walk that agrees with it can come back to no rank but the first.
+  // Each rank has only one `prev`. So while every step agrees with `prev`, the only rank that the
+  // walk can visit twice is the first, and no set of visited ranks is needed.
   Rank rank = start;
   while (ring.order_.empty() || rank != start) {
     ring.order_.push_back(rank);

@@ -37,7 +37,8 @@ def new_fabric(stage):
 
 
 def share_of_link(stage, prefix, collective, version, nics, ranks_on_host):
-    size = BUFFERS[collective]
+    # Release 0.1 moves one message at a time, at any size, and would take minutes with these.
+    size = BUFFERS[collective] // (1 if prefix == PREFIX else 16)
     # What leaves each of the two hosts. An all-gather's ring takes all blocks but one across.
     sent = size if collective == "all_reduce" else size - size / (2 * ranks_on_host)
     command = [prefix / "bin/muster", "bench", collective, "-b", size, "-e", size, "--json"]
@@ -58,7 +59,7 @@ def share_of_link(stage, prefix, collective, version, nics, ranks_on_host):
             )
             for rank in range(2 * ranks_on_host)
         ]
-        if all(rank.wait(timeout=1800) == 0 for rank in ranks):
+        if all(rank.wait(timeout=300) == 0 for rank in ranks):
             # The call out of place comes first, and serves to warm up.
             seconds = ranks[0].json["results"][0]["in_place"]["time_us"] * 1e-6
             return sent / seconds / RATE

@@ -24,35 +24,39 @@ namespace {
 constexpr size_t kSlots = 16;
 constexpr size_t kLargestSlot = size_t{32} << 10;
 constexpr size_t kSmallestSlot = 128;
-// For the rings that one rank writes on one lane. It maps as much again to read.
+// The memory for all the slot rings that one rank writes on one lane. The rank maps as much again
+// for the rings that it reads.
 constexpr size_t kBudget = size_t{6} << 20;
-// Below this, two copies cost less than a system call and the wait for it.
+// For a smaller payload, two copies through the slots cost less than process_vm_readv and the
+// sender's wait for that.
 constexpr size_t kLeastDirectBytes = size_t{128} << 10;
-// Of a slot, fetched as soon as it is seen to be full.
+// How much of a slot the receiver prefetches as soon as it sees that the slot is full.
 constexpr size_t kPrefetchedBytes = 1024;
-// Processors fetch cache lines in pairs.
+// The distance between data that different ranks write. Processors fetch cache lines in pairs.
 constexpr size_t kApart = 128;
 
 // How a side that has stopped spinning wants to be woken.
 enum Sleep : uint8_t { kAwake, kOnFutex, kOnSocket };
 
 struct Control {
-  alignas(kApart) std::atomic<uint64_t> consumed;  // Slots.
-  alignas(kApart) std::atomic<uint32_t> receiver;  // A Sleep, as is the next.
+  alignas(kApart) std::atomic<uint64_t> consumed;  // How many slots the receiver has emptied.
+  // How each of the two ends is to be woken: a Sleep.
+  alignas(kApart) std::atomic<uint32_t> receiver;
   alignas(kApart) std::atomic<uint32_t> sender;
 
-  // By finding the stamp at that address of that process, the receiver knows that it may read the
-  // sender's memory, and that the two mean the same by the process id.
+  // The receiver reads `stamp_address` in the process `pid`. If it finds `stamp` there, it may read
+  // the sender's memory, and both ends mean the same process by `pid`, which differs between
+  // namespaces. The receiver then sets `readable`.
   alignas(kApart) pid_t pid;
   uint64_t stamp;
   const void* stamp_address;
   std::atomic<bool> readable;
-  std::atomic<bool> withdrawn;  // What was lent may have changed.
+  std::atomic<bool> withdrawn;  // The sender has given up, so a lent payload may have changed.
 };
 
-// A tiny message, with its flag and its header, is one cache line. More data follows the line.
+// A Slot is one cache line, which holds a tiny message whole. A larger payload follows that line.
 struct Slot {
-  // In `number`: the slot holds not the payload but its address in the sender.
+  // Set in `number` if the slot holds the payload's address in the sender, in place of the payload.
   static constexpr uint64_t kLent = uint64_t{1} << 63U;
 
   std::byte* data(size_t bytes) {
@@ -65,7 +69,7 @@ struct Slot {
 };
 static_assert(sizeof(Slot) == 64);
 
-// One end's view of one direction.
+// The shared slots for one direction of a link, as one end has mapped them.
 class SlotRing {
  public:
   static size_t BytesFor(size_t slot_bytes) {
@@ -144,13 +148,14 @@ int ReadProcess(pid_t pid, const void* from, void* to, size_t bytes) {
 struct Host {
   const EngineOptions& options;
   size_t slot_bytes;
-  // A lender waits for its reader, which costs too much where they take turns on a core.
+  // Whether payloads may be lent. A lender waits for its reader, which costs too much where the two
+  // take turns on a core.
   bool lends;
   bool told_of_fallback = false;
 };
 
-// On the socket, a zero byte wakes a sleeper. Any other comes with a ring, and is the logarithm of
-// its slots' size.
+// On the link's Unix socket, a zero byte wakes a sleeping peer. Any other byte comes with the
+// descriptor of a slot ring, and is the logarithm of that ring's slot size.
 class ShmLink final : public Link {
  public:
   ShmLink(Fd socket, Host& host) : socket_(std::move(socket)), host_(host) {}
@@ -196,7 +201,8 @@ class ShmLink final : public Link {
   Progress Receive(const Header& expected, Sink& sink) override {
     if (!in_.mapped() || heard_) {
       if (!in_.mapped()) ReadSocket();
-      // What was read may have been meant to end the coming sleep.
+      // ReadSocket may have consumed a byte that was meant to wake this rank, so the engine must
+      // look again before it sleeps.
       if (std::exchange(heard_, false)) return Progress::kMoved;
       return broken_ ? Fail(*broken_) : Progress::kBlocked;
     }
@@ -219,8 +225,8 @@ class ShmLink final : public Link {
     return Conclude(progress, in_.control().sender);
   }
 
-  // To keep a fence off the fast path, the peer may miss a sleeper that it races with. So the first
-  // sleep is short; by its end each side sees what the other wrote.
+  // The fast path has no fence, so the peer may miss that this rank has just gone to sleep. The
+  // first sleep is therefore short; by its end each side sees what the other wrote.
   Wakeup Arm(Direction direction) override {
     ReadSocket();
     std::atomic<uint32_t>* sleep = SleepOf(direction);
@@ -327,7 +333,8 @@ class ShmLink final : public Link {
     return std::nullopt;
   }
 
-  // A break is only noted, since the slots may still hold what the peer sent before it.
+  // A broken socket is only noted in `broken_`, since the slots may still hold what the peer sent
+  // before it went.
   void ReadSocket() {
     while (!broken_) {
       Envelope envelope;
@@ -371,14 +378,15 @@ class ShmLink final : public Link {
   Fd socket_;
   Host& host_;
   SlotRing out_;
-  uint64_t written_ = 0;  // Slots, as are the next two.
+  // Counts of outgoing slots: written, known to be emptied, and up to the last that was lent.
+  uint64_t written_ = 0;
   uint64_t freed_ = 0;
   uint64_t lent_ = 0;
   size_t sent_ = 0;  // Bytes of the current message.
   SlotRing in_;
   uint64_t read_ = 0;
   size_t received_ = 0;
-  std::optional<pid_t> lender_;  // Once probed; 0 if its memory cannot be read.
+  std::optional<pid_t> lender_;  // The peer's pid, once probed; 0 if its memory cannot be read.
   bool heard_ = false;           // The socket was read while the incoming ring was still awaited.
   std::optional<LinkError> broken_;
 };
