@@ -15,6 +15,9 @@ namespace {
 constexpr size_t kMostBytesToFuse = size_t{32} << 10;
 constexpr size_t kFusedBytes = size_t{1} << 20;
 constexpr size_t kMostFused = 256;
+// A fabric link copies each message before it sends it, and again after it has arrived. With
+// messages of this size those copies overlap with the wire.
+constexpr size_t kFabricMessage = size_t{256} << 10;
 constexpr size_t kLeastScratch = size_t{1} << 20;
 
 size_t BytesOf(const Call& call) { return call.signature.count * SizeOf(call.signature.type); }
@@ -33,7 +36,8 @@ class CopySink final : public Sink {  // NOLINT(*-virtual-class-destructor): it 
  public:
   explicit CopySink(std::byte* place) : place_(place) {}
   void Take(size_t offset, std::span<const std::byte> piece) override {
-    std::ranges::copy(piece, place_ + offset);
+    // Not std::ranges::copy, which in GCC 12 copies from constant bytes one at a time.
+    std::copy_n(piece.data(), piece.size(), place_ + offset);
   }
   std::byte* place() const override { return place_; }
 
@@ -52,7 +56,10 @@ Progress Merge(Progress a, Progress b) { return a == b ? a : Progress::kMoved; }
   if (!IsPointToPoint(signature.kind)) {
     collectives_.push_back(call);
   } else if (signature.root != options_.self) {
-    transfers_.push_back({call, &links_.Get(signature.root, kPointToPointLane)});
+    const bool on_fabric =
+        options_.fabric.has_value() && links_.TransportTo(signature.root) == TransportKind::kOfi;
+    transfers_.push_back({call, &links_.Get(signature.root, kPointToPointLane),
+                          on_fabric ? kFabricMessage : kMaxMessageBytes});
   } else {
     (signature.kind == Kind::kSend ? own_sends_ : own_receives_).push_back(call);
   }
@@ -253,7 +260,7 @@ Progress Batch::AdvanceTransfer(Transfer& transfer) {
   Header header = HeaderOf(options_.communicator, call.signature);
   header.kind = Kind::kSend;
   header.root = sends ? call.signature.root : options_.self;
-  header.bytes = std::min(BytesOf(call) - transfer.done, kMaxMessageBytes);
+  header.bytes = std::min(BytesOf(call) - transfer.done, transfer.message_bytes);
   Progress progress = Progress::kBlocked;
   if (sends) {
     progress =

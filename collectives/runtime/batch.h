@@ -47,7 +47,8 @@ class Batch {
   struct Transfer {
     Call call;
     LinkSlot* slot;
-    size_t done = 0;  // How many bytes have been sent or received.
+    size_t message_bytes = kMaxMessageBytes;  // The size of all its messages but the last.
+    size_t done = 0;                          // How many bytes have been sent or received.
     bool finished = false;
   };
 

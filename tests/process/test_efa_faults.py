@@ -223,12 +223,32 @@ def test_preflight_reads_by_rdma_through_every_nic(preflight, efa, version, nics
     assert all(efa.counters(host=h, nic=n).bytes_read > 0 for h in (0, 1) for n in range(nics))
 
 
-@pytest.mark.parametrize(("version", "nics"), [("1.17", 11), ("2", 32)])
-def test_preflight_names_the_one_nic_that_is_cut(preflight, efa, version, nics):
+@pytest.mark.parametrize(
+    ("version", "nics", "rdma"), [("1.17", 11, True), ("2", 32, True), ("2", 4, False)]
+)
+def test_preflight_names_the_one_nic_that_is_cut(preflight, efa, version, nics, rdma):
     efa.cut(1, nic=nics - 1)
-    flags = ("--json", "--timeout", "3s")
-    ranks = preflight([None] * 2, *flags, env=lambda host: efa.env(host, nics, version))
+    flags = ("--json", "--timeout", "4s")
+    ranks = preflight([None] * 2, *flags, env=lambda host: efa.env(host, nics, version, rdma=rdma))
     assert [rank.wait() for rank in ranks] == [1, 1]
     finding = assert_blames(ranks[0].json, "link_down", "0-1", hosts=["host0", "host1"])
     named = [line["text"] for line in finding["evidence"] if line["label"] == "nic"]
     assert named and all(f"rdmap{nics - 1}s0" in text for text in named), finding
+    assert "MTU" not in finding["next"]
+
+
+def test_a_silent_nic_is_named_at_the_far_end_of_a_link_too(efa_job, efa):
+    splits = ("split color=0 as=pair only=1,2", "split color=-1 only=0 as=none")
+    _, ranks = efa_job([0, 0, 1], *splits, *FORMED, nics=8, version="2", MUSTER_EXEC_TIMEOUT=3)
+    await_formed(ranks)
+    efa.cut(0, nic=6)
+    tell(ranks[1:], f"{LARGE} comm=pair")
+    assert_blames(ranks[2].result("all_reduce", 1), "link_down", "1-2")
+    assert " here and rdmap6s0-rdm of rank " in ranks[2].stderr
+
+
+def test_queues_too_short_to_make_progress_are_refused(efa_job):
+    _, ranks = efa_job([0, 1], version="2", FI_EFA_TX_SIZE=4)
+    finding = ranks[0].result("init").report["findings"][0]
+    assert finding["cause"] == "transport_unavailable"
+    assert "FI_EFA_TX_SIZE is only 4" in finding["detail"]

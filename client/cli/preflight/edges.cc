@@ -63,12 +63,17 @@ v1::Finding Explain(const Edge& edge, const std::vector<Survey>& surveys, const 
                                         edge.to, " on ", to.host, " over ", edge.transport);
   std::string detail;
   std::string next = "run `muster doctor` on both hosts, and check their NICs' error counters";
-  const bool nic_named = !from.silent_nic.empty() || !to.silent_nic.empty();
+  // EFA has no MTU to set, and a link spreads over several NICs, of which one may have failed.
+  const bool lost_on_efa = from.efa && edge.transport == "ofi" &&
+                           (edge.outcome == Outcome::kDown || edge.outcome == Outcome::kLargeLost);
   if (edge.outcome == Outcome::kSlow) {
     detail = absl::StrCat(Figures(edge.latency_seconds, edge.bytes_per_second), " ", path);
     next = "look for other traffic, a rate limit or a failing NIC on that path";
-  } else if (edge.outcome == Outcome::kLargeLost && nic_named) {
-    detail = absl::StrCat("some NICs pass no data ", path);
+  } else if (lost_on_efa) {
+    detail = absl::StrCat("at least one NIC passes no data ", path);
+    next =
+        "run `muster doctor` on both hosts, and check those NICs' error counters; if no NIC works, "
+        "let the security group allow all traffic to and from itself";
   } else if (edge.outcome == Outcome::kLargeLost) {
     detail = absl::StrCat("only large payloads fail ", path);
     next = "give both hosts, and everything between them, the same MTU";
@@ -76,8 +81,7 @@ v1::Finding Explain(const Edge& edge, const std::vector<Survey>& surveys, const 
     detail = absl::StrCat("data arrives changed ", path);
   } else {
     detail = absl::StrCat("no payload passes ", path);
-    next =
-        "check the firewall; on EFA, the security group must allow all traffic to and from itself";
+    next = "check the firewall";
   }
   const auto ends =
       proto::RankSet::Of({static_cast<uint32_t>(edge.from), static_cast<uint32_t>(edge.to)});
@@ -87,7 +91,7 @@ v1::Finding Explain(const Edge& edge, const std::vector<Survey>& surveys, const 
   for (const std::string& host : std::set{from.host, to.host}) finding.add_hosts(host);
   if (edge.outcome == Outcome::kSlow) {
     proto::AddEvidence(finding, "usual", Figures(usual.latency_seconds, usual.bytes_per_second));
-  } else if (nic_named) {
+  } else if (lost_on_efa) {
     for (const Survey* end : {&from, &to}) {
       if (end->silent_nic.empty()) continue;
       proto::AddEvidence(finding, "nic",
@@ -136,7 +140,8 @@ const char* NameOf(Edge::Outcome outcome) {
 }
 
 std::string Encode(const Survey& survey) {
-  std::string text = absl::StrCat(survey.interface, " ", survey.mtu, " ", survey.silent_nic, "\n");
+  std::string text = absl::StrCat(survey.interface, " ", survey.mtu, " ", survey.efa, " ",
+                                  survey.silent_nic, "\n");
   for (const Edge& edge : survey.edges) {
     absl::StrAppend(&text, edge.to, " ", edge.transport, " ", static_cast<int>(edge.outcome), " ",
                     edge.latency_seconds, " ", edge.bytes_per_second, "\n");
@@ -147,7 +152,7 @@ std::string Encode(const Survey& survey) {
 Survey Decode(absl::string_view text, int rank, int size) {
   std::istringstream words{std::string(text)};
   Survey survey;
-  words >> survey.interface >> survey.mtu;
+  words >> survey.interface >> survey.mtu >> survey.efa;
   if (words.peek() == ' ') std::getline(words.ignore(), survey.silent_nic);
   Edge edge{.from = rank};
   int outcome = 0;

@@ -33,6 +33,7 @@ const char* NameOf(Edge::Outcome outcome);
 struct Survey {
   std::string interface = "?";
   int mtu = 0;
+  bool efa = false;        // The host has EFA devices.
   std::string silent_nic;  // The library's warning about a NIC that gave no answer, if any.
   std::vector<Edge> edges;
   std::string host;  // From the cluster table; not encoded.

@@ -63,8 +63,8 @@ class LibraryLog {
   std::string silent_nic_;
 };
 
-// The least payload whose pieces pass through every EFA device of this host: a link cuts each 4 MiB
-// into a piece for each of its next eight NICs, and takes smaller stripes for fewer.
+// A payload whose pieces pass through every EFA device of this host. A link deals its pieces over
+// its NICs in turn, and cuts every 4 MiB into at least eight pieces, or into one for each NIC.
 uint64_t BytesForEveryNic() {
   return (collectives::ListEfaDevices().size() + 7) / 8 * (uint64_t{4} << 20);
 }
@@ -155,6 +155,7 @@ class Preflight {
          config::ListInterfaces().value_or(std::vector<config::Interface>())) {
       if (interface.ip == address) survey = {.interface = interface.name, .mtu = interface.mtu};
     }
+    survey.efa = collectives::HasEfaDevice();
     for (const auto& [low, high] : PlanPairs(Rings())) {
       if (low != rank_ && high != rank_) continue;
       const int peer = low + high - rank_;
@@ -261,7 +262,7 @@ void PrintText(const Result& result) {
                     figure(edge.latency_seconds * 1e6, "us"),
                     figure(edge.bytes_per_second / 1e6, "MB/s"), NameOf(edge.outcome)});
   }
-  if (all > 0) Print(FormatTable(rows));
+  Print(all > 0 ? FormatTable(rows) : "A single rank has no edge, so no link or NIC was tested.\n");
   if (all > kMostRows) Print(absl::StrCat("(the slowest ", kMostRows, "; --json has all)\n"));
   Print(absl::StrCat("\n", well, " of ", all, " edges ok; all-reduce ", result.all_reduce, "\n"));
   if (!result.findings.empty()) Print("\n" + proto::RenderText(ReportOf(result), UseColour()));
@@ -299,7 +300,11 @@ int Run(const Flags& flags) {
     if (flags.json && !failed.report.empty() && muster_comm_rank(comm.get()) <= 0) {
       PrintJson(failed.report, {});
     }
-    return Fail(absl::UnknownError(failed.error),
+    std::string error = failed.error;
+    if (const std::string silent = log.silent_nic(); !silent.empty()) {
+      absl::StrAppend(&error, "; on this host ", silent, ", so run `muster doctor` at both ends");
+    }
+    return Fail(absl::UnknownError(error),
                 failed.status == MUSTER_INVALID_ARGUMENT ? kExitUsage : kExitFailed);
   }
 }

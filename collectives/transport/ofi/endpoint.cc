@@ -80,7 +80,7 @@ absl::Status Endpoint::Enable() {
   code = fi_enable(endpoint_.get());
   if (code != 0) return CallError("fi_enable", code);
 
-  size_t size = RailRecord().address.size();
+  size_t size = RailRecord().address_and_name.size();
   address_.resize(size);
   code = fi_getname(&endpoint_->fid, address_.data(), &size);
   if (code != 0) return CallError("fi_getname", code);

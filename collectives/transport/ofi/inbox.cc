@@ -13,7 +13,7 @@ absl::Status WrongSize() { return absl::UnavailableError("a message arrived with
 // How many messages the call that starts with this one is sure to have on the link.
 uint64_t MessagesOf(const Header& first) {
   if (first.kind != Kind::kSend || first.bytes == 0) return 1;
-  return (first.count * SizeOf(first.type) + kMaxMessageBytes - 1) / kMaxMessageBytes;
+  return (first.count * SizeOf(first.type) + first.bytes - 1) / first.bytes;
 }
 
 }  // namespace
@@ -31,8 +31,8 @@ void Inbox::Accept(uint64_t tag, std::span<const std::byte> envelope) {
   Message& message = messages_[number];
   message.header = header;
   message.body.resize((body + sizeof(uint64_t) - 1) / sizeof(uint64_t));
-  std::ranges::copy(envelope.subspan(sizeof(Header)),
-                    reinterpret_cast<std::byte*>(message.body.data()));
+  std::copy_n(envelope.data() + sizeof(Header), body,
+              reinterpret_cast<std::byte*>(message.body.data()));
 }
 
 void Inbox::Advance(const Header& collective) {
@@ -178,10 +178,7 @@ bool Inbox::acknowledging() const {
 const Path* Inbox::awaited_path() const {
   for (const auto& [number, message] : messages_) {
     for (size_t i = 0; i < message.staged.size(); ++i) {
-      const Operation& operation = *message.staged[i];
-      if (operation.state == State::kPending && operation.kind == Operation::Kind::kRead) {
-        return &route_.paths[message.pieces[i].path];
-      }
+      if (message.staged[i]->state == State::kPending) return &route_.paths[message.pieces[i].path];
     }
   }
   return nullptr;

@@ -45,7 +45,7 @@ class Inbox {
   bool busy() const;
   // Whether the peer has yet to get an acknowledgement that it is owed.
   bool acknowledging() const;
-  // The path of the oldest read that has not ended, or null.
+  // The path of the oldest piece that is on its way, or null.
   const Path* awaited_path() const;
 
  private:

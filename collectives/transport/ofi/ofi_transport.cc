@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "collectives/transport/ofi/efa_settings.h"
 #include "collectives/transport/ofi/errors.h"
@@ -145,13 +146,13 @@ class OfiLink final : public Link {
   }
 
   // A device takes many seconds to give up, and the call's deadline may come first. The report then
-  // names the two ranks, and only this line names the NIC.
+  // names the two ranks, and only this line names their NICs.
   void WarnOf(const Path& path) {
     warned_ = true;
     if (!path.rail->domain().is_efa() || !common_.options.log) return;
-    common_.options.log(LogLevel::kWarn,
-                        absl::StrCat(kSilentNicWarning, path.rail->domain().name(), " and rail ",
-                                     path.peer_rail_index, " of rank ", peer_));
+    const std::string far = path.peer_nic.empty() ? "a NIC" : absl::CHexEscape(path.peer_nic);
+    common_.options.log(LogLevel::kWarn, absl::StrCat(kSilentNicWarning, path.rail->domain().name(),
+                                                      " here and ", far, " of rank ", peer_));
   }
 
   Common& common_;

@@ -64,7 +64,7 @@ bool Outbox::StageEnvelope(Message& message, const Header& header, const std::by
   if (message.envelope == nullptr) return false;
   std::byte* const bytes = message.envelope->buffer.bytes().data();
   std::memcpy(bytes, &header, sizeof(Header));
-  std::ranges::copy(body, bytes + sizeof(Header));
+  std::copy_n(body.data(), body.size(), bytes + sizeof(Header));
   return true;
 }
 

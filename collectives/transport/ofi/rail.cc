@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <tuple>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "collectives/transport/ofi/errors.h"
 
 namespace muster::collectives::ofi {
@@ -29,13 +31,20 @@ size_t EnvelopeBytes(size_t rails) { return 2 * (EnvelopeReceives(rails) + 8) * 
 
 // EFA pins a packet of 9 KB for every entry of its queues, which at their default sizes is 106 MiB
 // a rail. Large data needs no packets, so far shorter queues do. A size that the user set stays.
-void SizeQueues(fi_info& info, size_t rails) {
-  if (std::getenv("FI_EFA_TX_SIZE") == nullptr) {
-    info.tx_attr->size = std::min(info.tx_attr->size, Share(1024, rails, 128, 512));
+absl::Status SizeQueues(fi_info& info, size_t rails) {
+  // With queues of four entries, libfabric 2.6 stops making progress.
+  constexpr size_t kShortest = 16;
+  for (const auto& [variable, size, wanted] :
+       {std::tuple("FI_EFA_TX_SIZE", &info.tx_attr->size, Share(1024, rails, 128, 512)),
+        std::tuple("FI_EFA_RX_SIZE", &info.rx_attr->size, Share(2048, rails, 128, 1024))}) {
+    if (std::getenv(variable) == nullptr) {
+      *size = std::min(*size, wanted);
+    } else if (*size < kShortest) {
+      return WithAdvice(absl::UnavailableError(absl::StrCat(variable, " is only ", *size)),
+                        absl::StrCat("unset it, or make it at least ", kShortest));
+    }
   }
-  if (std::getenv("FI_EFA_RX_SIZE") == nullptr) {
-    info.rx_attr->size = std::min(info.rx_attr->size, Share(2048, rails, 128, 1024));
-  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -50,7 +59,9 @@ Rail::Rail(std::unique_ptr<Domain> domain, int numa_node, size_t rails)
 }
 
 absl::StatusOr<std::unique_ptr<Rail>> Rail::Open(Nic nic, size_t rails) {
-  if (IsEfa(*nic.info)) SizeQueues(*nic.info, rails);
+  if (IsEfa(*nic.info)) {
+    if (absl::Status sized = SizeQueues(*nic.info, rails); !sized.ok()) return sized;
+  }
   absl::StatusOr<std::unique_ptr<Domain>> domain = Domain::Open(std::move(nic.info));
   if (!domain.ok()) return domain.status();
   std::unique_ptr<Rail> rail(new Rail(*std::move(domain), nic.numa_node, rails));

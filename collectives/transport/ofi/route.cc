@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "absl/strings/str_cat.h"
 #include "collectives/transport/ofi/errors.h"
 
 namespace muster::collectives::ofi {
@@ -31,8 +32,10 @@ Introduction Introduce(const Rails& rails, uint32_t mailbox) {
   Introduction own{.mailbox = mailbox, .protocol = rails[0]->domain().info().ep_attr->protocol};
   for (const std::unique_ptr<Rail>& rail : rails) {
     RailRecord& record = own.rails.emplace_back();
-    record.address_size =
-        rail->endpoint().address().copy(record.address.data(), record.address.size());
+    const std::string& address = rail->endpoint().address();
+    record.address_size = address.size();
+    absl::StrCat(address, rail->domain().name())
+        .copy(record.address_and_name.data(), record.address_and_name.size());
     record.all_rails = rails.size();
     record.abilities = rail->abilities();
   }
@@ -59,12 +62,12 @@ absl::StatusOr<Route> FindRoute(const Rails& rails, const Introduction& peer, si
               .peer_is_first_release = peer.first_release()};
   for (size_t i = 0; i < paths; ++i) {
     const size_t near = i % rails.size();
-    const size_t far = i % peer.rails.size();
-    const RailRecord& record = peer.rails[far];
-    const absl::StatusOr<fi_addr_t> address = rails[near]->endpoint().Resolve(std::string(
-        record.address.data(), std::min<size_t>(record.address_size, record.address.size())));
-    if (!address.ok()) return address.status();
-    route.paths.push_back({rails[near].get(), near, far, *address});
+    const RailRecord& record = peer.rails[i % peer.rails.size()];
+    const std::string bytes(record.address_and_name.begin(), record.address_and_name.end());
+    const std::string address = bytes.substr(0, record.address_size);
+    const absl::StatusOr<fi_addr_t> resolved = rails[near]->endpoint().Resolve(address);
+    if (!resolved.ok()) return resolved.status();
+    route.paths.push_back({rails[near].get(), near, *resolved, bytes.c_str() + address.size()});
   }
   return route;
 }

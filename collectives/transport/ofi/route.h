@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -16,8 +17,8 @@ namespace muster::collectives::ofi {
 struct Path {
   Rail* rail;
   size_t rail_index;
-  size_t peer_rail_index;
   fi_addr_t peer;
+  std::string peer_nic;  // Empty where the peer gave no name.
 };
 
 struct Route {

@@ -93,8 +93,9 @@ struct RailRecord {
   };
 
   uint32_t address_size = 0;
-  std::array<char, 60> address{};
-  // Release 0.1 leaves the rest 0.
+  // Release 0.1 leaves 0 all that follows the address. Later ones put the NIC's name there, or as
+  // much of it as fits.
+  std::array<char, 60> address_and_name{};
   uint8_t all_rails = 0;  // How many rails the end has.
   uint8_t abilities = 0;
   uint16_t unused = 0;
