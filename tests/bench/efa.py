@@ -85,7 +85,7 @@ def forming(_):
             with Stage() as stage:
                 efa, job = new_fabric(stage), stage.job(2)
                 for host in (0, 1):
-                    job.start(host, "init", "all_reduce count=99999", env=efa.env(host, 4, version))
+                    job.start(host, "init", "all_reduce count=99999", env=efa.env(host, 2, version))
                 job.assert_succeeds()
         print(f"libfabric {version}: {JOBS} of {JOBS} jobs formed, and gave right sums", flush=True)
 
