@@ -97,8 +97,9 @@ class Registry {
     shared.fabric = *std::move(fabric);
     absl::StatusOr<std::unique_ptr<Attendant>> attendant =
         Attendant::Start(*shared.fabric, shared.mutex);
-    if (attendant.ok()) shared.attendant = *std::move(attendant);
-    return attendant.status();
+    if (!attendant.ok()) return attendant.status();
+    shared.attendant = *std::move(attendant);
+    return absl::OkStatus();
   }
 
   void Release(Entry& released) {
