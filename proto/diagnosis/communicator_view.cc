@@ -43,6 +43,7 @@ void CommunicatorView::Record(uint32_t rank, const v1::CommunicatorState& state,
 }
 
 void CommunicatorView::Age() {
+  failed_before_round_ = failed_;
   for (auto& [rank, view] : ranks_) view.fresh = false;
 }
 

@@ -76,6 +76,8 @@ class CommunicatorView {
 
   uint32_t size() const { return size_; }
   bool failed() const { return failed_; }
+  // It had failed before the latest round of probes began, so its members wait in it no longer.
+  bool failed_before_round() const { return failed_before_round_; }
   // The communicator belongs to another init, and is seen only through processes that are in both.
   bool foreign() const { return foreign_; }
   bool all_departed() const { return departed_ >= size_; }
@@ -100,6 +102,7 @@ class CommunicatorView {
  private:
   uint32_t size_;
   bool failed_ = false;
+  bool failed_before_round_ = false;
   bool foreign_ = false;
   size_t departed_ = 0;
   proto::RankSet named_members_;

@@ -54,7 +54,7 @@ WaitGraph::WaitGraph(const Roster& roster, const CommunicatorViews& communicator
   for (const auto& [id, communicator] : communicators) {
     for (const auto& [rank, view] : communicator.ranks()) {
       if (view.fresh) answering_.insert(answering_.end(), rank);
-      if (!view.in_call() || communicator.failed()) continue;
+      if (!view.in_call() || communicator.failed_before_round()) continue;
       if (communicator.foreign()) {
         in_foreign_call_.insert(rank);
       } else {

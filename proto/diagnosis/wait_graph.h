@@ -26,7 +26,7 @@ struct Stall {
 // straggler, unless it is in a call of another communicator: then the waiting leads on to that one.
 class WaitGraph {
  public:
-  // Both must outlive the graph, unchanged.
+  // Both must outlive the graph, and no rank may report meanwhile.
   WaitGraph(const Roster& roster, const CommunicatorViews& communicators);
 
   Stall ExplainAll() const;

@@ -245,17 +245,12 @@ bool Job::Waiting() const {
 
 void Job::Conclude(const Investigation::Askers& askers, Instant now) {
   if (!askers.timeouts.empty() && phase() == Phase::kRunning) {
-    // Every timeout is explained before any is announced, since a communicator that has failed no
-    // longer shows whom it was waiting for.
     const diagnosis::WaitGraph graph(roster_, monitor_.communicators());
     const diagnosis::Ranks silent = liveness_.Silent(now);
-    std::vector<std::pair<uint64_t, Findings>> explained;
     for (const uint64_t communicator : askers.timeouts) {
       Findings findings = ReporterAt(now).ExplainTimeout(graph, communicator, silent);
       // With nothing to add, the root leaves it to the rank to say what it saw.
-      if (!findings.empty()) explained.emplace_back(communicator, std::move(findings));
-    }
-    for (auto& [communicator, findings] : explained) {
+      if (findings.empty()) continue;
       if (auto failure = monitor_.Fail(communicator, std::move(findings))) {
         FailCommunicator(*std::move(failure), /*timed_out=*/true, now);
       }

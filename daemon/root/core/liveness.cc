@@ -49,6 +49,13 @@ void Liveness::Suspect(const diagnosis::Ranks& ranks, bool orderly, Instant now)
   }
 }
 
+void Liveness::OnThaw(Instant now) {
+  recovered_at_ = now + timeouts::kRecovery;
+  for (auto& [rank, loss] : losses_) {
+    if (!loss.orderly) loss.decide_at = now + timeouts::kResetGrace;
+  }
+}
+
 void Liveness::Depart(uint32_t rank, Presence presence) {
   const diagnosis::Member* member = roster_.Find(rank);
   if (member == nullptr || member->presence != Presence::kHere) return;

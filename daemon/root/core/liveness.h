@@ -6,7 +6,6 @@
 
 #include "daemon/root/core/attendance.h"
 #include "proto/diagnosis/roster.h"
-#include "proto/wire/timeouts.h"
 
 namespace muster::root {
 
@@ -22,7 +21,7 @@ class Liveness {
   diagnosis::Ranks OnStreamClosed(Stream stream, Instant now);
   diagnosis::Ranks OnDisconnect(ConnectionId connection, Closure closure, Instant now);
   // The root itself has been frozen, so ranks may have been trying in vain to reach it.
-  void OnThaw(Instant now) { recovered_at_ = now + timeouts::kRecovery; }
+  void OnThaw(Instant now);
   // Does nothing for a rank that has not joined, or has departed before.
   void Depart(uint32_t rank, diagnosis::Member::Presence presence);
 

@@ -128,6 +128,13 @@ TEST_F(Waiting, LeadsThroughAMemberThatWaitsElsewhere) {
   EXPECT_EQ(Explain(20).involved.ToString(), "1-2");
 }
 
+TEST_F(Waiting, StillLeadsThroughACommunicatorThatHasJustFailed) {
+  AddPair(10, 0, 1);
+  AddPair(20, 1, 2);
+  views_.at(20).Fail();
+  EXPECT_EQ(Brief(Explain(10).stragglers.value()), "straggler 2");
+}
+
 TEST_F(Waiting, NamesTheMembersThatAnswerAndHaveNotOpenedASubgroup) {
   for (const uint32_t rank : {0, 1, 2, 4}) Add(10, 5, rank, State({}));
   v1::CommunicatorState connecting = State({}, true);

@@ -413,6 +413,16 @@ TEST_F(Story, ALinkThatBreaksDuringInitIsNotBlamedIfItsOtherEndHasDied) {
   EXPECT_EQ(Outcome(1), "exited 2 observed");
 }
 
+TEST_F(Story, TheTimeForWhichTheRootWasFrozenDoesNotCountAgainstARank) {
+  Form(2);
+  On(event::Disconnected{2, Closure::kReset});
+  now_ += 10s;
+  On(event::Woken{});
+  EXPECT_EQ(Outcome(1), "");
+  Advance(2s);
+  EXPECT_EQ(Outcome(1), "exited 1 likely");
+}
+
 TEST(Table, IsCompactAndSurvivesAnyLayout) {
   constexpr uint32_t kHosts = 1000;
   for (const bool interleaved : {false, true}) {

@@ -124,6 +124,10 @@ class Simulation {
 
   bool HoldsRoot(uint32_t rank) const { return rank == 0 && !scenario_.hosted; }
 
+  bool HasFrozenDialer(uint32_t rank) const {
+    return scenario_.relays && scenario_.Find(rank ^ 1U, Kind::kFreeze) != nullptr;
+  }
+
   bool IsFaultyOrGone(uint32_t rank) const {
     return rank >= scenario_.size || scenario_.IsFaulty(rank) ||
            std::ranges::find(processes_, rank, &Process::rank)->gave_up();
@@ -138,11 +142,20 @@ class Simulation {
       return rank < 2 && std::ranges::count(scenario_.program, Step::kAbortChild) != 0;
     // It is true of a rank that has given up that it has exited, or makes no more calls.
     if (process.gave_up() || (process.shrunk() && report.init() != "shrink")) return true;
-    // A twin may start a root of its own after the job has ended.
-    if (process.succeeded() && HasCause(finding, Cause::kNeverConnected)) return true;
-    // A rank that has only just been released by a slow rank is itself late for the next call.
+    // A rank that has finished is absent for a twin's later root, and silent for a root to which a
+    // frozen relay has not passed its goodbye.
+    if (process.succeeded() &&
+        (HasCause(finding, Cause::kNeverConnected) || HasCause(finding, Cause::kSilent)))
+      return true;
+    // Behind a relay that freezes just as a call times out, a rank takes the root for silent.
+    if (HasCause(finding, Cause::kSilent) && HoldsRoot(rank) && !scenario_.faults.empty()) {
+      return std::ranges::count(scenario_.disturbances, Disturbance::Kind::kFreezeRelay,
+                                &Disturbance::kind) != 0;
+    }
+    // A rank that has only just been released, by a slow rank or a frozen relay, is itself late for
+    // the next call.
     if (HasCause(finding, Cause::kStraggler))
-      return !scenario_.faults.empty() && network_.now() - process.last_moved() < timeouts::kStuck;
+      return network_.now() - process.last_moved() < timeouts::kStuck;
     // If the root has missed a death, a rank cannot tell the dead peer's closed port from a
     // firewall, and names both ends of the link.
     if (HasCause(finding, Cause::kLinkDown)) {
@@ -151,10 +164,11 @@ class Simulation {
                                  (HoldsRoot(0) && IsFaultyOrGone(0)) || report.init() == "shrink";
       return root_may_miss && std::ranges::any_of(proto::SuspectsOf(finding).ToVector(), is_gone);
     }
-    // A rank may be on its way while the job joins, or when the root itself came at the deadline.
-    const bool root_was_late = HoldsRoot(0) && scenario_.IsFaulty(0);
+    // A rank may be on its way while the job joins. It may also be held up until the deadline, by
+    // a root that came late, or by a frozen rank that is to dial for its host's relay.
+    const bool held_up = (HoldsRoot(0) && scenario_.IsFaulty(0)) || HasFrozenDialer(rank);
     return HasCause(finding, Cause::kNeverConnected) &&
-           (report.state() == proto::state::kJoining || root_was_late);
+           (report.state() == proto::state::kJoining || held_up);
   }
 
   // The promise: a finding names no healthy rank, unless it says that it does not know.
@@ -206,6 +220,12 @@ class Simulation {
     if ((holds_root && step == Step::kInit) || fault.kind == Kind::kWrongSize ||
         fault.kind == Kind::kTwin)
       return;
+    // The exceptions of MayBlame hold here too: a frozen dialer, and a slow rank that has caught
+    // up.
+    if (step == Step::kInit && HasFrozenDialer(process.rank())) return;
+    const bool passes = (fault.kind == Kind::kLag || fault.kind == Kind::kFreeze) &&
+                        fault.duration < kExecTimeout + timeouts::kStuck;
+    if (passes && HasCause(first, Cause::kStraggler)) return;
     Expect(
         suspects.contains(fault.rank) ||
             (holds_root && first.confidence() == proto::confidence::kUnknown),
