@@ -222,8 +222,14 @@ std::optional<Crossing> FindCrossing(const Roster& roster, const CommunicatorVie
   std::vector<uint64_t> cycle = FindCycle(Dependencies(communicators));
   Vote vote;
   for (const uint64_t id : cycle) {
-    for (const auto& [rank, view] : communicators.at(id).ranks()) {
-      if (!view.stalled()) continue;
+    const auto& ranks = communicators.at(id).ranks();
+    std::set<std::string> stalled_calls;
+    for (const auto& [rank, view] : ranks) {
+      if (view.stalled()) stalled_calls.insert(Describe(*view.current));
+    }
+    // A rank that came to the same call a moment later counts too, or it could tip the majority.
+    for (const auto& [rank, view] : ranks) {
+      if (!view.in_call() || !stalled_calls.contains(Describe(*view.current))) continue;
       vote.Add(absl::StrCat(Describe(*view.current), " of communicator ",
                             absl::Hex(id >> 48, absl::kZeroPad4)),
                rank);
