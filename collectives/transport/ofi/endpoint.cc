@@ -256,6 +256,11 @@ void Endpoint::PollEvents() {
       absl::StrCat(domain_.name(), " failed with provider error ", entry.prov_errno), entry.err));
 }
 
+bool Endpoint::InMidTransfer() const {
+  const auto is_piece = [](const auto& entry) { return entry.second->filled_by_packets; };
+  return transmits_ > 0 || (!domain_.is_efa() && std::ranges::any_of(pending_, is_piece));
+}
+
 bool Endpoint::WornOut() const {
   const size_t orphans = std::ranges::count_if(
       pending_, [](const auto& entry) { return entry.second->buffer.orphaned(); });

@@ -68,10 +68,10 @@ class Endpoint {
   // The first error of the endpoint as a whole, after which the endpoint is of no more use.
   const absl::Status& failure() const { return failure_; }
 
-  // Whether a send or a read is pending. The endpoint should not be closed then: efa's fi_close
-  // would wait until the NIC gives up on a silent peer, and that of rxm (1.17) crashes if the peer
-  // is reading the message.
-  bool Transmitting() const { return transmits_ > 0; }
+  // Whether the endpoint should not be closed now. The fi_close of efa waits for pending sends and
+  // reads until the NIC gives up on a silent peer, and that of rxm (1.17) crashes while a piece is
+  // half received.
+  bool InMidTransfer() const;
   // Whether new links would be better off with a new endpoint: this one has lost a message to a
   // peer that may still live, or operations of failed links, which may never end, fill half a
   // queue.

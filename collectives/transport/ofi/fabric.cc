@@ -120,9 +120,9 @@ bool Fabric::Serviceable() const {
          std::ranges::none_of(rails_, [](const auto& rail) { return rail->endpoint().WornOut(); });
 }
 
-bool Fabric::Transmitting() const {
+bool Fabric::InMidTransfer() const {
   return std::ranges::any_of(rails_,
-                             [](const auto& rail) { return rail->endpoint().Transmitting(); });
+                             [](const auto& rail) { return rail->endpoint().InMidTransfer(); });
 }
 
 }  // namespace muster::collectives::ofi

@@ -46,8 +46,8 @@ class Fabric {
   const absl::Status& failure() const { return failure_; }
   // Whether a further communicator should use this fabric, rather than open another.
   bool Serviceable() const;
-  // See Endpoint::Transmitting.
-  bool Transmitting() const;
+  // See Endpoint::InMidTransfer.
+  bool InMidTransfer() const;
   // These grow with every Poll, and with every Poll in which an operation ended.
   uint64_t polls() const { return polls_; }
   uint64_t activity() const { return activity_; }

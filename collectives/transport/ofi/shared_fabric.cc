@@ -36,7 +36,7 @@ void Linger(SharedFabric& shared) {
   }
 }
 
-// fi_close also waits for the provider's own packets, which Fabric::Transmitting cannot see. So
+// fi_close also waits for the provider's own packets, which Fabric::InMidTransfer cannot see. So
 // another thread closes, and is left to itself if that takes long.
 void CloseInBoundedTime(Entries closing) {
   const auto entries = std::make_shared<Entries>(std::move(closing));
@@ -110,7 +110,7 @@ class Registry {
     for (auto entry = entries_.begin(); entry != entries_.end();) {
       const auto candidate = entry++;
       const Lock fabric_lock(candidate->shared.mutex);
-      if (candidate->users > 0 || candidate->shared.fabric->Transmitting()) continue;
+      if (candidate->users > 0 || candidate->shared.fabric->InMidTransfer()) continue;
       closing.splice(closing.end(), entries_, candidate);
     }
     lock.unlock();

@@ -21,8 +21,8 @@ struct SharedFabric {
 // The process's fabric for the query's host, provider, address and named rails. The first call
 // opens it, and so the first query's place chooses the NICs. Any thread.
 //
-// Dropping the last reference closes the fabric, in bounded time. If a send is still pending, as to
-// a silent peer, the fabric stays open for the process's next communicator.
+// Dropping the last reference closes the fabric, in bounded time. If a transfer is still under way,
+// as with a silent peer, the fabric stays open for the process's next communicator.
 absl::StatusOr<std::shared_ptr<SharedFabric>> ShareFabric(const NicQuery& query);
 
 }  // namespace muster::collectives::ofi
