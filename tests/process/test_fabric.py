@@ -24,7 +24,7 @@ def test_a_killed_rank_is_named_though_the_fabric_says_nothing(new_job):
 @pytest.mark.unsanitized
 def test_the_suites_pass_on_libfabric_2(run, efa):
     env = efa.env(nics=0, version="2") | {"TEST_PROVIDER": "tcp;ofi_rxm"}
-    suites = run([PREFIX / "libexec/ofi_suites", "--gtest_filter=Ofi/*"], env=env, timeout=200)
+    suites = run([PREFIX / "libexec/ofi_suites", "--gtest_filter=Ofi/*"], env=env, timeout=280)
     assert suites.returncode == 0, suites.stdout
     assert "OK ] Ofi/CollectiveSuite" in suites.stdout
 

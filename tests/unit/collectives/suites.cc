@@ -57,7 +57,7 @@ class End {
  public:
   End(const Medium& medium, Rank self, Fd socket) : options_(OptionsFor(medium, {0, 0})) {
     options_.self = self;
-    options_.place.host = std::to_string(self);
+    options_.place.host = "end " + std::to_string(self);
     transport_ = MakeTransport(medium.kind, options_).value();
     link_ = transport_->Open(1 - self, 1, std::move(socket)).value();
   }

@@ -20,16 +20,18 @@ Medium Chosen() {
   return {TransportKind::kOfi, provider != nullptr ? provider : "efa"};
 }
 
-// On EFA each rank keeps its endpoints from test to test, as a process does from communicator to
-// communicator. That saves pinning their memory anew. Also, libfabric 1.17 crashes at the address
-// of an endpoint that the same process has closed, which only ranks that are threads can meet.
+// Each rank of a Cluster keeps its endpoints from test to test, as a process does from communicator
+// to communicator, which saves opening them anew. The two ends of TransportSuite close theirs,
+// except on EFA: libfabric 1.17 crashes at the address of an endpoint that the same process has
+// closed, which only ranks that are threads can meet.
 class KeptFabrics : public testing::Environment {
   void SetUp() override {
-    constexpr int kMostRanks = 8;
-    if (Chosen().provider != "efa" || GTEST_FLAG_GET(filter) != "Ofi/*") return;
-    for (int rank = 0; rank < kMostRanks; ++rank) {
+    if (GTEST_FLAG_GET(filter) != "Ofi/*") return;
+    std::vector<std::string> hosts = {"0", "1", "2", "3", "4", "5", "6", "7"};
+    if (Chosen().provider == "efa") hosts.insert(hosts.end(), {"end 0", "end 1"});
+    for (const std::string& host : hosts) {
       const ofi::NicQuery query{
-          .provider = "efa", .address = "127.0.0.1", .place = {.host = std::to_string(rank)}};
+          .provider = Chosen().provider, .address = "127.0.0.1", .place = {.host = host}};
       fabrics_.push_back(ofi::ShareFabric(query).value());
     }
   }
