@@ -181,7 +181,7 @@ class DeviceTest : public testing::Test {
     b.Meet(a.name);
     std::ranges::fill(b.bytes, 7);
   }
-  ~DeviceTest() override { Mend(); }
+  void TearDown() override { Mend(); }
 
   // The order in which kDepth sends complete.
   std::vector<uint64_t> Order() {
