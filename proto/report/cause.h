@@ -32,6 +32,8 @@ enum class Cause : uint8_t {
   kLinkDown,
   kLinkSlow,
   kStraggler,
+  kSlow,
+  kTransportStalled,
   kCollectiveMismatch,
   kLocalError,
   kAborted,
