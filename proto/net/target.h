@@ -25,6 +25,7 @@ struct DialError {
     kVersion = 4,       // Muster listens, with another framing.
     kUnauthorized = 5,  // The two ends do not have the same secret.
     kExhausted = 6,     // This process is out of descriptors.
+    kBusy = 7,          // The listener is out of descriptors.
   };
   Kind kind = Kind::kNoReply;
   std::string text;  // "connect to 10.0.4.11:29700 from 10.0.9.6: no reply"
