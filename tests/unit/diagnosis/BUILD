@@ -9,3 +9,13 @@ cc_test(
         "//third_party:gtest",
     ],
 )
+
+cc_test(
+    name = "pace_test",
+    size = "small",
+    srcs = ["pace_test.cc"],
+    deps = [
+        "//proto/diagnosis",
+        "//third_party:gtest",
+    ],
+)
