@@ -1,5 +1,8 @@
 #include "proto/net/credentials.h"
 
+// For SHA256_Init. OpenSSL's newer calls take 2 ms to start, which a job without a secret is
+// spared.
+#define OPENSSL_SUPPRESS_DEPRECATED
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
@@ -99,10 +102,10 @@ uint64_t RandomId() {
 
 std::string Sha256(absl::string_view bytes) {
   std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  if (EVP_Digest(bytes.data(), bytes.size(), Out(digest), nullptr, Sha256Algorithm(), nullptr) !=
-      1) {
-    throw std::runtime_error("OpenSSL cannot compute SHA-256");
-  }
+  SHA256_CTX context;
+  SHA256_Init(&context);
+  SHA256_Update(&context, bytes.data(), bytes.size());
+  SHA256_Final(Out(digest), &context);
   return digest;
 }
 
