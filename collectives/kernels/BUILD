@@ -1,7 +1,10 @@
 cc_library(
     name = "kernels",
     srcs = ["reducer.cc"],
-    hdrs = ["reducer.h"],
+    hdrs = [
+        "float_mode.h",
+        "reducer.h",
+    ],
     copts = [
         "-fopenmp-simd",
         "-fno-trapping-math",

@@ -7,6 +7,8 @@
 #include <limits>
 #include <type_traits>
 
+#include "collectives/kernels/float_mode.h"
+
 #if defined(__x86_64__)
 #include <immintrin.h>
 #endif
@@ -326,7 +328,10 @@ void Reducer::Copy(Target dst, Source src, size_t count) const {
     } else {
       std::memcpy(dst.data, src.data, count << Shift(dst.form));
     }
-  } else if (src.form == Buffer::kInput) {
+    return;
+  }
+  const DefaultFloatMode mode;
+  if (src.form == Buffer::kInput) {
     kernels_.load(dst.data, src.data, count, scale_);
   } else {
     kernels_.finish(dst.data, src.data, count, divisor_);
@@ -334,6 +339,7 @@ void Reducer::Copy(Target dst, Source src, size_t count) const {
 }
 
 void Reducer::Combine(Target dst, Source a, Source b, size_t count) const {
+  const DefaultFloatMode mode;
   if (kernels_.finish == nullptr && !dst.streamed) {
     kernels_.combine(dst.data, a.data, b.data, count);
   } else {

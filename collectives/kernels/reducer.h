@@ -1,5 +1,5 @@
-// The arithmetic of one call. Results do not depend on the instruction set, nor on how the data is
-// cut into pieces.
+// The arithmetic of one call. Results do not depend on the instruction set, on the thread's
+// floating-point mode, nor on how the data is cut into pieces.
 //
 // Half types accumulate in float32, and are rounded once. A floating average scales its inputs down
 // by a power of two, so that their sum cannot overflow. Integers wrap, and their average rounds

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
+#include "collectives/kernels/float_mode.h"
 #include "collectives/planning/step_cursor.h"
 
 namespace muster::collectives {
@@ -99,6 +100,8 @@ void Planner::Find(const Key& key) {
 }
 
 Choice Planner::Choose(const Signature& signature) {
+  // Ranks that rounded differently could break a tie between two algorithms differently.
+  const DefaultFloatMode mode;
   const Choice own = model_.Cheapest(signature, fixed_);
   if (tuner_ == nullptr) return own;
   const auto cost = [&](Algorithm algorithm, Protocol protocol) {

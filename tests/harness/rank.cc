@@ -17,16 +17,28 @@
 //   split color= [key=] as=, shrink exclude=1,2 as=
 //   subgroup ranks=2,0 as= [name=] [timeout_ms=]
 //   abort [after_ms=]        after a delay, it comes from another thread
+//   store_set key= value=, store_get key= [timeout_ms=0], store_add key= [repeat=1],
+//   store_compare_set key= [expected=] value=
+//                            add "value" to the result
 //   topo                     adds "table" and "rings" to the result
 //   sleep ms=, touch file=, await file=
 //   fork [ms=0]              a child that sleeps, then calls exit(); with no sleep it is awaited
 //   exit [status=0]          without destroying anything
 //   raise signal=N
+//   float_mode               from here on, rounds upward and flushes subnormal numbers to zero
+//   tiny_sum                 adds "bits": of float32 sums that depend on the floating-point mode
 //   stdin                    read further steps, one a line, to the end of the input
 
 #include <sys/wait.h>
 #include <unistd.h>
 
+#if defined(__x86_64__)
+#include <pmmintrin.h>
+#endif
+
+#include <array>
+#include <bit>
+#include <cfenv>
 #include <chrono>
 #include <csignal>
 #include <cstdio>
@@ -216,6 +228,8 @@ class Script {
     }
     if (verb == "async_error") return muster_comm_async_error(Comm(step));
     if (verb == "abort") return Abort(step);
+    if (verb.starts_with("store_")) return UseStore(step);
+    if (verb == "tiny_sum") return TinySum(Comm(step));
     if (verb == "topo") return Topology(Comm(step));
     if (verb == "destroy") {
       aborters_.clear();
@@ -237,6 +251,11 @@ class Script {
       AwaitFile(step.Text("file"));
     } else if (verb == "exit") {
       std::exit(step.Number("status"));
+    } else if (verb == "float_mode") {
+      std::fesetround(FE_UPWARD);
+#if defined(__x86_64__)
+      _mm_setcsr(_mm_getcsr() | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
+#endif
     } else if (verb == "raise") {
       std::raise(step.Number("signal"));
     } else if (verb == "fork") {
@@ -330,6 +349,46 @@ class Script {
       if (status == MUSTER_OK) wrong_ += buffers.CountWrong();
     }
     pending_.clear();
+    return status;
+  }
+
+  muster_status TinySum(muster_comm* comm) {
+    const int rounding = std::fegetround();
+    std::array values = {1.5e-38F, 1.0F};
+    if (muster_comm_rank(comm) != 0) values = {-1.4e-38F, 1e-10F};
+    const muster_status status = muster_all_reduce(comm, values.data(), values.data(),
+                                                   values.size(), MUSTER_FLOAT32, MUSTER_SUM);
+    if (std::fegetround() != rounding) Fail("the call has changed the thread's rounding");
+    extra_ = ",\"bits\":" + std::to_string(std::bit_cast<uint64_t>(values));
+    return status;
+  }
+
+  muster_status UseStore(const Step& step) {
+    const std::string key = step.Text("key");
+    const std::string given = step.Text("value");
+    const void* data = nullptr;
+    size_t bytes = 0;
+    muster_status status = MUSTER_OK;
+    std::string sum;
+    if (step.verb() == "store_set") {
+      status = muster_store_set(Comm(step), key.c_str(), given.data(), given.size());
+    } else if (step.verb() == "store_get") {
+      status = muster_store_get(Comm(step), key.c_str(), step.Number("timeout_ms"), &data, &bytes);
+    } else if (step.verb() == "store_compare_set") {
+      const std::string expected = step.Text("expected");
+      status = muster_store_compare_set(Comm(step), key.c_str(), expected.data(), expected.size(),
+                                        given.data(), given.size(), &data, &bytes);
+    } else if (step.verb() == "store_add") {
+      int64_t number = 0;
+      for (int i = 0, n = step.Number("repeat", 1); i < n && status == MUSTER_OK; ++i) {
+        status = muster_store_add(Comm(step), key.c_str(), 1, &number);
+      }
+      sum = std::to_string(number);
+    } else {
+      Fail("no step named " + step.verb());
+    }
+    extra_ = ",\"value\":" +
+             Quote(data == nullptr ? sum : std::string(static_cast<const char*>(data), bytes));
     return status;
   }
 

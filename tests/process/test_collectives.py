@@ -1,5 +1,7 @@
 """Collectives between real processes, through the C API."""
 
+import struct
+
 import pytest
 
 from harness import Status
@@ -91,3 +93,12 @@ def test_a_bad_root_info_is_refused(new_job, tmp_path, content):
     result = new_job(2).start(1, f"init info={tmp_path}/info").result("init")
     assert result.status == Status.INVALID_ARGUMENT
     assert "root info" in result.error
+
+
+def test_a_callers_floating_point_mode_changes_no_bit(new_job):
+    job = new_job(2)
+    ranks = job.start_all("float_mode only=1", "init", "tiny_sum")
+    job.assert_succeeds()
+    a, b = struct.unpack("2f", struct.pack("2f", 1.5e-38, -1.4e-38))
+    [expected] = struct.unpack("Q", struct.pack("2f", a + b, 1))
+    assert [rank.result("tiny_sum").bits for rank in ranks] == [expected] * 2

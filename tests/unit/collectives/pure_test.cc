@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cfenv>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -221,6 +222,22 @@ TEST(ReducerTest, EveryInstructionSetGivesTheSameBitsForAnyInput) {
       EXPECT_TRUE(CombineOn(isa, signature, exact) == Reference(signature, exact)[0]);
       EXPECT_TRUE(CombineOn(isa, signature, noise, /*streamed=*/true) ==
                   CombineOn(Isa::kPortable, signature, noise));
+    }
+  }
+}
+
+TEST(ReducerTest, TheThreadsRoundingChangesNoBit) {
+  for (int i = 0; i < 10 * 5; ++i) {
+    const Signature signature{Kind::kAllReduce, static_cast<DataType>(i / 5),
+                              static_cast<Op>(i % 5), 0, 5003};
+    const std::vector<Bytes> noise =
+        MakeInputs({Kind::kAllGather, signature.type, Op::kSum, 0, signature.count}, 2);
+    for (const Isa isa : Isas()) {
+      const Bytes usual = CombineOn(isa, signature, noise);
+      std::fesetround(FE_DOWNWARD);
+      EXPECT_TRUE(CombineOn(isa, signature, noise) == usual) << Describe(signature);
+      EXPECT_EQ(std::fegetround(), FE_DOWNWARD);
+      std::fesetround(FE_TONEAREST);
     }
   }
 }

@@ -1,0 +1,49 @@
+// A caller may have told its thread to flush small numbers to zero, to round another way, or to
+// trap on overflow. Ranks must compute the same bits regardless.
+#pragma once
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#else
+#include <cfenv>
+#endif
+
+namespace muster::collectives {
+
+// Gives this thread IEEE 754's default floating-point mode for a scope. The compiler may move
+// arithmetic out of the scope, unless that is in a function which it cannot inline.
+class DefaultFloatMode {
+ public:
+  DefaultFloatMode(const DefaultFloatMode&) = delete;
+  DefaultFloatMode& operator=(const DefaultFloatMode&) = delete;
+
+#if defined(__x86_64__)
+  // Reading the register is cheap, while writing it, or calling fegetenv, would show in small
+  // calls.
+  DefaultFloatMode() {
+    if (differs()) [[unlikely]]
+      _mm_setcsr(kDefault);
+  }
+  ~DefaultFloatMode() {
+    if (differs()) [[unlikely]]
+      _mm_setcsr(callers_);
+  }
+
+ private:
+  static constexpr unsigned kDefault = _MM_MASK_MASK;
+  bool differs() const { return (callers_ & ~unsigned{_MM_EXCEPT_MASK}) != kDefault; }
+
+  const unsigned callers_ = _mm_getcsr();
+#else
+  DefaultFloatMode() {
+    std::fegetenv(&callers_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~DefaultFloatMode() { std::fesetenv(&callers_); }
+
+ private:
+  std::fenv_t callers_{};
+#endif
+};
+
+}  // namespace muster::collectives
