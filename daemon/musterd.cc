@@ -147,9 +147,9 @@ absl::Status Serve(const Arguments& arguments, const Config& config) {
   admin::Bridge bridge(**loop, agent);
   const auto grpc = admin::GrpcServer::Start(config.fixed, *identity, bridge);
   if (!grpc.ok()) return grpc.status();
-  absl::StatusOr<std::unique_ptr<admin::MetricsServer>> metrics = nullptr;
+  absl::StatusOr<std::unique_ptr<admin::HttpServer>> metrics = nullptr;
   if (config.fixed.metrics_listen) {
-    metrics = admin::MetricsServer::Start(*config.fixed.metrics_listen, bridge);
+    metrics = admin::ServeMetrics(*config.fixed.metrics_listen, bridge);
   }
   if (!metrics.ok()) return metrics.status();
 

@@ -52,11 +52,23 @@ cc_library(
 )
 
 cc_library(
+    name = "http_server",
+    srcs = ["http_server.cc"],
+    hdrs = ["http_server.h"],
+    deps = [
+        "//proto/net",
+        "//third_party:absl",
+        "//third_party:microhttpd",
+    ],
+)
+
+cc_library(
     name = "metrics",
     srcs = ["metrics.cc"],
     hdrs = ["metrics.h"],
     deps = [
         ":bridge",
+        ":http_server",
         "//config:address",
         "//daemon/agent:listeners",
         "//daemon/agent:log",

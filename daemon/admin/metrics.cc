@@ -1,9 +1,9 @@
 #include "daemon/admin/metrics.h"
 
-#include <prometheus/collectable.h>
-#include <prometheus/exposer.h>
 #include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
 
+#include <array>
 #include <set>
 #include <utility>
 #include <vector>
@@ -91,57 +91,38 @@ std::vector<MetricFamily> JobMetrics(const v1::Answer& jobs) {
   return {size, joined, suspects};
 }
 
-class Collector final : public prometheus::Collectable {
- public:
-  Collector(Bridge& bridge, bool local) : bridge_(bridge), local_(local) {}
-
-  [[nodiscard]] std::vector<MetricFamily> Collect() const override {
-    const std::optional<agent::Agent::Stats> stats = bridge_.Stats();
-    v1::Query query;
-    query.set_kind(v1::Query::JOBS);
-    const std::optional<v1::Answer> jobs = bridge_.Ask(query, {.asker = {.local = local_}});
-    if (!stats || !jobs) return {};
-    std::vector<MetricFamily> families = DaemonMetrics(*stats);
-    std::ranges::move(JobMetrics(*jobs), std::back_inserter(families));
-    return families;
-  }
-
- private:
-  Bridge& bridge_;
-  bool local_;
-};
-
-class RunningServer final : public MetricsServer {
- public:
-  RunningServer(const std::string& ports, Bridge& bridge, bool local)
-      : collector_(std::make_shared<Collector>(bridge, local)),
-        exposer_({"listening_ports", ports, "num_threads", "2", "request_timeout_ms", "5000"}) {
-    exposer_.RegisterCollectable(collector_);
-  }
-
- private:
-  std::shared_ptr<Collector> collector_;
-  prometheus::Exposer exposer_;
-};
+std::vector<MetricFamily> Collect(Bridge& bridge, bool local) {
+  const std::optional<agent::Agent::Stats> stats = bridge.Stats();
+  v1::Query query;
+  query.set_kind(v1::Query::JOBS);
+  const std::optional<v1::Answer> jobs = bridge.Ask(query, {.asker = {.local = local}});
+  if (!stats || !jobs) return {};
+  std::vector<MetricFamily> families = DaemonMetrics(*stats);
+  std::ranges::move(JobMetrics(*jobs), std::back_inserter(families));
+  return families;
+}
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const config::HostPort& address,
-                                                                    Bridge& bridge) {
+absl::StatusOr<std::unique_ptr<HttpServer>> ServeMetrics(const config::HostPort& address,
+                                                         Bridge& bridge) {
   const absl::StatusOr<std::string> ip = agent::ResolveListenHost(address.host);
   if (!ip.ok()) return ip.status();
-  const std::optional<net::Endpoint> endpoint = net::Endpoint::FromIp(*ip, address.port);
-  // Debian builds CivetWeb, the HTTP server, without IPv6.
-  const std::string place = ToString(config::HostPort{ip->empty() ? "0.0.0.0" : *ip, address.port});
-  try {
-    auto server = std::make_unique<RunningServer>(place, bridge, endpoint && endpoint->local());
-    agent::Log(config::LogLevel::kInfo, absl::StrCat("serving http://", place, "/metrics"));
-    return server;
-  } catch (const std::exception&) {
+  absl::StatusOr<net::ForkClosedFd> listener = net::ListenTcp(*ip, std::array{address.port});
+  if (!listener.ok()) {
     return absl::UnavailableError(
-        absl::StrCat("cannot serve metrics on ", place,
-                     ": the port is in use, or the address is not this host's"));
+        absl::StrCat("cannot serve metrics: ", listener.status().message()));
   }
+  const net::Endpoint place = net::Endpoint::LocalOf(listener->get());
+  agent::Log(config::LogLevel::kInfo,
+             absl::StrCat("serving http://", place.ToString(), "/metrics"));
+  const auto page =
+      [&bridge, local = place.local()](absl::string_view path) -> std::optional<HttpServer::Page> {
+    if (path != "/metrics") return std::nullopt;
+    return HttpServer::Page{"text/plain; version=0.0.4; charset=utf-8",
+                            prometheus::TextSerializer().Serialize(Collect(bridge, local))};
+  };
+  return HttpServer::Start(*std::move(listener), page);
 }
 
 }  // namespace muster::admin

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import socket
+import sys
 import tempfile
 from pathlib import Path
 
@@ -261,6 +262,19 @@ def test_metrics(musterd, muster, new_job, free_port):
     assert size == 3
     [suspects] = [v for name, v in metrics.items() if 'suspects{name="failed"' in name]
     assert suspects == 1
+
+
+def test_metrics_on_every_address_are_served_on_both_families(network, musterd, run):
+    host = network.add_host(ipv6=True)
+    musterd("--metrics-listen", "*:9700", host=host)
+
+    def fetch(address, path):
+        code = "import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode())"
+        return run([sys.executable, "-c", code, f"http://{address}:9700{path}"], host=host)
+
+    for address in host.ip, f"[{host.ip6}]":
+        assert "\nmusterd_connections 0\n" in fetch(address, "/metrics").stdout
+    assert "404" in fetch(host.ip, "/other").stderr
 
 
 @pytest.fixture
