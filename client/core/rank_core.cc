@@ -66,7 +66,7 @@ class RankCore::Parts {
       const bool was_joined = root_.joined();
       const bool had_table = context_.table() != nullptr;
       if (!root_.OnFrame(frame)) OnRootFrame(frame);
-      if (!was_joined && root_.joined()) OnJoined();
+      if (!was_joined && root_.joined()) OnJoined(frame.welcome());
       if (!had_table && context_.table()) peers_.Begin();
     } else if (const auto neighbour = peers_.OnFrame(received.connection, frame)) {
       frame.has_verdict() ? verdicts_.Apply(frame.verdict(), VerdictLog::Source::kNeighbour)
@@ -75,9 +75,10 @@ class RankCore::Parts {
   }
 
   // The root may be a new one, or may have missed frames, so it is told everything again.
-  void OnJoined() {
+  void OnJoined(const v1::Welcome& welcome) {
     if (!communicators_.empty()) detector_.SendProgress();
     verdicts_.RepeatToRoot();
+    store_.OnJoined(welcome.store_recovers());
     goodbyes_.RepeatToRoot();
   }
 

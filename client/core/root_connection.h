@@ -35,6 +35,8 @@ class RootConnection {
   bool joined() const { return state_ == State::kJoined; }
   // The connection has only just been lost, and the first try at another is under way.
   bool rejoining() const;
+  // There is no connection, and there will be no other.
+  bool gone() const { return state_ == State::kIdle && wake_at_ == kNever; }
   bool retired() const { return retired_; }
   bool has_own_root() const { return search_.has_own_root(); }
   std::optional<uint32_t> root_rank() const { return search_.root_rank(); }

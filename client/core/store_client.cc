@@ -1,38 +1,98 @@
 #include "client/core/store_client.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "client/core/failure.h"
+#include "proto/wire/timeouts.h"
 
 namespace muster::client {
 namespace {
 
-// The root ends a get at the caller's own timeout. This much more is for a root that is silent.
-constexpr Duration kGetGrace{5000};
+// How much a rank spends on remembering the keys that it has written, and on each beside its bytes.
+constexpr size_t kMaxWrittenBytes = size_t{4} << 20;
+constexpr size_t kKeyOverhead = 64;
+
+bool IsGet(const v1::StoreRequest& operation) { return operation.op() == v1::StoreRequest::GET; }
+
+bool Writes(const v1::StoreRequest& operation) {
+  return !IsGet(operation) && operation.op() != v1::StoreRequest::COUNT;
+}
 
 }  // namespace
 
 void StoreClient::Request(event::Store store) {
-  Pending pending{store.communicator, kNever};
+  Pending pending{store.request, store.communicator, std::move(store.operation), context_.now()};
   if (absl::Status obstacle = Obstacle(pending); !obstacle.ok()) {
     context_.Complete(store.request, std::move(obstacle));
     return;
   }
-  Duration limit = communicators_.at(store.communicator).exec_timeout();
-  if (store.operation.op() == v1::StoreRequest::GET) {
-    limit = std::min(limit, kGetGrace) + BoundedDuration(store.operation.timeout_ms());
-  }
-  pending.until = context_.now() + limit;
-  pending_[store.request] = pending;
+  // The root ends a get at the caller's own timeout, so the rest is only for a root that is silent.
+  // A request must be able to outwait a frozen relay, however short the communicator's timeout is.
+  const Duration exec_timeout = communicators_.at(store.communicator).exec_timeout();
+  Duration limit =
+      IsGet(pending.operation) ? std::min(exec_timeout, timeouts::kRecovery) : exec_timeout;
+  if (context_.config().has_relay) limit = std::max(limit, timeouts::kRecovery);
+  pending.until = context_.now() + limit + BoundedDuration(pending.operation.timeout_ms());
+  pending.operation.set_id(++last_id_);
+  Pending& added = pending_.emplace(last_id_, std::move(pending)).first->second;
+  if (root_.joined()) Send(added);
+}
+
+void StoreClient::Send(Pending& pending) {
+  pending.sent = true;
+  if (Writes(pending.operation)) NoteWritten(pending.operation.key());
   v1::Frame frame;
-  *frame.mutable_store_request() = std::move(store.operation);
-  frame.mutable_store_request()->set_id(store.request);
+  v1::StoreRequest& request = *frame.mutable_store_request() = pending.operation;
+  const Duration left =
+      BoundedDuration(request.timeout_ms()) - Between(pending.asked, context_.now());
+  request.set_timeout_ms(std::max(left, Duration(0)).count());
+  // A get may wait for long, and the root need not remember the later writes for its sake.
+  const auto oldest = std::ranges::find_if(
+      pending_, [](const auto& entry) { return Writes(entry.second.operation); });
+  request.set_oldest_id(oldest == pending_.end() ? last_id_ : oldest->first);
   root_.Send(std::move(frame));
+}
+
+void StoreClient::NoteWritten(const std::string& key) {
+  if (written_bytes_ > kMaxWrittenBytes || !written_.insert(key).second) return;
+  written_bytes_ += key.size() + kKeyOverhead;
+  if (written_bytes_ > kMaxWrittenBytes) written_.clear();
+}
+
+void StoreClient::OnJoined(bool recovers) {
+  // A write is repeated only if both the root that got it and this one can tell a repeat.
+  const bool may_repeat = std::exchange(root_recovers_, recovers) && recovers;
+  value_.clear();
+  if (recovers && !communicators_.empty()) {
+    v1::Frame frame;
+    v1::StoreKeys& keys = *frame.mutable_store_keys();
+    for (const std::string& key : written_) keys.add_keys(key);
+    keys.set_overflowed(written_bytes_ > kMaxWrittenBytes);
+    root_.Send(std::move(frame));
+  }
+  std::erase_if(pending_, [&](const auto& entry) {
+    const Pending& pending = entry.second;
+    if (may_repeat || !pending.sent || !Writes(pending.operation)) return false;
+    context_.Complete(
+        pending.request,
+        MakeFailure(MUSTER_PEER_FAILED,
+                    "the connection to the root broke during this write to the "
+                    "store, and a root of release 0.1.0 cannot say what became of it"));
+    return true;
+  });
+  for (auto& [id, pending] : pending_) Send(pending);
 }
 
 void StoreClient::OnReply(v1::StoreReply reply) {
   reply.set_value(std::exchange(value_, {}));
-  const RequestId request = reply.id();
-  if (pending_.erase(request) != 0) context_.Complete(request, Reply{std::move(reply)});
+  const auto answered = pending_.extract(reply.id());
+  if (answered.empty()) return;
+  if (reply.lost()) {
+    context_.Complete(answered.mapped().request, MakeFailure(MUSTER_PEER_FAILED, reply.error()));
+  } else {
+    context_.Complete(answered.mapped().request, Reply{std::move(reply)});
+  }
 }
 
 absl::Status StoreClient::Obstacle(const Pending& pending) {
@@ -40,29 +100,29 @@ absl::Status StoreClient::Obstacle(const Pending& pending) {
   if (communicator == nullptr)
     return absl::FailedPreconditionError("the communicator was destroyed");
   if (communicator->failed()) return communicator->failure;
-  // The request is not sent again, because the root may have carried it out already.
-  if (!root_.joined()) {
-    return MakeFailure(MUSTER_PEER_FAILED,
-                       absl::StrCat("the store is lost with the connection to the root at ",
-                                    ToString(context_.config().root)));
+  if (root_.gone()) {
+    return MakeFailure(MUSTER_PEER_FAILED, absl::StrCat("the store is lost with the root at ",
+                                                        ToString(context_.config().root)));
   }
-  if (pending.until <= context_.now())
-    return MakeFailure(MUSTER_TIMEOUT, "the root has not answered");
-  return absl::OkStatus();
+  if (context_.now() < pending.until) return absl::OkStatus();
+  // From a get that does not wait, MUSTER_TIMEOUT would be taken to mean that the key is not set.
+  const bool only_looks = IsGet(pending.operation) && pending.operation.timeout_ms() == 0;
+  return MakeFailure(root_.joined() && !only_looks ? MUSTER_TIMEOUT : MUSTER_PEER_FAILED,
+                     absl::StrCat("the root at ", ToString(context_.config().root),
+                                  ", which keeps the store, has not answered"));
 }
 
 void StoreClient::Advance() {
-  if (!root_.joined()) value_.clear();
   std::erase_if(pending_, [&](const auto& entry) {
     const absl::Status obstacle = Obstacle(entry.second);
-    if (!obstacle.ok()) context_.Complete(entry.first, obstacle);
+    if (!obstacle.ok()) context_.Complete(entry.second.request, obstacle);
     return !obstacle.ok();
   });
 }
 
 Instant StoreClient::next_wake() const {
   Instant wake = kNever;
-  for (const auto& [request, pending] : pending_) wake = std::min(wake, pending.until);
+  for (const auto& [id, pending] : pending_) wake = std::min(wake, pending.until);
   return wake;
 }
 

@@ -1,7 +1,10 @@
-// This rank's requests to the root's key-value store.
+// This rank's requests to the root's key-value store. A request outlives the connection that it was
+// sent on, and is sent again on the next one.
 #pragma once
 
 #include <map>
+#include <set>
+#include <string>
 
 #include "client/core/open_communicators.h"
 #include "client/core/root_connection.h"
@@ -14,27 +17,40 @@ class StoreClient {
       : context_(context), root_(root), communicators_(communicators) {}
 
   void Request(event::Store store);
+  // A root has taken this rank's hello. `recovers` is Welcome.store_recovers.
+  void OnJoined(bool recovers);
   // The root sends a reply's value in a frame of its own, just before the reply.
   void OnValue(std::string value) { value_ = std::move(value); }
   void OnReply(v1::StoreReply reply);
 
-  // Fails the requests that are past their time, or whose root or communicator has gone.
+  // Fails the requests that are past their time, or whose root or communicator has gone for good.
   void Advance();
   Instant next_wake() const;
 
  private:
   struct Pending {
+    RequestId request;
     uint64_t communicator;
-    Instant until;
+    v1::StoreRequest operation;
+    Instant asked;
+    Instant until = kNever;
+    bool sent = false;
   };
 
+  void Send(Pending& pending);
+  void NoteWritten(const std::string& key);
   absl::Status Obstacle(const Pending& pending);
 
   Context& context_;
   RootConnection& root_;
   OpenCommunicators& communicators_;
-  std::map<RequestId, Pending> pending_;
+  std::map<uint64_t, Pending> pending_;  // By StoreRequest.id.
+  uint64_t last_id_ = 0;
   std::string value_;
+  bool root_recovers_ = false;
+  // For StoreKeys. Empty once written_bytes_ has passed its limit.
+  std::set<std::string> written_;
+  size_t written_bytes_ = 0;
 };
 
 }  // namespace muster::client

@@ -79,6 +79,7 @@ proto::Payload Formation::WelcomeFrame(bool wants_hosts, Instant now) const {
   welcome.set_root_rank(root_rank_);
   welcome.set_verdict_ms(timeouts::RootVerdict(roster_.world_size()).count());
   welcome.set_reads_call_records(true);
+  welcome.set_store_recovers(true);
   return proto::Encode(frame);
 }
 

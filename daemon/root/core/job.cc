@@ -50,6 +50,9 @@ void Job::OnHello(Stream stream, const v1::Hello& hello, const Origin& origin, I
     roster_.Add(hello, now);
     formation_.OnArrival(hello, now);
   }
+  if (hello.phase() == v1::Hello::RUNNING && !formed()) store_.OnRestart(hello.world_size(), now);
+  // A rank that has missed the go cannot have written anything.
+  if (hello.phase() == v1::Hello::READY && !rival) store_.OnKeys(hello.rank(), {});
   formation_.OnHello(hello, origin, now);
   liveness_.OnHello(stream, hello, rival, now);
   formation_.Welcome(stream, hello, now);
@@ -92,6 +95,9 @@ void Job::OnFrame(Stream stream, const v1::Frame& frame, Instant now) {
       break;
     case v1::Frame::kTestimonies:
       investigation_.OnTestimonies(frame.testimonies(), now);
+      break;
+    case v1::Frame::kStoreKeys:
+      store_.OnKeys(*rank, frame.store_keys());
       break;
     case v1::Frame::kStoreRequest:
       SendReplies(store_.Handle(*rank, frame.store_request(), now));
@@ -205,7 +211,7 @@ void Job::Advance(Instant now, Instant due) {
     FailCommunicator(std::move(failure), /*timed_out=*/false, now);
   }
   for (const uint64_t communicator : changes.destroyed) failures_.Close(communicator);
-  SendReplies(store_.Expire(now));
+  SendReplies(store_.Advance(now));
   if (const auto askers = investigation_.Advance(now)) Conclude(*askers, now);
   if (phase() != Phase::kRunning) return;
   const bool abandoned = liveness_.abandon_at() <= now;
@@ -382,7 +388,7 @@ void Job::End(Instant now) {
   Conclude(investigation_.Finish(now), now);
 }
 
-void Job::SendReplies(const KeyValueStore::Replies& replies) {
+void Job::SendReplies(const StoreService::Replies& replies) {
   for (const auto& [rank, message, value] : replies) {
     if (value) attendance_.Send(rank, value, effects_);
     v1::Frame frame;

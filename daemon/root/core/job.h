@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "daemon/root/core/investigation.h"
-#include "daemon/root/core/key_value_store.h"
 #include "daemon/root/core/reporter.h"
+#include "daemon/root/core/store_service.h"
 
 namespace muster::root {
 
@@ -66,7 +66,7 @@ class Job {
   void Announce(v1::Verdict verdict, const diagnosis::Findings& findings,
                 const proto::RankSet& members, Instant now);
   void End(Instant now);
-  void SendReplies(const KeyValueStore::Replies& replies);
+  void SendReplies(const StoreService::Replies& replies);
   void Log(config::LogLevel level, absl::string_view text);
 
   const JobConfig config_;
@@ -79,7 +79,7 @@ class Job {
   Investigation investigation_{config_,   roster_,  attendance_, formation_,
                                liveness_, monitor_, effects_};
   diagnosis::FailureLog failures_;
-  KeyValueStore store_;
+  StoreService store_;
 
   std::deque<proto::Payload> verdicts_;  // The latest, for a rank that comes back.
   std::vector<std::string> not_checked_;

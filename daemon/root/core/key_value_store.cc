@@ -27,6 +27,11 @@ proto::Payload KeyValueStore::Value::Frame() {
   return encoded;
 }
 
+absl::string_view KeyValueStore::ValueOf(const std::string& key) const {
+  const auto entry = values_.find(key);
+  return entry == values_.end() ? absl::string_view() : entry->second.bytes;
+}
+
 KeyValueStore::Replies KeyValueStore::Handle(uint32_t rank, const v1::StoreRequest& request,
                                              Instant now) {
   Replies replies;

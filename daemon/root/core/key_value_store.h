@@ -23,6 +23,11 @@ class KeyValueStore {
   };
   using Replies = std::vector<Reply>;
 
+  bool Holds(const std::string& key) const { return values_.contains(key); }
+  // Empty for a key that is not set.
+  absl::string_view ValueOf(const std::string& key) const;
+
+  // The reply to `request` itself comes last, unless the request waits.
   Replies Handle(uint32_t rank, const v1::StoreRequest& request, Instant now);
   // Answers the waits whose time is up.
   Replies Expire(Instant now);

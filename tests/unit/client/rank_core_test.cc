@@ -391,12 +391,29 @@ TEST_F(Rank, SaysGoodbyeAgainIfTheConnectionBreaksFirst) {
   EXPECT_EQ(Outcome(kOther), "ok");
 }
 
-TEST_F(Rank, FailsAStoreRequestWithItsConnectionAndDoesNotRepeatIt) {
+TEST_F(Rank, SendsAStoreRequestAgainAfterTheKeysThatItHasWritten) {
+  welcome_.set_store_recovers(true);
   Form();
-  On(event::Store{kOther, kWorld, {}});
+  v1::StoreRequest add;
+  add.set_op(v1::StoreRequest::ADD);
+  add.set_key("n");
+  On(event::Store{kOther, kWorld, add});
+  const uint64_t id = Sent(Root(), v1::Frame::kStoreRequest).at(0).store_request().id();
   On(event::Closed{Root(), "reset"});
-  EXPECT_EQ(StatusOf(Result(kOther).value()), MUSTER_PEER_FAILED);
   Welcome();
+  EXPECT_EQ(Sent(Root(), v1::Frame::kStoreKeys).at(0).store_keys().keys(0), "n");
+  EXPECT_EQ(Sent(Root(), v1::Frame::kStoreRequest).at(0).store_request().id(), id);
+  EXPECT_FALSE(Result(kOther).has_value());
+}
+
+TEST_F(Rank, RepeatsNoWriteToARootOfTheFirstRelease) {
+  Form();
+  v1::StoreRequest add;
+  add.set_op(v1::StoreRequest::ADD);
+  On(event::Store{kOther, kWorld, add});
+  On(event::Closed{Root(), "reset"});
+  Welcome();
+  EXPECT_EQ(StatusOf(Result(kOther).value()), MUSTER_PEER_FAILED);
   EXPECT_TRUE(Sent(Root(), v1::Frame::kStoreRequest).empty());
   EXPECT_EQ(FailureOf(kWorld), "");
 }

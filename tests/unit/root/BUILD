@@ -3,12 +3,14 @@ cc_test(
     srcs = [
         "messages.h",
         "root_test.cc",
+        "store_service_test.cc",
     ],
     deps = [
         "//daemon/root/core",
         "//proto/report",
         "//proto/wire:cluster_table",
         "//proto/wire:framing",
+        "//proto/wire:timeouts",
         "//third_party:absl",
         "//third_party:gtest",
     ],
