@@ -7,6 +7,7 @@
 
 #include <CLI/CLI.hpp>
 #include <csignal>
+#include <filesystem>
 #include <iostream>
 
 #include "absl/strings/str_cat.h"
@@ -134,6 +135,8 @@ absl::Status Serve(const Arguments& arguments, const Config& config) {
   if (!identity.ok()) return identity.status();
   agent::Listeners listeners;
   if (absl::Status status = listeners.Open(config.fixed); !status.ok()) return status;
+  std::error_code ignored;  // Opening the archive reports it.
+  const bool restarted = std::filesystem::exists(config.fixed.state_dir, ignored);
   const auto store = agent::ReportArchive::Open(config.fixed.state_dir);
   if (!store.ok()) return store.status();
   const auto loop = net::Loop::Create();
@@ -141,7 +144,7 @@ absl::Status Serve(const Arguments& arguments, const Config& config) {
 
   admin::GrpcPeers peers(**loop, *identity);
   peers.SetPeers(config.peers);
-  agent::Agent agent(**loop, config, listeners.port(), **store, peers);
+  agent::Agent agent(**loop, config, listeners.port(), **store, peers, restarted);
   for (net::ForkClosedFd& listener : listeners.Take()) agent.AddListener(std::move(listener));
 
   admin::Bridge bridge(**loop, agent);

@@ -2,6 +2,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "proto/report/finding.h"
 #include "proto/report/text.h"
 
 namespace muster::client {
@@ -55,7 +56,10 @@ RootSearch::Next RootSearch::OnError(const net::DialError& error) {
   if (auto finding = Hopeless(error)) return {std::move(finding)};
   const config::RootAddress& root = context_.config().root;
   // Of several ports, the first one's error is shown, unless a later port is more than just closed.
-  if (port_index_ == 0 || error.kind != Kind::kRefused) last_error_ = error.text;
+  if (port_index_ == 0 || error.kind != Kind::kRefused) {
+    last_error_ = error.text;
+    root_is_busy_ = error.kind == Kind::kBusy;
+  }
   if (!root_was_found_) {
     const bool host_answers = error.kind != Kind::kResolve && error.kind != Kind::kNoReply;
     if (host_answers && ++port_index_ < root.ports.size()) return {.dial_at = context_.now()};
@@ -116,6 +120,12 @@ std::optional<v1::Finding> RootSearch::Hopeless(const net::DialError& error) con
 
 v1::Finding RootSearch::ExplainTimeout(bool connected) const {
   const RankConfig& config = context_.config();
+  if (root_is_busy_ && !connected) {
+    return proto::MakeFinding(
+        Cause::kResourceLimit, {}, proto::confidence::kObserved,
+        absl::StrCat("the root cannot take this rank: ", last_error_, ", ", tries_, " tries"),
+        "raise `ulimit -n` (LimitNOFILE under systemd) for the root's process");
+  }
   const std::string error =
       connected ? absl::StrCat(reached_.empty() ? "the root" : reached_, " has stopped answering")
       : last_error_.empty() ? "no reply"

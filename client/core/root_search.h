@@ -57,6 +57,7 @@ class RootSearch {
   std::optional<uint32_t> root_rank_;
   bool root_was_found_ = false;
   bool refused_ = false;
+  bool root_is_busy_ = false;  // The last try found the root out of descriptors.
   bool loss_logged_ = false;
 };
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <ranges>
 #include <sstream>
 #include <utility>
 
@@ -21,6 +22,20 @@ constexpr std::chrono::seconds kTidyInterval{5};
 constexpr std::chrono::seconds kQuerySessionLife{30};
 constexpr size_t kMaxConnectionsPerUser = Witness::kMaxProcessesPerUser;
 constexpr size_t kMaxLeftReportBytes = size_t{2} << 20;
+// A rank that has lost its root or its daemon tries again at least once a second.
+constexpr std::chrono::milliseconds kTimeToComeBack{1250};
+constexpr size_t kCheckInsDroppedAtOnce = 16;
+
+absl::Status ShortOfDescriptors() {
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "it is short of file descriptors, of which it is allowed ", net::DescriptorLimit()));
+}
+
+// A job runs without a relay or a witness, but not without its root. So those two get only the
+// lower half of the daemon's descriptors. The kernel gives out the lowest free number.
+bool BelongsToRoots(int descriptor) {
+  return static_cast<uint64_t>(descriptor) >= net::DescriptorLimit() / 2;
+}
 
 struct ProcessStatus {
   char state = '?';
@@ -69,7 +84,7 @@ struct Agent::LocalClient {
 };
 
 Agent::Agent(net::Loop& loop, const Config& config, uint16_t port, ReportArchive& store,
-             Peers& peers)
+             Peers& peers, bool restarted)
     : loop_(loop),
       port_(port),
       store_(store),
@@ -84,8 +99,15 @@ Agent::Agent(net::Loop& loop, const Config& config, uint16_t port, ReportArchive
                               const net::Caller& caller, uint32_t, v1::Frame& first) {
                          OnLocalCaller(std::move(connection), caller, first);
                        }}),
-      tidy_(loop) {
+      tidy_(loop),
+      release_queries_(loop) {
   Tidy();
+  if (!restarted) return;
+  held_queries_.emplace();
+  release_queries_.After(kTimeToComeBack, [this] {
+    const auto held = std::exchange(held_queries_, std::nullopt);
+    for (const net::Callback& ask : *held) ask();
+  });
 }
 
 Agent::~Agent() = default;
@@ -115,6 +137,7 @@ root::Server::Options Agent::ServerOptions(const Config& config) {
           },
       .on_query = [this](const v1::Query& query, const root::Asker& asker,
                          Reply reply) { Ask(query, {.asker = asker}, std::move(reply)); },
+      .free_descriptors = [this] { return DropCheckIns(); },
   };
 }
 
@@ -132,6 +155,11 @@ void Agent::SetReportLimits(const ReportArchive::Limits& limits) {
 }
 
 void Agent::Ask(const v1::Query& query, const Access& access, Reply reply) {
+  // A part of a job would mislead: with only its straggler back, a stuck job looks healthy.
+  if (held_queries_ && query.kind() != v1::Query::WITNESS) {
+    held_queries_->push_back([=, this] { queries_.Ask(query, access, reply); });
+    return;
+  }
   queries_.Ask(query, access, std::move(reply));
 }
 
@@ -149,8 +177,10 @@ Agent::Stats Agent::stats() const {
 void Agent::OnLocalCaller(std::unique_ptr<net::Connection> connection, const net::Caller& caller,
                           v1::Frame& first) {
   if (!caller.uid) return;
+  const bool scarce = BelongsToRoots(connection->socket());
   if (first.has_relay_request()) {
-    relay_.Serve(std::move(connection), caller, first.relay_request());
+    // Closing the connection makes the rank dial its root directly.
+    if (!scarce) relay_.Serve(std::move(connection), caller, first.relay_request());
     return;
   }
   const Id id = next_id_++;
@@ -159,6 +189,10 @@ void Agent::OnLocalCaller(std::unique_ptr<net::Connection> connection, const net
   if (++connections_by_user_[*caller.uid] > kMaxConnectionsPerUser) {
     Refuse(id, absl::ResourceExhaustedError(
                    absl::StrCat("a user may have ", kMaxConnectionsPerUser, " connections")));
+    return;
+  }
+  if (scarce && first.has_check_in()) {
+    Refuse(id, ShortOfDescriptors());
     return;
   }
   client.expiry.After(kQuerySessionLife, [this, id] { Disconnect(id); });
@@ -259,6 +293,21 @@ void Agent::OnVerdict(Id id, v1::Report report) {
   record.set_uid(client.caller.uid.value_or(0));
   *record.mutable_report() = std::move(report);
   Keep(std::move(record), client.since);
+}
+
+// Makes room for the ranks of hosted roots. A check-in takes a socket and a pidfd.
+bool Agent::DropCheckIns() {
+  std::vector<Id> dropped;
+  for (const auto& [id, client] : clients_ | std::views::reverse) {
+    if (dropped.size() == kCheckInsDroppedAtOnce) break;
+    if (client->identity && client->connection) dropped.push_back(id);
+  }
+  for (const Id id : dropped) {
+    witness_.Forget(id);
+    clients_.at(id)->watch.reset();
+    Refuse(id, ShortOfDescriptors());
+  }
+  return !dropped.empty();
 }
 
 void Agent::Refuse(Id id, const absl::Status& why) {

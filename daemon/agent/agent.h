@@ -4,7 +4,9 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "daemon/agent/config.h"
 #include "daemon/agent/queries.h"
@@ -29,8 +31,10 @@ class Agent {
     uint64_t jobs_finished = 0;
   };
 
-  // `port` is the daemon's TCP port. `store` and `peers` outlive the agent.
-  Agent(net::Loop& loop, const Config& config, uint16_t port, ReportArchive& store, Peers& peers);
+  // `port` is the daemon's TCP port. `store` and `peers` outlive the agent. `restarted` says that
+  // an earlier daemon may have left jobs behind.
+  Agent(net::Loop& loop, const Config& config, uint16_t port, ReportArchive& store, Peers& peers,
+        bool restarted);
   Agent(const Agent&) = delete;
   Agent& operator=(const Agent&) = delete;
   ~Agent();
@@ -54,6 +58,7 @@ class Agent {
   void OnCheckIn(Id id, v1::CheckIn check_in);
   void OnVerdict(Id id, v1::Report report);
   void WatchProcess(Id id);
+  bool DropCheckIns();
   void Refuse(Id id, const absl::Status& why);
   void Disconnect(Id id);
   void Settle(Id id);
@@ -75,6 +80,9 @@ class Agent {
   std::map<uid_t, size_t> connections_by_user_;
   Id next_id_ = 1;
   net::Timer tidy_;
+  // Set while the ranks of an earlier daemon's jobs may be on their way back: the queries so far.
+  std::optional<std::vector<net::Callback>> held_queries_;
+  net::Timer release_queries_;
   uint64_t jobs_failed_ = 0;
   uint64_t jobs_finished_ = 0;
 };

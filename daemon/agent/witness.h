@@ -57,6 +57,8 @@ class Witness {
   // Returns what to do once a process has ended and can send nothing more, and otherwise no
   // effects. Call it after every event of that process.
   Effects Settle(Id id);
+  // The daemon stops watching the process, which says nothing about that process.
+  void Forget(Id id) { processes_.erase(id); }
   void Expire(Instant now);
 
   // Answers a WITNESS query from a job with `key`, with at most one sighting for each rank.

@@ -11,6 +11,7 @@ cc_library(
         "//config:settings",
         "//daemon/root/core",
         "//daemon/root/core:asker",
+        "//daemon/root/core:launch",
         "//proto/net",
     ],
 )

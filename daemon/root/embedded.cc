@@ -124,6 +124,11 @@ void EmbeddedRoot::TellExit(const v1::Exit& exit) const {
   });
 }
 
+void EmbeddedRoot::TellLaunch(const Launch& launch) const {
+  const std::lock_guard lock(state_->home->mutex);
+  state_->Post([raw = state_.get(), launch] { raw->server->TellLaunch(launch); });
+}
+
 void EmbeddedRoot::Detach() && {
   const std::lock_guard lock(state_->home->mutex);
   state_->awaits_rendezvous = true;

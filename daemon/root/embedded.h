@@ -35,6 +35,7 @@ class EmbeddedRoot {
 
   uint16_t port() const;
   void TellExit(const v1::Exit& exit) const;
+  void TellLaunch(const Launch& launch) const;
 
   // Leaves the root to itself: it stays until it has served one rendezvous, or until Release.
   void Detach() &&;

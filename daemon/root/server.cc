@@ -2,7 +2,6 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <deque>
@@ -18,6 +17,8 @@ using namespace std::chrono_literals;
 
 // A connection that carries no rank is closed after this long.
 constexpr auto kVisitLimit = 10s;
+// What a daemon's roots leave of its descriptors, for stored reports, local queries and gRPC.
+constexpr uint64_t kDaemonSpareDescriptors = 8;
 
 Root::Config CoreConfig(const Server::Options& options) {
   const auto address = config::ParseHostPort(options.address.substr(options.address.rfind('/') + 1),
@@ -57,6 +58,7 @@ class Server::Impl {
         gate_(loop, {.credentials = options_.credentials,
                      .daemon = options_.daemon,
                      .on_caller = std::bind_front(&Impl::OnCaller, this),
+                     .spare_descriptors = options_.daemon ? kDaemonSpareDescriptors : 0,
                      .on_exhausted = [this] { OnExhausted(); }}),
         wake_(loop),
         sweep_(loop) {}
@@ -148,9 +150,8 @@ class Server::Impl {
   }
 
   void OnExhausted() {
-    rlimit limit{};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    Apply(event::Exhausted{limit.rlim_cur});
+    if (options_.free_descriptors && options_.free_descriptors()) return;
+    Apply(event::Exhausted{net::DescriptorLimit()});
   }
 
   void Answer(ConnectionId id, v1::Answer answer) {
@@ -251,6 +252,8 @@ void Server::Ask(const v1::Query& query, const Asker& asker, Reply reply) {
 void Server::TellExit(const std::string& key, const v1::Exit& exit) {
   impl_->Apply(event::Exited{key, exit});
 }
+
+void Server::TellLaunch(const Launch& launch) { impl_->Apply(event::Launched{launch}); }
 
 bool Server::idle() const { return impl_->idle(); }
 Server::Stats Server::stats() const { return impl_->stats(); }

@@ -7,6 +7,7 @@
 
 #include "config/settings.h"
 #include "daemon/root/core/asker.h"
+#include "daemon/root/core/launch.h"
 #include "proto/net/gate.h"
 
 namespace muster::root {
@@ -29,6 +30,8 @@ class Server {
     std::function<void(const std::string& key, const v1::Report&, bool ends_job)> on_report;
     // Takes the queries that come over the network, in place of Ask.
     std::function<void(const v1::Query&, const Asker&, Reply)> on_query;
+    // Descriptors have run out. Returns whether it has closed some.
+    std::function<bool()> free_descriptors;
     // No rank is connected any more, and no latecomer is waited for.
     net::Callback on_idle;
   };
@@ -53,6 +56,7 @@ class Server {
   // A rank's process has ended. `key` is the job's: what net::Caller has on a daemon, and on an
   // embedded root net::kSharedKey or, with no secret, empty.
   void TellExit(const std::string& key, const v1::Exit& exit);
+  void TellLaunch(const Launch& launch);
 
   bool idle() const;
   Stats stats() const;

@@ -148,6 +148,12 @@ void Dial::OnConnected() {
 void Dial::OnFrame(const v1::Frame& frame) {
   if (frame.has_challenge() && !expected_mac_) {
     const v1::Challenge& challenge = frame.challenge();
+    if (challenge.exhausted_limit() != 0) {
+      FailAddress(Kind::kBusy,
+                  absl::StrCat("that process has used up the ", challenge.exhausted_limit(),
+                               " file descriptors that it is allowed"));
+      return;
+    }
     if (!credentials_.empty() && !challenge.shares_secret() && !challenge.daemon()) {
       FailAddress(Kind::kUnauthorized, "this side has a secret, and that side has none");
       return;

@@ -51,13 +51,17 @@ void Gate::SetKeyring(std::vector<Credentials> keyring) {
 void Gate::Accept(Listener& listener) {
   constexpr int kPerTurn = 64;
   const auto again = [this, &listener] { Accept(listener); };
+  const uint64_t limit = DescriptorLimit();
   for (int i = 0; i < kPerTurn; ++i) {
     sockaddr_storage storage{};
     socklen_t length = sizeof(storage);
     auto* source = reinterpret_cast<sockaddr*>(&storage);
     ForkClosedFd socket(
         accept4(listener.socket.get(), source, &length, SOCK_NONBLOCK | SOCK_CLOEXEC));
-    if (socket) {
+    // The kernel gives out the lowest free number, so all below the socket's are taken.
+    if (socket && socket.get() + options_.spare_descriptors >= limit) {
+      TurnAway(std::move(socket));
+    } else if (socket) {
       Greet(std::move(socket), Endpoint(source, length));
     } else if (errno == EAGAIN) {
       break;
@@ -69,6 +73,17 @@ void Gate::Accept(Listener& listener) {
     }
   }
   listener.watch.OnReadable(again);
+}
+
+void Gate::TurnAway(ForkClosedFd socket) {
+  // A Refusal would make a dialer of release 0.1.0 give up as unauthorized. After a Challenge and a
+  // close, that dialer tries again.
+  v1::Frame frame;
+  *frame.mutable_challenge() = keyring_.front().Challenge(options_.daemon);
+  frame.mutable_challenge()->set_exhausted_limit(DescriptorLimit());
+  Connection(loop_, std::move(socket)).Send(frame);
+  DropOlderThan(2s);
+  if (options_.on_exhausted) options_.on_exhausted();
 }
 
 void Gate::Greet(ForkClosedFd socket, const Endpoint& source) {

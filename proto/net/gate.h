@@ -40,7 +40,11 @@ class Gate {
     // Receives each connection with its first frame after the handshake. Must call its Handle.
     std::function<void(std::unique_ptr<Connection>, const Caller&, uint32_t stream, v1::Frame&)>
         on_caller;
-    // Optional. Called when accept fails for lack of descriptors. The gate tries again shortly.
+    // A caller that would take one of the process's last `spare_descriptors` is told that the
+    // process is out of them, and may call again.
+    uint64_t spare_descriptors = 0;
+    // Optional. Called then, and when accept fails for lack of descriptors, which the gate tries
+    // again shortly.
     Callback on_exhausted;
   };
 
@@ -63,6 +67,7 @@ class Gate {
   using Queue = std::list<Pending>;
 
   void Accept(Listener& listener);
+  void TurnAway(ForkClosedFd socket);
   void Greet(ForkClosedFd socket, const Endpoint& source);
   void OnFrame(Queue::iterator pending, uint32_t stream, v1::Frame& frame);
   void Drop(Queue::iterator pending);

@@ -185,6 +185,12 @@ absl::StatusOr<ForkClosedFd> ListenTcp(const std::string& ip, std::span<const ui
   return listener;
 }
 
+uint64_t DescriptorLimit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return limit.rlim_cur;
+}
+
 void ReserveDescriptors(size_t count) {
   rlimit limit{};
   const ForkClosedFd any(open("/", O_PATH | O_CLOEXEC));

@@ -75,6 +75,9 @@ absl::StatusOr<ForkClosedFd> Listen(const Endpoint& endpoint);
 // An empty `ip` means every address of both families.
 absl::StatusOr<ForkClosedFd> ListenTcp(const std::string& ip, std::span<const uint16_t> ports);
 
+// How many descriptors this process may have open.
+uint64_t DescriptorLimit();
+
 // Makes room in the process's table of descriptors. In a process with threads the kernel takes some
 // 10 ms each time it doubles the table, so one step is better than many.
 void ReserveDescriptors(size_t count);

@@ -1,5 +1,6 @@
 """`muster run -n N`."""
 
+import json
 import os
 import signal
 import time
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import PREFIX, assert_bench_is_right, wait_until
+from harness import PREFIX, assert_bench_is_right, assert_blames, wait_until
 
 # Waits a minute, whatever signals come. A signal to the group would kill a `seq`, and so end a loop
 # over its output at once.
@@ -81,6 +82,23 @@ def test_survivors_report_a_rank_that_ends_before_init(run, rank_program):
     reports = job.stdout.splitlines()
     assert len(reports) == 3
     assert all('"exited"' in line and "status 42" in line for line in reports)
+
+
+@pytest.mark.parametrize("with_daemon", [False, True])
+@pytest.mark.parametrize(
+    ("delay", "cause"), [("sleep 40", "not_joining"), ("kill -STOP $$", "stopped")]
+)
+def test_a_rank_that_is_late_for_init_is_named_with_its_pid(
+    run, rank_program, musterd, with_daemon, delay, cause
+):
+    env = {
+        "MUSTER_CONNECT_TIMEOUT": "2s",
+        "MUSTER_DAEMON": musterd().socket if with_daemon else "none",
+    }
+    job = run(shell(2, f"[ $RANK = 1 ] && echo $$ && {delay}; exec {rank_program} init"), env=env)
+    lines = dict(line.split(" ", 1) for line in job.stdout.splitlines())
+    finding = assert_blames(json.loads(lines["[0]"])["report"], cause, "1")
+    assert f"pid {lines['[1]']}" in json.dumps(finding["evidence"])
 
 
 def test_status_is_of_the_rank_at_fault_though_others_end_first(run, rank_program):

@@ -136,7 +136,18 @@ class Supervisor {
     if (!pid.ok()) return pid.status();
     running_[*pid] = rank;
     check_ins_.Started(rank, *pid);
+    TellRunning(rank, *pid, /*stopped=*/false);
     return absl::OkStatus();
+  }
+
+  // Lets the root say what a rank that is late for init is doing, where there is no daemon to ask.
+  void TellRunning(int rank, pid_t pid, bool stopped) const {
+    root::Launch launch{static_cast<uint32_t>(job_.size), job_.settings.host_id};
+    launch.process.set_rank(rank);
+    launch.process.set_pid(pid);
+    launch.process.set_state(v1::Sighting::WRAPPED);
+    launch.process.set_stopped(stopped);
+    root_.TellLaunch(launch);
   }
 
   void AwaitSignal() const {
@@ -153,7 +164,13 @@ class Supervisor {
   void OnSignal(int signal) {
     if (signal == SIGCHLD) {
       int status = 0;
-      for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) OnExit(pid, status);
+      for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
+        if (WIFEXITED(status) || WIFSIGNALED(status)) {
+          OnExit(pid, status);
+        } else if (running_.contains(pid)) {
+          TellRunning(running_.at(pid), pid, WIFSTOPPED(status));
+        }
+      }
       return;
     }
     SignalAll(signal == SIGINT && next_signal_ == SIGKILL ? SIGKILL : signal);

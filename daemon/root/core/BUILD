@@ -4,13 +4,23 @@ cc_library(
     visibility = ["//daemon/root:__pkg__"],
 )
 
+cc_library(
+    name = "launch",
+    hdrs = ["launch.h"],
+    visibility = ["//daemon/root:__pkg__"],
+    deps = ["//proto:wire_proto"],
+)
+
 # Pure: events and the time in, effects out.
 cc_library(
     name = "core",
     srcs = glob(["*.cc"]),
     hdrs = glob(
         ["*.h"],
-        exclude = ["asker.h"],
+        exclude = [
+            "asker.h",
+            "launch.h",
+        ],
     ),
     visibility = [
         "//daemon/root:__pkg__",
@@ -18,6 +28,7 @@ cc_library(
     ],
     deps = [
         ":asker",
+        ":launch",
         "//config:hosts",
         "//config:limits",
         "//config:log_level",

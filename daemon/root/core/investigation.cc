@@ -66,6 +66,7 @@ std::optional<Investigation::Askers> Investigation::Advance(Instant now) {
     inquiry_end_ = Inquire(now) ? now + timeouts::kInquiry : now;
   }
   if (step_ != Step::kInquiring || now < inquiry_end_) return std::nullopt;
+  AddLaunches();
   return Finish(now);
 }
 
@@ -83,6 +84,23 @@ Investigation::Askers Investigation::Finish(Instant now) {
                                           kLeastCheckupPeriod, kMostCheckupPeriod)
                              : kLeastCheckupPeriod);
   return std::exchange(askers_, {});
+}
+
+void Investigation::AddLaunches() {
+  if (formation_.formed() || config_.launches.empty()) return;
+  std::set<uint32_t> seen;
+  for (const v1::Testimony& testimony : testimonies_.testimonies()) {
+    for (const v1::Sighting& sighting : testimony.sightings()) seen.insert(sighting.rank());
+  }
+  v1::Testimony testimony;
+  for (const auto& [rank, launch] : config_.launches) {
+    // An init of another size, such as a shrink, numbers its ranks in its own way.
+    if (launch.world_size != roster_.world_size()) return;
+    if (roster_.Find(rank) != nullptr || seen.contains(rank)) continue;
+    testimony.set_host(launch.host);
+    *testimony.add_sightings() = launch.process;
+  }
+  if (!testimony.sightings().empty()) *testimonies_.add_testimonies() = std::move(testimony);
 }
 
 bool Investigation::Inquire(Instant now) {

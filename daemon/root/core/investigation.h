@@ -46,6 +46,8 @@ class Investigation {
   void Begin(Instant now);
   // False if there is nobody to ask about, or no daemon to ask.
   bool Inquire(Instant now);
+  // Adds what the launcher knows of the missing ranks that no daemon has seen.
+  void AddLaunches();
 
   const JobConfig& config_;
   const diagnosis::Roster& roster_;

@@ -18,6 +18,8 @@ using proto::Cause;
 using Presence = Member::Presence;
 
 constexpr size_t kMaxVerdicts = 64;
+// What a root's process needs beside a descriptor for each rank.
+constexpr uint64_t kSpareDescriptors = 32;
 constexpr size_t kMaxReasonBytes = 1024;
 constexpr uint64_t kMaxExtensionMs = uint64_t{1} << 36;
 
@@ -155,6 +157,35 @@ void Job::OnExit(const v1::Exit& exit, Instant now) {
   }
 }
 
+void Job::OnExhausted(uint64_t allowed, Instant now) {
+  const uint64_t needed = roster_.world_size() + kSpareDescriptors;
+  const std::string shortage =
+      needed > allowed
+          ? absl::StrCat("needs ", needed, " file descriptors, and is allowed ", allowed)
+          : absl::StrCat("has used up the ", allowed, " file descriptors that it is allowed");
+  shortage_ = proto::MakeFinding(
+      Cause::kResourceLimit, {}, proto::confidence::kObserved,
+      absl::StrCat("the root at ", config_.root, " ", shortage),
+      "raise `ulimit -n` (LimitNOFILE under systemd) for the root's process, or run a musterd on "
+      "each host, which takes one for all of its ranks");
+  shortage_until_ = now + timeouts::kRecovery;
+  // A job that would fit by itself waits for descriptors to come free.
+  if (needed > allowed) Fail({shortage_}, now);
+}
+
+v1::Report Job::Diagnose(Instant now) const {
+  v1::Report report = ReporterAt(now).Diagnose();
+  if (phase() != Phase::kJoining || shortage_until_ <= now || roster_.conflicted()) return report;
+  // The missing ranks may be among the callers that were turned away, so only a death still counts.
+  if (!report.findings().empty() && proto::HasCause(report.findings(0), Cause::kExited)) {
+    return report;
+  }
+  report.clear_findings();
+  report.clear_not_checked();
+  *report.add_findings() = shortage_;
+  return report;
+}
+
 void Job::Ask(QueryId id, const v1::Query& query, Instant now) {
   const bool report = query.kind() == v1::Query::REPORT;
   if (report && phase() != Phase::kEnded && (!failed() || monitor_.AnyAlive())) {
@@ -267,7 +298,7 @@ void Job::Conclude(const Investigation::Askers& askers, Instant now) {
                        (phase() == Phase::kJoining &&
                         (deadline() <= now || !investigation_.testimonies().testimonies().empty()));
   if (!forming && askers.queries.empty()) return;
-  v1::Report report = phase() == Phase::kEnded ? Summary(now) : ReporterAt(now).Diagnose();
+  v1::Report report = phase() == Phase::kEnded ? Summary(now) : Diagnose(now);
   if (forming) {
     ConcludeWhileForming(report, now);
     if (failed()) report = Summary(now);

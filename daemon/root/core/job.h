@@ -25,6 +25,8 @@ class Job {
   void OnFrame(Stream stream, const v1::Frame& frame, Instant now);
   void OnDisconnect(ConnectionId connection, Closure closure, Instant now);
   void OnExit(const v1::Exit& exit, Instant now);
+  // The root has used up its `allowed` descriptors, while this job is joining.
+  void OnExhausted(uint64_t allowed, Instant now);
   void Ask(QueryId id, const v1::Query& query, Instant now);
   // Ends a job that is forming, or fails every communicator of one that has formed.
   void Fail(diagnosis::Findings findings, Instant now, bool timed_out = false);
@@ -58,6 +60,7 @@ class Job {
   v1::Answer Serve(const v1::Query& query, Instant now);
   void AdvanceFormation(Instant now);
   void Conclude(const Investigation::Askers& askers, Instant now);
+  v1::Report Diagnose(Instant now) const;
   void ConcludeWhileForming(const v1::Report& report, Instant now);
   void FailAtDeadline(const v1::Report& report, Instant now);
   void FailCommunicator(Monitor::Failure failure, bool timed_out, Instant now);
@@ -83,6 +86,9 @@ class Job {
 
   std::deque<proto::Payload> verdicts_;  // The latest, for a rank that comes back.
   std::vector<std::string> not_checked_;
+  // Why ranks are missing, for as long as the root keeps turning callers away.
+  v1::Finding shortage_;
+  Instant shortage_until_ = Instant::min();
   bool timed_out_ = false;
   Instant ended_ = kNever;
 };

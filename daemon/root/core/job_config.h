@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 
+#include "daemon/root/core/launch.h"
 #include "proto/wire.pb.h"
 
 namespace muster::root {
@@ -11,8 +13,9 @@ namespace muster::root {
 struct JobConfig {
   std::string key;  // The one that the job's ranks proved; empty if the job has no secret.
   v1::Identity identity;
-  std::string root;          // The root's address, as reports show it.
-  uint16_t daemon_port = 0;  // The root's port if the root is a daemon, else 0.
+  std::string root;                            // The root's address, as reports show it.
+  uint16_t daemon_port = 0;                    // The root's port if the root is a daemon, else 0.
+  const std::map<uint32_t, Launch>& launches;  // By rank. The root keeps them up to date.
 };
 
 // docs/protocol.md has the diagram.

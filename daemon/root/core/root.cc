@@ -24,7 +24,6 @@ constexpr Duration kFailureWindow = 5s;
 // On a daemon, a latecomer may be the first rank of a relaunch. This is the time for one to show.
 constexpr Duration kRelaunchWindow = 1s;
 constexpr size_t kMaxEarlyExits = 1024;
-constexpr uint64_t kSpareDescriptors = 32;
 
 v1::Finding About(const v1::Hello& hello, proto::Cause cause, absl::string_view detail,
                   absl::string_view advice = "") {
@@ -180,6 +179,7 @@ Root::JobId Root::Choose(const std::vector<JobId>& candidates, const event::Aske
 
 void Root::Handle(const event::Exited& event, Instant now) {
   if (config_.needs_key && event.key.empty()) return;
+  launches_.erase(event.exit.rank());
   const v1::Identity& identity = event.exit.identity();
   bool delivered = false;
   for (const JobId id : JobsOf({event.key, identity.job(), identity.step()})) {
@@ -197,19 +197,14 @@ void Root::Handle(const event::Exited& event, Instant now) {
       {event.key, event.exit, config_.daemon_port == 0 ? kNever : now + kFailureWindow});
 }
 
+void Root::Handle(const event::Launched& event, Instant) {
+  launches_[event.launch.process.rank()] = event.launch;
+}
+
 void Root::Handle(const event::Exhausted& event, Instant now) {
   for (const auto& [id, entry] : jobs_) {
-    const uint64_t needed = entry.job->roster().world_size() + kSpareDescriptors;
-    // A job that would fit by itself is not to blame, and waits for descriptors to come free.
-    if (entry.job->phase() != Phase::kJoining || needed <= event.allowed) continue;
-    entry.job->Fail(
-        {proto::MakeFinding(
-            Cause::kResourceLimit, {}, proto::confidence::kObserved,
-            absl::StrCat("the root at ", config_.address, " needs ", needed,
-                         " file descriptors, and is allowed ", event.allowed),
-            "raise `ulimit -n` (LimitNOFILE under systemd) for the root's process, or run a "
-            "musterd on each host, which takes one for all of its ranks")},
-        now);
+    if (entry.job->phase() != Phase::kJoining) continue;
+    entry.job->OnExhausted(event.allowed, now);
     Settle(id, now);
   }
 }
@@ -352,7 +347,7 @@ void Root::Start(Stream stream, const v1::Hello& hello, uint32_t attempt, Instan
     return;
   }
   JobConfig config{clients_.at(stream.connection).origin.key, hello.identity(), config_.address,
-                   config_.daemon_port};
+                   config_.daemon_port, launches_};
   config.identity.set_attempt(attempt);
   const Series series{config.key, config.identity.job(), config.identity.step()};
   for (const JobId id : JobsOf(series)) {

@@ -38,6 +38,9 @@ struct Exited {
   std::string key;
   const v1::Exit& exit;
 };
+struct Launched {
+  const Launch& launch;
+};
 // The root's process may open no more than `allowed` descriptors, and has.
 struct Exhausted {
   uint64_t allowed;
@@ -46,7 +49,7 @@ struct Woken {};
 }  // namespace event
 
 using Event = std::variant<event::Connected, event::Received, event::Disconnected, event::Asked,
-                           event::Exited, event::Exhausted, event::Woken>;
+                           event::Exited, event::Launched, event::Exhausted, event::Woken>;
 
 class Root {
  public:
@@ -100,6 +103,7 @@ class Root {
   void Handle(const event::Disconnected& event, Instant now);
   void Handle(const event::Asked& event, Instant now);
   void Handle(const event::Exited& event, Instant now);
+  void Handle(const event::Launched& event, Instant now);
   void Handle(const event::Exhausted& event, Instant now);
   void Handle(const event::Woken& event, Instant now);
 
@@ -120,6 +124,7 @@ class Root {
 
   const Config config_;
   Effects effects_;
+  std::map<uint32_t, Launch> launches_;
   JobId last_job_ = 0;
   std::map<JobId, Entry> jobs_;
   std::map<Series, std::set<JobId>> series_;
