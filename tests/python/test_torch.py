@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from harness import PREFIX, REPOSITORY, assert_blames, wait_until
+from harness.python import SOURCE
 
 PROGRAMS = Path(__file__).parent / "programs"
 RUN = [PREFIX / "bin/muster", "run"]
@@ -86,6 +87,52 @@ print(comm.all_gather(torch.ones(2)).tolist())
 """
     done = run([python, "-c", code], env=package, timeout=SLOW)
     assert (done.returncode, done.stdout) == (0, "[[1.0, 1.0]]\n")
+
+
+def test_an_old_pytorch_gets_the_wrapper_and_a_refusal_of_the_backend(
+    run, python, package, tmp_path
+):
+    # The installed PyTorch poses as 2.4.1, which loads no plug-ins.
+    (tmp_path / "site/torch-2.4.1.dist-info").mkdir()
+    (tmp_path / "site/torch-2.4.1.dist-info/METADATA").write_text("Name: torch\nVersion: 2.4.1\n")
+    code = f"""
+import site; site.addsitedir({str(SOURCE)!r})
+import pytest, torch, torch.distributed as dist
+torch.__version__ = type(torch.__version__)("2.4.1")
+dist.init_process_group("gloo")
+print(type(dist.distributed_c10d._get_default_store().underlying_store.underlying_store))
+with pytest.raises(RuntimeError, match="needs PyTorch 2.7 or later, and this is 2.4.1"):
+    dist.new_group(backend="muster")
+"""
+    env = package | {"TORCH_DEVICE_BACKEND_AUTOLOAD": 0}
+    done = run([*RUN, "-n", 1, "--", python, "-c", code], env=env, timeout=SLOW)
+    assert done.returncode == 0
+    assert "muster.torch" in done.stdout
+
+
+def test_the_backend_forms_through_a_store_that_a_killed_attempt_has_used(
+    spawn, python, package, tmp_path
+):
+    code = f"""
+import os, torch, torch.distributed as dist
+store = dist.FileStore({str(tmp_path / "store")!r}, -1)
+dist.init_process_group("muster", store=store, rank=int(os.environ["R"]), world_size=2)
+total = torch.ones(1)
+dist.all_reduce(total)
+print(total.item())
+"""
+
+    def start(rank, restarts):
+        env = {"R": rank, "TORCHELASTIC_RESTART_COUNT": restarts, "MUSTER_DEBUG": "info"}
+        return spawn([python, "-c", code], env=package | env)
+
+    killed = start(0, restarts=0)
+    killed.wait_for_log("waiting for peers", SLOW)
+    killed.kill()
+    replacement = start(1, restarts=0)
+    replacement.wait_for_log("waiting for connect", SLOW)  # It dials the root that is dead.
+    for rank in (start(0, restarts=1), replacement):
+        assert (rank.wait(SLOW), rank.stdout) == (0, "2.0\n")
 
 
 def test_pytorchs_own_suite(run, python, package, tmp_path):

@@ -26,6 +26,10 @@ def test_the_installed_wheel_runs_the_main_job(run, tmp_path):
     assert "float" in muster_run("muster", "bench", "all_reduce", "-b", 8, "-e", "64K", "-f", 8)
     assert muster_run("python", REPOSITORY / "examples/sharded_matmul.py").count("match") == 3
 
+    assert (
+        muster_run("python", "-c", "import sys; print(*sys.modules)").count("_muster_startup") == 4
+    )
+
     (bundle,) = venv.glob("lib/*/site-packages/muster/_bundle")
     for line in run(["ldd", bundle / "lib/libmuster.so.0", bundle / "bin/muster"]).stdout.split(
         "\n"

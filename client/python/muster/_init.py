@@ -8,7 +8,7 @@ from muster import _arguments
 from muster._communicator import Communicator
 from muster._errors import ArgumentError
 from muster._library import ROOT_INFO_BYTES, TEXT_OPTIONS, Options, check, library
-from muster._native import form
+from muster._native import Cancel, form
 
 
 def init(
@@ -35,6 +35,18 @@ def init(
         return Communicator(form(options, library().muster_comm_init_env))
     identity = (options.world_size, _root_info(root_info), options.rank)
     return Communicator(form(options, library().muster_comm_init_root_info, *identity))
+
+
+def init_until(
+    cancel: Cancel, root_info: bytes, rank: int, world_size: int, name: str, timeout: float | None
+) -> Communicator:
+    """`init` from a root info, which `cancel` can end. `timeout` is for init and for calls."""
+    options = _options(timeout, timeout, {"name": name})
+    options.world_size, options.rank = world_size, rank
+    identity = (world_size, _root_info(root_info), rank)
+    return Communicator(
+        form(options, library().muster_comm_init_root_info, *identity, cancel=cancel)
+    )
 
 
 def get_root_info(*, connect_timeout: float | None = None, **settings: str | None) -> bytes:

@@ -218,23 +218,30 @@ class NativeEngine:
         self._handle.close()
 
 
-def form(options: Options, function: Callable[..., int], *args: object) -> NativeEngine:
+class Cancel:
+    """A handle by which any thread can end one call of `form`."""
+
+    def __init__(self) -> None:
+        self.handle = c_void_p()
+        check(library().muster_cancel_create(byref(self.handle)))
+        weakref.finalize(self, library().muster_cancel_destroy, self.handle).atexit = False
+
+    def trigger(self) -> None:
+        library().muster_cancel_trigger(self.handle)
+
+
+def form(
+    options: Options, function: Callable[..., int], *args: object, cancel: Cancel | None = None
+) -> NativeEngine:
     """Calls `function(*args, options, out)`, which waits for other ranks. Ctrl-C cancels it."""
-    cancel, out = c_void_p(), c_void_p()
-    check(library().muster_cancel_create(byref(cancel)))
-    options.cancel = cancel
-
-    def stop() -> None:
-        library().muster_cancel_trigger(cancel)
-
+    cancel, out = cancel or Cancel(), c_void_p()
+    options.cancel = cancel.handle
     try:
-        check(interruptible(stop, function, *args, byref(options), byref(out)))
+        check(interruptible(cancel.trigger, function, *args, byref(options), byref(out)))
     except KeyboardInterrupt:
         if out.value is not None:
             library().muster_comm_abort(out)
             library().muster_comm_destroy(out)
         raise
-    finally:
-        library().muster_cancel_destroy(cancel)
     assert out.value is not None
     return NativeEngine(out.value)

@@ -110,12 +110,14 @@ def check_transfers(rank):
         early.wait()
         same(received[0], 42)
     # A wrong tag fails its group's transfers for good, so it gets a group of its own.
-    group = dist.new_group()
-    if rank == 1:
-        dist.send(tensor([43.0]), 0, group, tag=8)
-    elif rank == 0:
-        with pytest.raises(muster.MismatchError, match="tag 8"):
-            dist.recv(received[:1], 1, group, tag=9)
+    group = dist.new_group([1, 2])
+    if rank == 2:
+        dist.send(tensor([43.0]), 1, group, tag=8)
+    elif rank == 1:
+        with pytest.raises(muster.MismatchError, match="rank 2 sent tag 8"):
+            dist.recv(received[:1], 2, group, tag=9)
+    # PyTorch names a later group after the number of groups, which must be equal on its members.
+    dist.destroy_process_group(group)
 
 
 def check_a_refused_async_call_is_not_skipped(rank):

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 import muster
+from muster.torch._bootstrap import form_through_store
 from muster.torch._store import chosen_seconds, rendezvous_communicator
 from muster.torch._work import Lane, Transfers, Work, start_transfers
 
@@ -32,8 +33,14 @@ _open_groups: list["ProcessGroup"] = []
 class ProcessGroup(dist.ProcessGroup):
     """Methods have PyTorch's names and arguments; call them through torch.distributed."""
 
-    def __init__(self, communicator: muster.Communicator, name: str, note: str = "") -> None:
-        """`note` is added to the message of every failure."""
+    def __init__(
+        self,
+        communicator: muster.Communicator,
+        name: str,
+        note: str = "",
+        global_ranks: Sequence[int] = (),
+    ) -> None:
+        """`note` is added to the message of every failure. `global_ranks` are a subgroup's."""
         super().__init__(communicator.rank, communicator.size)
         self._comm = communicator
         self._name = name
@@ -43,7 +50,7 @@ class ProcessGroup(dist.ProcessGroup):
         # Transfers have their own communicator, so that an open irecv holds up no collective.
         twin = communicator.split(0)
         assert twin is not None
-        self._transfers = Transfers(Lane(twin, note))
+        self._transfers = Transfers(Lane(twin, note), global_ranks or range(communicator.size))
         _open_groups.append(self)
 
     def allreduce(self, tensors: list[Tensor] | Tensor, opts: Any = None) -> Work:
@@ -273,18 +280,23 @@ def _unstack(stacked: Tensor, parts: list[Tensor]) -> None:
 
 def create_group(options: Any) -> ProcessGroup:
     """PyTorch's factory. Only the members of a subgroup call it, so a split will not do."""
+    if torch.__version__ < "2.7":  # PyTorch's version compares as numbers.
+        raise muster.UsageError(
+            f"the muster backend needs PyTorch 2.7 or later, and this is {torch.__version__}, "
+            'whose DistributedDataParallel would hang on it; use "gloo" instead'
+        )
     ranks, name = list(options.global_ranks_in_group), options.group_id
     world = rendezvous_communicator(options.store)
     if not ranks:
-        return ProcessGroup(world or _form_through_store(options), name)
+        return ProcessGroup(world or form_through_store(options), name)
     if isinstance(dist.group.WORLD, ProcessGroup):
         world = dist.group.WORLD._comm
     if world is not None:
-        return ProcessGroup(_form_subgroup(world, options), name)
+        return ProcessGroup(_form_subgroup(world, options), name, global_ranks=ranks)
     # Muster has no init of the whole job, so the subgroup is an init of its own.
     note = f"\nRanks count within group {name}, whose global ranks are {ranks}."
     renumbered = ranks != list(range(len(ranks)))
-    return ProcessGroup(_form_through_store(options), name, note if renumbered else "")
+    return ProcessGroup(form_through_store(options), name, note if renumbered else "", ranks)
 
 
 def _form_subgroup(world: muster.Communicator, options: Any) -> muster.Communicator:
@@ -294,33 +306,6 @@ def _form_subgroup(world: muster.Communicator, options: Any) -> muster.Communica
         seconds = options.timeout.total_seconds()
     ranks = options.global_ranks_in_group
     return world.subgroup(ranks, name=options.group_id, exec_timeout=seconds)
-
-
-def _form_through_store(options: Any) -> muster.Communicator:
-    store, leads, seconds = options.store, options.group_rank == 0, chosen_seconds(options.timeout)
-    # torchrun's store outlives a restart.
-    key = f"muster-root-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
-    if leads:
-        store.set(key, muster.get_root_info(connect_timeout=seconds))
-    try:
-        store.wait([key], options.timeout)
-        communicator = muster.init(
-            rank=options.group_rank,
-            world_size=options.group_size,
-            root_info=store.get(key),
-            name=f"torch-group-{options.group_id}",
-            connect_timeout=seconds,
-            exec_timeout=seconds,
-        )
-    except muster.Error:
-        if leads:
-            with contextlib.suppress(RuntimeError):  # The store may be what failed.
-                store.delete_key(key)
-        raise
-    if leads:
-        store.delete_key(key)
-    communicator.barrier()  # A later group of this name must find the key gone.
-    return communicator
 
 
 @atexit.register

@@ -2,7 +2,7 @@
 
 import collections
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 
 import torch
@@ -157,8 +157,9 @@ class Transfers:
     One by one, two ranks that both send first would wait for each other.
     """
 
-    def __init__(self, lane: Lane) -> None:
+    def __init__(self, lane: Lane, global_ranks: Sequence[int]) -> None:
         self.lane = lane
+        self._global_ranks = global_ranks
         self._held: list[tuple[bool, torch.Tensor, int, int, Work]] = []
 
     def add(self, sending: bool, tensor: torch.Tensor, peer: int, tag: int) -> Work:
@@ -183,8 +184,8 @@ class Transfers:
         for (_, _, peer, expected, _), seen in zip(held, tags.flatten().tolist(), strict=True):
             if seen != expected:
                 raise muster.MismatchError(
-                    f"rank {peer} sent tag {seen} where tag {expected} was expected; "
-                    "the muster backend matches transfers in order"
+                    f"rank {self._global_ranks[peer]} sent tag {seen} where tag {expected} was "
+                    "expected; the muster backend matches transfers in order"
                 )
 
 
