@@ -71,9 +71,9 @@ std::optional<Subnet> ParseSubnet(absl::string_view text) {
   return Subnet{base, static_cast<int>(*bits)};
 }
 
-bool InSubnet(const Interface& interface, absl::string_view cidr) {
+bool InSubnet(absl::string_view ip, absl::string_view cidr) {
   const std::optional<Subnet> subnet = ParseSubnet(cidr);
-  return subnet && subnet->Contains(ParseIp(interface.ip));
+  return subnet && subnet->Contains(ParseIp(ip));
 }
 
 // A parsed MUSTER_SOCKET_IFNAME. As in NCCL, a leading '^' or '=' applies to every item.
@@ -88,7 +88,7 @@ struct IfnameRule {
   // Nothing if the rule refuses `interface`. Else the index of the item that names it, or 0.
   [[nodiscard]] std::optional<size_t> Admit(const Interface& interface) const {
     const auto match = std::ranges::find_if(items, [&](absl::string_view item) {
-      if (absl::StrContains(item, '/')) return InSubnet(interface, item);
+      if (absl::StrContains(item, '/')) return InSubnet(interface.ip, item);
       return exact ? interface.name == item : absl::StartsWith(interface.name, item);
     });
     if ((match != items.end()) == exclude) return std::nullopt;
@@ -104,9 +104,9 @@ struct IfnameRule {
 enum class Reach : uint8_t { kOrdinary, kBridge, kLinkLocal, kLoopback, kNeedsZone };
 
 Reach ReachOf(const Interface& interface) {
-  if (InSubnet(interface, "fe80::/10")) return Reach::kNeedsZone;
-  if (InSubnet(interface, "127.0.0.0/8") || InSubnet(interface, "::1/128")) return Reach::kLoopback;
-  if (InSubnet(interface, "169.254.0.0/16")) return Reach::kLinkLocal;
+  if (NeedsZone(interface.ip)) return Reach::kNeedsZone;
+  if (IsLoopbackHost(interface.ip)) return Reach::kLoopback;
+  if (InSubnet(interface.ip, "169.254.0.0/16")) return Reach::kLinkLocal;
   for (const char* prefix : {"docker", "br-", "virbr", "cni", "podman", "lxcbr", "lxdbr"}) {
     if (absl::StartsWith(interface.name, prefix)) return Reach::kBridge;
   }
@@ -163,13 +163,22 @@ absl::StatusOr<AddressChoice> ChooseUnfiltered(const std::vector<Interface>& int
                                                absl::string_view routed_ip) {
   const Family family = filter.family;
   const Ip routed = ParseIp(routed_ip);
-  if (routed.family != Family::kAny && (family == Family::kAny || family == routed.family)) {
+  const Interface* best = Best(interfaces, IfnameRule("^"), family, routed);
+  const bool suits = family == Family::kAny || family == routed.family;
+  // Nearly every host has a loopback and a link-local address of each family. The route beats
+  // those.
+  if (routed.family != Family::kAny &&
+      (suits || best == nullptr || ReachOf(*best) != Reach::kOrdinary)) {
     const auto found = std::ranges::find(interfaces, routed,
                                          [](const Interface& each) { return ParseIp(each.ip); });
-    return AddressChoice{found != interfaces.end() ? *found : Interface{"", std::string(routed_ip)},
-                         "the source of the route to the root"};
+    return AddressChoice{
+        found != interfaces.end() ? *found : Interface{"", std::string(routed_ip)},
+        "the source of the route to the root",
+        suits ? ""
+              : absl::StrCat(filter.family_source, " asks for IPv", family == Family::kIpv4 ? 4 : 6,
+                             ", in which neither the root nor this host has an ordinary address; "
+                             "ignoring it")};
   }
-  const Interface* best = Best(interfaces, IfnameRule("^"), family, routed);
   if (best == nullptr) return NoMatch("there is", interfaces, filter);
   return AddressChoice{*best, ReachOf(*best) == Reach::kOrdinary
                                   ? (best->has_default_route ? "it has the default route"
@@ -205,6 +214,13 @@ std::string DefaultRouteInterface() {
 }  // namespace
 
 bool IsIpAddress(absl::string_view text) { return ParseIp(text).family != Family::kAny; }
+
+bool IsLoopbackHost(absl::string_view host) {
+  return InSubnet(host, "127.0.0.0/8") || InSubnet(host, "::1/128") ||
+         absl::EqualsIgnoreCase(host, "localhost");
+}
+
+bool NeedsZone(absl::string_view text) { return InSubnet(text, "fe80::/10"); }
 
 bool IsHostNameCharacter(char c) { return absl::ascii_isalnum(c) || absl::StrContains("-._", c); }
 
@@ -301,6 +317,8 @@ absl::StatusOr<AddressChoice> ChooseAddress(const std::vector<Interface>& interf
   const absl::Status error = NoMatch(absl::StrCat(setting, " matches"), interfaces, filter);
   if (!nccls) return error;
   absl::StatusOr<AddressChoice> choice = ChooseUnfiltered(interfaces, filter, routed_ip);
+  // The family may be what matches nothing. The route to the root will then choose.
+  if (!choice.ok()) choice = ChooseUnfiltered(interfaces, {}, routed_ip);
   if (choice.ok()) choice->warning = absl::StrCat(error.message(), "; ignoring it");
   return choice;
 }

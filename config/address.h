@@ -43,6 +43,10 @@ struct InterfaceFilter {
 absl::Status CheckIfname(absl::string_view text);
 
 bool IsIpAddress(absl::string_view text);
+// Whether `host` is a loopback address, or "localhost".
+bool IsLoopbackHost(absl::string_view host);
+// Whether `text` is an IPv6 link-local address, which needs a zone such as %eth0 to be of use.
+bool NeedsZone(absl::string_view text);
 bool IsHostNameCharacter(char c);
 
 struct Interface {
@@ -59,7 +63,7 @@ absl::StatusOr<std::vector<Interface>> ListInterfaces();
 struct AddressChoice {
   Interface interface;
   std::string why;  // For logs: "the source of the route to the root".
-  // Set when NCCL_SOCKET_IFNAME matched nothing and was ignored.
+  // Set when NCCL_SOCKET_IFNAME, or the family, matched nothing and was ignored.
   std::string warning;
 };
 

@@ -24,7 +24,6 @@ namespace {
 constexpr size_t kMaxTextBytes = size_t{256} << 20;
 constexpr size_t kMaxSecretBytes = size_t{1} << 20;
 constexpr std::chrono::seconds kPipeTimeout{10};
-constexpr absl::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 absl::Status CannotRead(const std::string& path, absl::string_view why,
                         absl::StatusCode code = absl::StatusCode::kInvalidArgument) {

@@ -9,6 +9,8 @@
 
 namespace muster::config {
 
+inline constexpr absl::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
 // Every error names the file. The code is NotFound if the file is absent, OutOfRange if it has more
 // than `max_bytes`, and otherwise InvalidArgument. A pipe gets ten seconds to deliver.
 absl::StatusOr<std::string> ReadFile(const std::string& path, size_t max_bytes);

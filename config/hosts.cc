@@ -275,6 +275,10 @@ std::string FormatHosts(const std::vector<HostRun>& runs) {
   return absl::StrJoin(items, ",");
 }
 
+std::string ShortName(absl::string_view host) {
+  return absl::AsciiStrToLower(IsIpAddress(host) ? host : host.substr(0, host.find('.')));
+}
+
 absl::StatusOr<std::vector<std::string>> ExpandHostList(absl::string_view text) {
   HostList list;
   for (text = Trim(text); SkipToItem(text);) {

@@ -53,4 +53,8 @@ std::string FormatHosts(const std::vector<HostRun>& runs);
 // The names in a Slurm host list such as "rack[0-3]_blade[0-7],n9", in order.
 absl::StatusOr<std::vector<std::string>> ExpandHostList(absl::string_view text);
 
+// What is equal for all spellings of one host: it may be "n1" in a list and "N1.example.org" to
+// itself. An address stays whole.
+std::string ShortName(absl::string_view host);
+
 }  // namespace muster::config

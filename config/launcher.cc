@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "config/address.h"
 #include "config/hosts.h"
 #include "config/limits.h"
 #include "config/text.h"
@@ -79,6 +80,7 @@ class Detector {
     } else if (Has("AWS_BATCH_JOB_NODE_INDEX")) {
       AwsBatch();
     }
+    if (launch_.root_host.text.empty() && !launch_.root_is_here) TakeRootFromNccl();
     return std::move(launch_);
   }
 
@@ -147,6 +149,7 @@ class Detector {
     launch_.root_host = First({"MASTER_ADDR"});
     launch_.master_port = Text("MASTER_PORT");
     launch_.single_host = IsWorldSize("LOCAL_WORLD_SIZE");
+    launch_.several_hosts = Has("LOCAL_WORLD_SIZE") && !launch_.single_host;
     // Each node's torchrun counts only the restarts that its own workers caused, so nodes disagree.
     // With several nodes the root counts the attempts.
     if (launch_.single_host) SetAttemptFromRestarts("TORCHELASTIC_RESTART_COUNT");
@@ -227,6 +230,14 @@ class Detector {
     }
     launch_.root_host = First({"AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS"});
     launch_.root_is_here = launch_.root_host.text.empty() && rank == "0";
+  }
+
+  // NCCL_COMM_ID is where rank 0 listens for NCCL's own bootstrap.
+  void TakeRootFromNccl() {
+    const absl::StatusOr<HostPort> address = ParseHostPort(Text("NCCL_COMM_ID"));
+    if (!address.ok()) return;
+    launch_.root_host = {address->host, "NCCL_COMM_ID"};
+    launch_.master_port = absl::StrCat(address->port);
   }
 
   const std::map<std::string, std::string>& environment_;

@@ -30,10 +30,12 @@ struct Launch {
   // Whether this process starts the root. Set only where rank 0 may not be on `root_host`.
   std::optional<bool> starts_root;
 
+  bool several_hosts = false;  // The launcher says that it has started ranks on other hosts too.
+
   Value root_host;
   // The root is on this host, whose address the launcher tells only to the other hosts.
   bool root_is_here = false;
-  std::string master_port;  // PyTorch listens there, so the root must not.
+  std::string master_port;  // PyTorch or NCCL listens there, so the root must not.
 };
 
 // Where launchers are nested, such as torchrun under srun, the inner one counts.

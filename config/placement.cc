@@ -4,7 +4,6 @@
 #include <filesystem>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "config/file.h"
@@ -34,13 +33,25 @@ absl::StatusOr<std::vector<HostRun>> ReadList(absl::string_view text) {
   return runs;
 }
 
-// One host may be "n1" in a list and "N1.example.org" to itself.
-bool IsSameHost(absl::string_view a, absl::string_view b) {
-  if (IsIpAddress(a) || IsIpAddress(b)) return a == b;
-  const auto is_short_form = [](absl::string_view name, absl::string_view of) {
-    return absl::EqualsIgnoreCase(name, of.substr(0, of.find('.')));
-  };
-  return absl::EqualsIgnoreCase(a, b) || is_short_form(a, b) || is_short_form(b, a);
+bool IsSameHost(absl::string_view a, absl::string_view b) { return ShortName(a) == ShortName(b); }
+
+// A root on loopback cannot be reached from the list's other hosts, so their ranks will be absent
+// through no fault of theirs. With MUSTER_HOST_ID, the list's names may all stand for this machine.
+void CheckRootIsReachable(const std::vector<HostRun>& runs, const Launch& launch,
+                          Settings& settings) {
+  if (!settings.root || !IsLoopbackHost(settings.root->host)) return;
+  const auto from_launcher = launch.values.find("MUSTER_HOST_ID");
+  const std::string machine =
+      from_launcher == launch.values.end() ? Hostname() : from_launcher->second.text;
+  const auto is_here = [&](const HostRun& run) { return IsSameHost(run.host, machine); };
+  const auto other = std::ranges::find_if_not(runs, is_here);
+  if (other == runs.end() || std::ranges::none_of(runs, is_here)) return;
+  settings.warnings.push_back(
+      absl::StrCat(settings.noted.contains("MUSTER_ROOT") ? "MUSTER_ROOT" : launch.root_host.source,
+                   " puts the root at ", settings.root->host,
+                   ", which serves only one host, but the job has both ", machine, " and ",
+                   other->host, kListIsDropped));
+  settings.hosts.clear();
 }
 
 // Compares the list with the one fact that this rank knows: its own host. `typed` is false for a
@@ -88,6 +99,7 @@ void PlaceRanks(const Value& given, const Launch& launch, Settings& settings) {
   }
   settings.hosts = FormatHosts(*list);
   CheckList(*list, value.source, /*typed=*/!given.text.empty(), settings);
+  CheckRootIsReachable(ShareOut(*list, settings.world_size.value_or(1)), launch, settings);
 }
 
 }  // namespace muster::config

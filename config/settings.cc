@@ -172,6 +172,7 @@ absl::Status DeriveRoot(const Launch& launch, Settings& settings) {
     host = address->host;
   }
   settings.root = RootAddress{host, DerivePorts(settings, launch.master_port)};
+  if (!launch.root_is_here) settings.noted.emplace(launch.root_host.source, host);
   return absl::OkStatus();
 }
 
@@ -247,6 +248,7 @@ void ForgetPlacementOfAnotherSize(const Settings& settings, Launch& launch) {
   launch.hosts = {};
   launch.hosts_error = absl::OkStatus();
   launch.single_host = false;
+  launch.several_hosts = false;
   launch.starts_root.reset();
 }
 
@@ -285,15 +287,14 @@ std::string ContradictionOfLocalRun(const Variables& options, Variables environm
                       "without `muster run -n`, or set both pairs");
 }
 
-Variables Noted(const Variables& options, const Variables& environment) {
+Variables Noted(const Sources& sources, Variables environment) {
   Variables noted;
   for (const char* name : kNoted) {
-    for (const Variables* layer : {&options, &environment}) {
-      const auto found = layer->find(name);
-      if (found == layer->end() || Trim(found->second).empty()) continue;
-      noted.emplace(name, Trim(found->second).substr(0, kMaxNameBytes));
-    }
+    std::string text = sources.Accepted(name);
+    if (text.empty()) text = std::string(Trim(environment[name]));
+    if (!text.empty()) noted.emplace(name, text.substr(0, kMaxNameBytes));
   }
+  if (!sources.Accepted("HCCL_IF_IP").empty()) noted["HCCL_IF_IP"] = "set";  // Hosts all differ.
   return noted;
 }
 
@@ -361,6 +362,11 @@ absl::StatusOr<LogLevel> ParseLogLevel(absl::string_view text) {
   return Invalid(text, "is not one of error, warn, info, trace");
 }
 
+std::string RootListenAddress(const Settings& settings, const std::string& host) {
+  // Only an address that is loopback as written keeps the root off the network.
+  return IsIpAddress(host) && IsLoopbackHost(host) && !settings.several_hosts ? host : "";
+}
+
 std::string LocalRunMarker(absl::string_view rank, absl::string_view world_size) {
   return absl::StrCat("rank ", rank, " of ", world_size);
 }
@@ -373,7 +379,6 @@ absl::StatusOr<Settings> LoadSettings(const Variables& options, const Variables&
   settings.daemon_sockets = DefaultDaemonSockets(environment);
   ReadIdentity(sources, launch, settings);
   ForgetPlacementOfAnotherSize(settings, launch);
-  ReadHosts(sources, launch, settings);
   ReadNetwork(sources, settings);
   ReadCollectives(sources, settings);
   sources.Read({"MUSTER_DEBUG", "NCCL_DEBUG"}, [&](const std::string& name, const Value& value) {
@@ -381,14 +386,16 @@ absl::StatusOr<Settings> LoadSettings(const Variables& options, const Variables&
   });
   if (!sources.status().ok()) return sources.status();
   settings.starts_root = settings.rank == 0 && !(settings.root && settings.root->hosted);
+  settings.noted = Noted(sources, environment);
   if (!settings.root) {
     if (const absl::Status status = DeriveRoot(launch, settings); !status.ok()) return status;
     settings.starts_root = launch.starts_root.value_or(settings.starts_root);
+    settings.several_hosts = launch.several_hosts;
   }
+  ReadHosts(sources, launch, settings);
   settings.identity_error =
       settings.rank ? ContradictionOfLocalRun(options, environment) : launch.no_rank_because;
   std::ranges::copy(sources.warnings(), std::back_inserter(settings.warnings));
-  settings.noted = Noted(options, environment);
   return settings;
 }
 

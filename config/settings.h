@@ -46,6 +46,9 @@ struct Settings {
   std::optional<int> world_size;
   std::optional<RootAddress> root;
   bool starts_root = false;  // This process is to listen at `root`. Usually rank 0 is.
+  // Rank 0 may call the root's host 127.0.0.1, while the launcher gives other hosts its real
+  // address.
+  bool several_hosts = false;
   // Why `rank` and `world_size` must not be used, if so. RequireIdentity returns it.
   std::string identity_error;
   std::string job;       // Empty where nothing names one.
@@ -77,6 +80,9 @@ struct Settings {
   Variables noted;
   std::vector<std::string> warnings;
 };
+
+// The address on which a process that starts the root at `host` listens; empty for every address.
+std::string RootListenAddress(const Settings& settings, const std::string& host);
 
 // The value of MUSTER_WRAPPER by which `muster run -n` records the rank and size that it has set,
 // so that LoadSettings can tell a contradiction from a deliberate change of the MUSTER_* variables.

@@ -37,6 +37,10 @@ constexpr auto kNames =
 constexpr auto kEnvironmentOnly = std::to_array<absl::string_view>(
     {"MUSTER_CONFIG", "MUSTER_RAILS", "MUSTER_SYSFS_ROOT", "MUSTER_WRAPPER"});
 
+// What Muster takes from NCCL's files.
+constexpr auto kNcclNames = std::to_array<absl::string_view>(
+    {"NCCL_DEBUG", "NCCL_SOCKET_FAMILY", "NCCL_SOCKET_IFNAME", "NCCL_TUNER_PLUGIN"});
+
 bool IsKnown(absl::string_view name) { return std::ranges::find(kNames, name) != kNames.end(); }
 
 std::string KeyOf(absl::string_view name) {
@@ -75,7 +79,10 @@ void Sources::Read(std::initializer_list<const char*> names, const Parser& parse
       const Value value{std::string(Trim(verbatim)), found->second.source, verbatim};
       if (value.text.empty()) continue;
       const absl::Status status = parse(name, value);
-      if (status.ok()) return;
+      if (status.ok()) {
+        accepted_[name] = value.text;
+        return;
+      }
       if (!absl::StartsWith(name, "NCCL_")) {
         status_.Update(Annotate(value.source, status));
         return;
@@ -83,6 +90,11 @@ void Sources::Read(std::initializer_list<const char*> names, const Parser& parse
       warnings_.push_back(absl::StrCat(value.source, ": ", status.message(), "; ignoring it"));
     }
   }
+}
+
+std::string Sources::Accepted(const char* name) const {
+  const auto found = accepted_.find(name);
+  return found == accepted_.end() ? "" : found->second;
 }
 
 void Sources::WarnOfUnknownNames(const Variables& environment) {
@@ -125,15 +137,30 @@ Sources::Layer Sources::ReadConfigFile() {
 }
 
 // Follows NCCL, which takes the file as bytes, skips it if it cannot be read, and keeps the first
-// of two lines for one name. Lines are NAME=VALUE.
+// of two lines for one name. Lines are NAME=VALUE. NCCL passes over a line with anything else
+// around the name. Muster takes such a line as it was meant, and warns that NCCL does not.
 Sources::Layer Sources::ReadNcclFile(const std::string& path) {
   const absl::StatusOr<std::string> content = ReadFile(path, kMaxNcclFileBytes);
+  if (!content.ok()) return {};
+  if (absl::StrContains(*content, '\0')) {
+    warnings_.push_back(path + " is not UTF-8 text, so neither NCCL nor Muster reads it");
+    return {};
+  }
   Layer layer;
-  if (!content.ok()) return layer;
-  for (const absl::string_view line : absl::StrSplit(*content, '\n')) {
+  Layer passed_over;
+  for (const absl::string_view line : absl::StrSplit(*content, absl::ByAnyChar("\r\n"))) {
     const std::pair<std::string, std::string> pair = absl::StrSplit(line, absl::MaxSplits('=', 1));
-    if (!absl::StartsWith(pair.first, "NCCL_")) continue;
-    layer.emplace(pair.first, Value{pair.second, absl::StrCat(pair.first, " (", path, ")")});
+    const absl::string_view words = Trim(absl::StripPrefix(pair.first, kByteOrderMark));
+    const std::string name(Trim(absl::StripPrefix(words, "export ")));
+    if (std::ranges::count(kNcclNames, name) == 0) continue;
+    (name == pair.first ? layer : passed_over)
+        .emplace(name, Value{pair.second, absl::StrCat(name, " (", path, ")")});
+  }
+  for (const auto& [name, value] : passed_over) {
+    if (!layer.emplace(name, value).second) continue;
+    warnings_.push_back(
+        absl::StrCat(value.source, ": Muster reads this line, but NCCL does not; write ", name,
+                     "=VALUE with no byte-order mark, spaces or `export` around the name"));
   }
   return layer;
 }

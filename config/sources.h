@@ -25,6 +25,10 @@ class Sources {
   // NCCL_* variable may be meant for NCCL alone, so it is only a warning, and the next is tried.
   void Read(std::initializer_list<const char*> names, const Parser& parse);
 
+  // The text that Read has accepted under `name`, from any source. Empty if there is none, as when
+  // another spelling of the setting has won.
+  [[nodiscard]] std::string Accepted(const char* name) const;
+
   // The first error that the constructor or Read has met.
   [[nodiscard]] const absl::Status& status() const { return status_; }
   [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
@@ -34,9 +38,10 @@ class Sources {
 
   void WarnOfUnknownNames(const Variables& environment);
   Layer ReadConfigFile();
-  static Layer ReadNcclFile(const std::string& path);
+  Layer ReadNcclFile(const std::string& path);
 
   std::vector<Layer> layers_;
+  Variables accepted_;
   absl::Status status_;
   std::vector<std::string> warnings_;
 };

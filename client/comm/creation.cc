@@ -95,6 +95,7 @@ absl::StatusOr<muster_root_info> StartRoot(const muster_options* options) {
     const auto choice = config::ChooseAddress(*interfaces, config->settings.interface, "");
     if (!choice.ok()) return absl::InvalidArgumentError(choice.status().message());
     ip = choice->interface.ip;
+    config->zone = choice->interface.name;
     config->log->Info(
         absl::StrCat("advertising ", ip, " on ", choice->interface.name, ": ", choice->why));
   }
@@ -102,7 +103,7 @@ absl::StatusOr<muster_root_info> StartRoot(const muster_options* options) {
   const std::string secret = net::RandomBytes(net::RootInfo::kSecretBytes);
   auto root = root::EmbeddedRoot::Start(
       {.host = ip,
-       .ip = ip,
+       .ip = config->WithZone(ip),
        .ports = config->settings.ports,
        .credentials = net::Credentials(secret),
        // Keeps the log, and so the caller's callback, until the root is released.
@@ -237,7 +238,7 @@ Communicator::Result Shrink(Communicator& parent, std::span<const int> excluded)
     return FormWorld(std::move(config));
   }
   const auto root = root::EmbeddedRoot::Start({.host = config.root.host,
-                                               .ip = config.root.host,
+                                               .ip = config.WithZone(config.root.host),
                                                .ports = config.settings.ports,
                                                .credentials = config.credentials,
                                                .job = config.identity.job(),

@@ -43,10 +43,8 @@ absl::StatusOr<event::Listening> Init::StartOwnRoot() {
     listening.own_root_port = address.ports[0];
   }
   if (!config_.listens) return listening;
-  // Only an address that is loopback as written keeps the root off the network.
-  const auto literal = net::Endpoint::FromIp(address.host, 0);
   auto root = root::EmbeddedRoot::Start({.host = address.host,
-                                         .ip = literal && literal->local() ? address.host : "",
+                                         .ip = RootListenAddress(config_.settings, address.host),
                                          .ports = address.ports,
                                          .credentials = config_.credentials,
                                          .job = config_.identity.job(),

@@ -12,6 +12,7 @@ cc_library(
     ],
     deps = [
         "//client:headers",
+        "//config:address",
         "//config:log_level",
         "//config:settings",
         "//proto:wire_proto",

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "proto/diagnosis/variables.h"
 #include "proto/report/text.h"
 
 namespace muster::client {
@@ -56,6 +57,7 @@ v1::Finding Context::Blame(proto::Cause cause, std::vector<uint32_t> ranks,
   v1::Finding finding =
       proto::MakeFinding(cause, proto::RankSet::Of(std::move(ranks)), confidence, detail, advice);
   AddHosts(finding);
+  diagnosis::NameVariablesInUse(config_.hello.profile(), finding);
   return finding;
 }
 

@@ -29,6 +29,8 @@ struct Dialed {
   std::string reached;    // The root's address and port.
   std::string source_ip;  // This end's.
   std::string address;    // The 4 or 16 bytes at which other ranks are to reach this one.
+  // Why the root's address failed, if the root runs on this host and was reached over loopback.
+  std::string root_address_error;
 };
 // Another rank has connected, has proved the job's secret, and asks for this link.
 struct Accepted {

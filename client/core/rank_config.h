@@ -18,9 +18,12 @@ struct RankConfig {
   config::RootAddress root;
   // The root came from a root info or a shrink, so once it has gone, none will take its place.
   bool root_is_final = false;
+  // This process has just had another secret at the same address, and that job's root may linger.
+  bool follows_another_secret = false;
   bool has_relay = false;  // This host has a musterd.
   int family = 0;          // AF_INET, AF_INET6, or AF_UNSPEC for either.
   std::string ip;          // The address that the settings choose; empty to let the route decide.
+  std::string interface_setting;  // Such as "NCCL_SOCKET_IFNAME=eth0"; empty if there is none.
   Instant started;
   Duration connect_timeout{0};
   std::string expected_hosts;  // As in MUSTER_HOSTS.

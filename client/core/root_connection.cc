@@ -1,9 +1,13 @@
 #include "client/core/root_connection.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "proto/diagnosis/call.h"
+#include "proto/diagnosis/variables.h"
 #include "proto/net/ip.h"
 #include "proto/report/render.h"
+#include "proto/report/text.h"
 #include "proto/wire/timeouts.h"
 
 namespace muster::client {
@@ -66,6 +70,14 @@ void RootConnection::OnDialed(const event::Dialed& dialed) {
   // The first address stays, because it may be in the table already.
   if (hello_.address().empty()) {
     hello_.set_address(dialed.address);
+    if (!dialed.root_address_error.empty()) {
+      v1::Setting& noted = *hello_.mutable_profile()->add_noted();
+      noted.set_name(std::string(diagnosis::kRootAddressError));
+      noted.set_value(proto::Printable(dialed.root_address_error));
+    }
+    const auto root = config::ParseHostPort(dialed.reached);
+    root_is_remote_ =
+        root.ok() && root->host != dialed.source_ip && !config::IsLoopbackHost(root->host);
     if (context_.config().ip.empty() && net::IpText(dialed.address) == dialed.source_ip) {
       context_.Log(LogLevel::kInfo,
                    absl::StrCat("advertising ", dialed.source_ip,
@@ -184,7 +196,9 @@ void RootConnection::OnRefusal(const v1::Finding& finding) {
     OnError({wrong_job ? Kind::kNotMuster : Kind::kUnauthorized,
              absl::StrCat(reached_, ": ", finding.detail())});
   } else {
-    GiveUp({finding});
+    Setback refusal{finding};
+    context_.AddHosts(refusal.finding);
+    GiveUp(std::move(refusal));
   }
 }
 
@@ -199,9 +213,27 @@ void RootConnection::OnTableChunk(v1::TableChunk& chunk) {
   auto table = proto::DecodeTable(std::exchange(table_bytes_, {}));
   if (table.ok() && table->size() == context_.size()) {
     join_.OnTable(*std::move(table));
+    CheckOwnAddress();
   } else {
     GiveUp({context_.BlameSelf(Cause::kLocalError, "the root sent a malformed cluster table")});
   }
+}
+
+void RootConnection::CheckOwnAddress() {
+  // On the root's host, the root has replaced a loopback address with the one that others use.
+  if (!net::IsLoopback(hello_.address()) || !root_is_remote_) return;
+  const proto::ClusterTable& table = *context_.table();
+  const auto is_here = [&](const proto::ClusterTable::Host& host) {
+    return host.domain == table.host(context_.rank()).domain;
+  };
+  const std::optional<uint32_t> holder = search_.root_rank();
+  if (holder ? is_here(table.host(*holder)) : std::ranges::all_of(table.hosts, is_here)) return;
+  GiveUp({context_.Blame(
+      Cause::kSettingMismatch, {}, proto::confidence::kObserved,
+      absl::StrCat(context_.config().interface_setting, " makes rank ", context_.rank(),
+                   " advertise ", net::IpText(hello_.address()),
+                   ", which the job's other hosts cannot reach"),
+      "unset MUSTER_SOCKET_IFNAME, or choose in it the network between the hosts")});
 }
 
 void RootConnection::Beat() {
@@ -255,7 +287,6 @@ void RootConnection::GiveUp(Setback setback) {
   // The wrapper would only announce this rank to a root that has turned it away, or is not there.
   if (!proto::HasCause(setback.finding, Cause::kResourceLimit))
     context_.Emit(effect::TellWrapper{});
-  context_.AddHosts(setback.finding);
   setback_ = std::move(setback);
 }
 

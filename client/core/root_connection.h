@@ -59,6 +59,8 @@ class RootConnection {
   void OnWelcome(const v1::Welcome& welcome);
   void OnRefusal(const v1::Finding& finding);
   void OnTableChunk(v1::TableChunk& chunk);
+  // Fails the init if the settings have this rank advertise loopback to other hosts.
+  void CheckOwnAddress();
   void AbandonRelay(absl::string_view why);
   void Disconnect();
   void OnError(const net::DialError& error);
@@ -75,6 +77,7 @@ class RootConnection {
 
   ConnectionId connection_ = 0;
   std::string reached_;
+  bool root_is_remote_ = false;
   Instant heard_;
   std::string table_bytes_;
   bool root_reads_records_ = false;

@@ -1,7 +1,9 @@
 #include "client/core/root_search.h"
 
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "proto/diagnosis/variables.h"
 #include "proto/report/finding.h"
 #include "proto/report/text.h"
 
@@ -60,6 +62,7 @@ RootSearch::Next RootSearch::OnError(const net::DialError& error) {
     last_error_ = error.text;
     root_is_busy_ = error.kind == Kind::kBusy;
   }
+  name_is_unknown_ = error.kind == Kind::kResolve;
   if (!root_was_found_) {
     const bool host_answers = error.kind != Kind::kResolve && error.kind != Kind::kNoReply;
     if (host_answers && ++port_index_ < root.ports.size()) return {.dial_at = context_.now()};
@@ -71,7 +74,9 @@ RootSearch::Next RootSearch::OnError(const net::DialError& error) {
   }
   ++tries_;
   if (!join_.running()) {
-    join_.NoteWait(error.kind == Kind::kResolve ? "DNS" : "connect", last_error_, 2s);
+    const std::string doubt = DoubtAddress();
+    join_.NoteWait(name_is_unknown_ ? "DNS" : "connect",
+                   absl::StrCat(last_error_, doubt.empty() ? "" : "; ", doubt), 2s);
     context_.CheckInDialing(
         absl::StrCat(last_error_, ", ", tries_, tries_ == 1 ? " try" : " tries"));
   } else if (!std::exchange(loss_logged_, true)) {
@@ -101,7 +106,7 @@ std::optional<v1::Finding> RootSearch::Hopeless(const net::DialError& error) con
   }
   // With several ports, the one that objects may be another job's.
   if (context_.config().root.ports.size() == 1) {
-    if (error.kind == Kind::kUnauthorized)
+    if (error.kind == Kind::kUnauthorized && !context_.config().follows_another_secret)
       return context_.BlameSelf(Cause::kUnauthorized, error.text);
     if (error.kind == Kind::kVersion)
       return context_.BlameSelf(Cause::kVersionMismatch, error.text);
@@ -130,12 +135,40 @@ v1::Finding RootSearch::ExplainTimeout(bool connected) const {
       connected ? absl::StrCat(reached_.empty() ? "the root" : reached_, " has stopped answering")
       : last_error_.empty() ? "no reply"
                             : absl::StrCat(last_error_, ", ", tries_, " tries");
-  return context_.BlameSelf(
+  const std::string doubt = connected ? "" : DoubtAddress();
+  const std::string variable = diagnosis::RootVariable(config.hello.profile());
+  std::string advice = doubt;
+  if (refused_) {
+    advice = "give every rank the same MUSTER_JOB and token, and every job its own root";
+  } else if (doubt.empty() && !variable.empty() && !config.root_is_final && !root_was_found_) {
+    advice = absl::StrCat("check that the root's process was started and still runs, that ",
+                          variable, " names its host, and the path to it");
+  }
+  v1::Finding finding = context_.BlameSelf(
       Cause::kRootUnreachable,
       absl::StrCat("topo exchange agent get socket timeout after ",
                    proto::FormatDuration(Between(config.started, context_.now())), ", root ",
                    ToString(config.root), ": ", error),
-      refused_ ? "give every rank the same MUSTER_JOB and token, and every job its own root" : "");
+      advice);
+  if (!doubt.empty()) finding.clear_hosts();  // Any other host would fare the same.
+  return finding;
+}
+
+std::string RootSearch::DoubtAddress() const {
+  const RankConfig& config = context_.config();
+  const std::string variable = diagnosis::RootVariable(config.hello.profile());
+  if (variable.empty() || config.root_is_final || root_was_found_ || refused_) return "";
+  const std::string said = absl::StrCat(variable, " puts the root at ", config.root.host);
+  if (name_is_unknown_ && absl::StartsWith(variable, "SLURM_")) {
+    return absl::StrCat(said,
+                        ", a NodeName that does not resolve: set MUSTER_ROOT to the NodeAddr "
+                        "from `scontrol show node`, and a port");
+  }
+  if (name_is_unknown_) return absl::StrCat(said, ", which does not resolve: give its address");
+  if (!config::IsLoopbackHost(config.root.host)) return "";
+  return absl::StrCat(said,
+                      ", which is this host: if the root is on another, give that host's "
+                      "address; otherwise check that the root's process was started");
 }
 
 }  // namespace muster::client

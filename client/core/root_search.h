@@ -43,6 +43,8 @@ class RootSearch {
 
  private:
   std::optional<v1::Finding> Hopeless(const net::DialError& error) const;
+  // What is wrong with the root's address itself, as advice. Empty if nothing is known to be.
+  std::string DoubtAddress() const;
   Instant AfterBackoff();
 
   Context& context_;
@@ -53,6 +55,7 @@ class RootSearch {
   size_t port_index_ = 0;
   int tries_ = 0;
   std::string last_error_;
+  bool name_is_unknown_ = false;
   std::string reached_;
   std::optional<uint32_t> root_rank_;
   bool root_was_found_ = false;

@@ -11,6 +11,7 @@ cc_library(
         "//client/runtime",
         "//client/runtime:daemon_socket",
         "//config:address",
+        "//daemon/root:embedded",
         "//proto/net",
         "//proto/report",
         "//proto/wire:timeouts",

@@ -18,19 +18,20 @@ void ReadTableFile(const net::ForkClosedFd& file, v1::TableChunk& chunk) {
   chunk.set_in_file(pread(file.get(), data.data(), data.size(), 0) != status.st_size);
 }
 
-// A list such as "^lo,docker" leaves the choice to the route to the root, whose source address is
-// `routed_ip`, unless it rules that address out.
+// A family, or a list such as "^lo,docker", leaves the choice to the route to the root, whose
+// source address is `routed_ip`, unless it rules that address out.
 std::string IpToAdvertise(const InitConfig& init, const std::string& routed_ip) {
   if (!init.ip.empty()) return init.ip;
-  if (init.settings.interface.ifname.empty()) return routed_ip;
+  const config::InterfaceFilter& filter = init.settings.interface;
+  if (filter.ifname.empty() && filter.family == config::Family::kAny) return routed_ip;
   const auto interfaces = config::ListInterfaces();
-  const auto choice = interfaces.ok()
-                          ? config::ChooseAddress(*interfaces, init.settings.interface, routed_ip)
-                          : interfaces.status();
+  const auto choice =
+      interfaces.ok() ? config::ChooseAddress(*interfaces, filter, routed_ip) : interfaces.status();
   if (!choice.ok()) {
     init.log->Warn(absl::StrCat(choice.status().message(), "; advertising ", routed_ip));
     return routed_ip;
   }
+  if (!choice->warning.empty()) init.log->Warn(choice->warning);
   if (choice->interface.ip != routed_ip) {
     init.log->Info(absl::StrCat("advertising ", choice->interface.ip, " on ",
                                 choice->interface.name, ": ", choice->why));
@@ -38,10 +39,20 @@ std::string IpToAdvertise(const InitConfig& init, const std::string& routed_ip) 
   return choice->interface.ip;
 }
 
+net::Target WithZones(const InitConfig& init, net::Target target) {
+  target.host = init.WithZone(target.host);
+  target.source_ip = init.WithZone(target.source_ip);
+  return target;
+}
+
 }  // namespace
 
 void ConnectionTable::Do(const effect::DialRoot& dial) {
-  RootDialer::Options options{dial.target, dial.timeout, dial.relay ? relay_socket_ : "",
+  net::Target target = WithZones(init_, dial.target);
+  // NCCL's variable names the network between ranks, and the root may be on another. From there, a
+  // packet with this network's source address would be dropped by a strict reverse-path filter.
+  if (init_.settings.interface.source.starts_with("NCCL_")) target.source_ip.clear();
+  RootDialer::Options options{std::move(target), dial.timeout, dial.relay ? relay_socket_ : "",
                               dial.relay.value_or(v1::RelayRequest())};
   entries_[dial.connection].root_dialer.emplace(
       loop_, init_, std::move(options), [this, id = dial.connection](RootDialer::Result result) {
@@ -52,13 +63,14 @@ void ConnectionTable::Do(const effect::DialRoot& dial) {
         Serve(id, std::move(result.connection));
         const auto address = net::Endpoint::FromIp(IpToAdvertise(init_, result.source_ip), 0);
         on_event_(event::Dialed{id, std::nullopt, result.daemon, result.relayed, result.reached,
-                                result.source_ip, address ? address->bytes() : ""});
+                                result.source_ip, address ? address->bytes() : "",
+                                result.root_address_error});
       });
 }
 
 void ConnectionTable::Do(const effect::DialPeer& dial) {
   entries_[dial.connection].dial.emplace(
-      loop_, dial.target, init_.credentials, dial.timeout,
+      loop_, WithZones(init_, dial.target), init_.credentials, dial.timeout,
       [this, id = dial.connection, for_data = dial.for_data](net::Dial::Result result) {
         if (!result.connection) {
           on_event_(event::Dialed{id, std::move(result.error)});

@@ -106,8 +106,9 @@ void DaemonClient::Do(const effect::Inquire& inquire) {
   for (const v1::Inquiry::Target& target : inquiry.targets()) {
     if (target.port() == 0 || target.port() > UINT16_MAX) continue;
     query.set_ranks(target.ranks());
-    const net::Target daemon{target.address().empty() ? target.host() : target.address(),
-                             static_cast<uint16_t>(target.port())};
+    const net::Target daemon{
+        init_.WithZone(target.address().empty() ? target.host() : target.address()),
+        static_cast<uint16_t>(target.port())};
     queries_.emplace_back(loop_, daemon, init_.credentials, frame, timeouts::kTestimony,
                           [this, host = target.host()](const net::OneShotQuery::Result& result) {
                             (*testimonies_.add_testimonies() = TestimonyOf(result)).set_host(host);

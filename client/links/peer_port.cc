@@ -11,7 +11,7 @@ constexpr size_t kMaxWaiting = 4096;
 // address.
 std::string AddressToBind(const InitConfig& init) {
   const auto address = net::Endpoint::FromIp(init.ip, 0);
-  return address && !address->local() ? init.ip : "";
+  return address && !address->local() ? init.WithZone(init.ip) : "";
 }
 
 // Returns no port if any will do. The root's ports are left to the root, if there are others.

@@ -1,9 +1,15 @@
 #include "client/links/root_dialer.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
+#include "daemon/root/embedded.h"
 #include "proto/wire/timeouts.h"
 
 namespace muster::client {
+
+constexpr std::chrono::seconds kRefusalPatience{5};
+
 RootDialer::RootDialer(net::Loop& loop, const InitConfig& init, Options options,
                        std::function<void(Result)> done)
     : loop_(loop),
@@ -57,6 +63,34 @@ void RootDialer::GoDirect(absl::string_view why) {
 
 void RootDialer::DialRoot() {
   dial_.emplace(loop_, options_.target, init_.credentials, options_.timeout,
+                [this](net::Dial::Result dialed) {
+                  !dialed.connection&& MayTakeLoopback(dialed.error) ? DialLoopback(dialed.error)
+                                                                     : OnDialed(std::move(dialed));
+                });
+}
+
+// The root's address may be a gateway's, which forwards for every host but the root's own.
+bool RootDialer::MayTakeLoopback(const net::DialError& error) const {
+  using Kind = net::DialError::Kind;
+  // A refusal may instead mean that the address is another host's, whose root is about to start.
+  // This host then has a second rank 0, which should meet the first so that the conflict is
+  // reported.
+  const auto patience = std::min<Duration>(kRefusalPatience, init_.settings.connect_timeout / 3);
+  const bool leads_nowhere = error.kind == Kind::kRefused
+                                 ? net::Clock::now() - init_.started >= patience
+                                 : error.kind == Kind::kNoReply || error.kind == Kind::kResolve;
+  return leads_nowhere && !init_.root.hosted &&
+         std::ranges::any_of(init_.root.ports, [this](uint16_t port) {
+           return root::EmbeddedRoot::RunsOnThisHost(init_.root.host, port);
+         });
+}
+
+void RootDialer::DialLoopback(const net::DialError& error) {
+  root_address_error_ = error.text;
+  init_.log->Info(absl::StrCat(error.text, "; the root runs on this host, so trying loopback"));
+  const net::Target target{options_.target.family == AF_INET6 ? "::1" : "127.0.0.1",
+                           options_.target.port};
+  dial_.emplace(loop_, target, init_.credentials, options_.timeout,
                 [this](net::Dial::Result dialed) { OnDialed(std::move(dialed)); });
 }
 
@@ -86,6 +120,7 @@ void RootDialer::OnDialed(net::Dial::Result dialed) {
 }
 
 void RootDialer::Finish(Result result) {
+  result.root_address_error = root_address_error_;
   patience_.Cancel();
   dial_.reset();
   relay_.reset();

@@ -15,6 +15,7 @@ class RootDialer {
     bool daemon = false;  // The root is a musterd.
     std::string source_ip;
     std::string reached;
+    std::string root_address_error;  // As in event::Dialed.
   };
 
   struct Options {
@@ -32,6 +33,9 @@ class RootDialer {
   void OnOffer(const v1::RelayOffer& offer);
   void GoDirect(absl::string_view why);
   void DialRoot();
+  // Whether, after that error, to look for the root on this host's loopback.
+  bool MayTakeLoopback(const net::DialError& error) const;
+  void DialLoopback(const net::DialError& error);
   void OnDialed(net::Dial::Result dialed);
   void Finish(Result result);
 
@@ -40,6 +44,7 @@ class RootDialer {
   const Options options_;
   std::function<void(Result)> done_;
   net::Timer patience_;
+  std::string root_address_error_;
   std::optional<net::Dial> dial_;
   std::unique_ptr<net::Connection> relay_;
 };

@@ -9,6 +9,7 @@
 #include <fstream>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
@@ -18,6 +19,7 @@
 #include "client/runtime/processors.h"
 #include "proto/net/fork.h"
 #include "proto/net/root_info.h"
+#include "proto/net/socket.h"
 #include "proto/report/text.h"
 #include "proto/wire/framing.h"
 
@@ -88,7 +90,40 @@ uint64_t CountInit(const InitConfig& init) {
   return ++(*counts)[{init.identity.job(), init.rank}];
 }
 
+// Whether this rank's previous init had the same root and another secret.
+bool FollowsAnotherSecret(const InitConfig& init) {
+  static auto* const latest = new std::map<std::pair<std::string, uint32_t>, net::Credentials>;
+  const std::lock_guard lock(net::ForkLock());
+  const auto entry = latest->try_emplace({ToString(init.root), init.rank}, init.credentials).first;
+  return std::exchange(entry->second, init.credentials) != init.credentials;
+}
+
+// The zone of a link-local root is the one that is written, else that of the advertised address,
+// else the host's only interface with such an address.
+absl::Status FindRootsZone(InitConfig& init) {
+  const std::string& host = init.root.host;
+  if (!config::NeedsZone(host)) return absl::OkStatus();
+  if (const size_t mark = host.find('%'); mark != std::string::npos) {
+    init.zone = host.substr(mark + 1);
+  }
+  if (init.zone.empty()) {
+    const auto interfaces = config::ListInterfaces();
+    if (!interfaces.ok()) return interfaces.status();
+    std::set<std::string> names;
+    for (const config::Interface& interface : *interfaces) {
+      if (config::NeedsZone(interface.ip)) names.insert(interface.name);
+    }
+    if (names.size() == 1) init.zone = *names.begin();
+  }
+  if (!init.zone.empty() && net::Endpoint::FromIp(init.WithZone(host), 0)) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "the root's address ", proto::Printable(host),
+      " is link-local, and needs the name of this host's interface on that link: write it after a "
+      "% in the address, as in [fe80::1%eth0], or in MUSTER_SOCKET_IFNAME"));
+}
+
 absl::Status Complete(InitConfig& init, absl::string_view call) {
+  if (absl::Status zone = FindRootsZone(init); !zone.ok()) return zone;
   const config::Settings& settings = init.settings;
   if (!settings.ring_order.empty() && settings.ring_order.size() != init.size) {
     return absl::InvalidArgumentError(absl::StrCat(
@@ -159,6 +194,12 @@ uint64_t DescriptorLimit() {
 
 }  // namespace
 
+std::string InitConfig::WithZone(const std::string& host) const {
+  const bool lacks =
+      !zone.empty() && config::NeedsZone(host) && host.find('%') == std::string::npos;
+  return lacks ? absl::StrCat(host, "%", zone) : host;
+}
+
 absl::StatusOr<InitConfig> BeginConfig(const muster_options* given, std::optional<int> rank) {
   const auto options = ReadOptions(given);
   if (!options.ok()) return options.status();
@@ -186,6 +227,7 @@ absl::StatusOr<InitConfig> BeginConfig(const muster_options* given, std::optiona
     filter = {.family = filter.family, .family_source = filter.family_source};
   } else if (!filter.LeavesChoiceToRoute()) {
     init.ip = choice->interface.ip;
+    if (config::NeedsZone(init.ip)) init.zone = choice->interface.name;
     init.log->Info(
         absl::StrCat("advertising ", init.ip, " on ", choice->interface.name, ": ", choice->why));
   }
@@ -202,6 +244,7 @@ absl::StatusOr<InitConfig> ConfigFromEnvironment(const muster_options* options) 
   init->root = *settings.root;
   init->listens = settings.starts_root;
   init->credentials = net::Credentials(settings.token);
+  init->follows_another_secret = FollowsAnotherSecret(*init);
   v1::Identity& identity = init->identity;
   if (identity.job().empty()) identity.set_job(ToString(init->root));
   identity.set_step(settings.step);
@@ -249,18 +292,22 @@ absl::StatusOr<InitConfig> ConfigFromRootInfo(int size, const muster_root_info& 
 RankConfig RankConfigFor(const InitConfig& init) {
   const config::Settings& settings = init.settings;
   const config::Family family = settings.interface.family;
-  RankConfig config{.hello = HelloFor(init),
-                    .root = init.root,
-                    .root_is_final = init.root_is_final,
-                    .has_relay = !FindDaemonSocket(settings).empty(),
-                    .family = family == config::Family::kAny    ? AF_UNSPEC
-                              : family == config::Family::kIpv4 ? AF_INET
-                                                                : AF_INET6,
-                    .ip = init.ip,
-                    .started = init.started,
-                    .connect_timeout = settings.connect_timeout,
-                    .expected_hosts = settings.hosts,
-                    .descriptor_limit = DescriptorLimit};
+  RankConfig config{
+      .hello = HelloFor(init),
+      .root = init.root,
+      .root_is_final = init.root_is_final,
+      .follows_another_secret = init.follows_another_secret,
+      .has_relay = !FindDaemonSocket(settings).empty(),
+      .family = family == config::Family::kAny    ? AF_UNSPEC
+                : family == config::Family::kIpv4 ? AF_INET
+                                                  : AF_INET6,
+      .ip = init.ip,
+      .interface_setting = absl::StrCat(settings.interface.source, "=", settings.interface.ip,
+                                        settings.interface.ifname),
+      .started = init.started,
+      .connect_timeout = settings.connect_timeout,
+      .expected_hosts = settings.hosts,
+      .descriptor_limit = DescriptorLimit};
   if (init.rank == 0 && absl::StrJoin(settings.ring_order, ",").size() > kMaxSettingBytes) {
     config.long_ring_order = settings.ring_order;
   }

@@ -26,14 +26,21 @@ struct InitConfig {
   config::RootAddress root;
   // The root came from a root info or a shrink: once it has gone, none will take its place.
   bool root_is_final = false;
+  bool follows_another_secret = false;  // As in RankConfig.
   // This rank is to start the root.
   bool listens = false;
   net::Credentials credentials;
   // What the settings choose; empty where the route to the root decides.
   std::string ip;
+  // The interface on which link-local IPv6 addresses are meant. The wire carries no zones, since
+  // each host has its own name for the link.
+  std::string zone;
   std::shared_ptr<Log> log;
   const muster_cancel* cancel = nullptr;
   net::Clock::time_point started = net::Clock::now();
+
+  // `host`, with the zone if it is a link-local address that lacks one.
+  std::string WithZone(const std::string& host) const;
 };
 
 // Reads the options, which may be null, and the environment. Logs the settings' warnings. `rank`

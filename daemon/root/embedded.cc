@@ -1,17 +1,40 @@
 #include "daemon/root/embedded.h"
 
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <condition_variable>
 #include <list>
 #include <mutex>
 #include <system_error>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "proto/net/fork.h"
 
 namespace muster::root {
 
+namespace {
+
 constexpr size_t kSpareDescriptors = 16;
+constexpr std::chrono::seconds kStopPatience{5};
+
+// A root binds this abstract Unix socket, by which the other processes of its host can tell that
+// the root is theirs even when its address does not lead them to it. Nothing is ever sent there.
+net::Endpoint SignOf(const std::string& host, uint16_t port) {
+  const std::string hash = net::Sha256(ToString(config::HostPort{host, port})).substr(0, 16);
+  return net::Endpoint::Unix("@muster-root-" + absl::BytesToHexString(hash))
+      .value_or(net::Endpoint());
+}
+
+// `use` is bind or connect. The result is empty on failure.
+net::ForkClosedFd UseSign(const net::Endpoint& sign, int (*use)(int, const sockaddr*, socklen_t)) {
+  net::ForkClosedFd fd(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  return fd && use(fd.get(), sign.address(), sign.length()) == 0 ? std::move(fd)
+                                                                 : net::ForkClosedFd();
+}
+
+}  // namespace
 
 struct EmbeddedRoot::State {
   // One lock for all roots: a hold is taken either before a root decides to stop, or not at all.
@@ -44,6 +67,7 @@ struct EmbeddedRoot::State {
 
   static void Serve(const std::shared_ptr<State>& state) {
     state->loop->Run();
+    state->sign = {};
     state->server.reset();
     state->loop.reset();
     const std::lock_guard lock(state->home->mutex);
@@ -55,6 +79,7 @@ struct EmbeddedRoot::State {
   Options options;
   std::mutex log_mutex;
   uint16_t port = 0;
+  net::ForkClosedFd sign;
   std::unique_ptr<net::Loop> loop;
   std::unique_ptr<Server> server;
   int holds = 1;
@@ -65,18 +90,23 @@ struct EmbeddedRoot::State {
 absl::StatusOr<EmbeddedRoot> EmbeddedRoot::Start(Options options) {
   State::Registry& registry = *State::registry();
   std::unique_lock lock(registry.mutex);
-  // A root that is stopping still has its port.
-  registry.stopped.wait_for(lock, std::chrono::seconds(1), [&] {
-    return std::ranges::none_of(registry.roots, [](const auto& root) { return root->stopping; });
-  });
+  const auto is_in_the_way = [&](const State& root) {
+    return options.reuse && !root.options.job.empty() &&
+           std::ranges::count(options.ports, root.port) != 0;
+  };
   for (const auto& root : registry.roots) {
-    if (options.reuse && !root->stopping && root->options.job == options.job &&
-        root->options.credentials == options.credentials &&
-        std::ranges::count(options.ports, root->port) != 0) {
+    if (root->stopping || !is_in_the_way(*root)) continue;
+    if (root->options.credentials == options.credentials && root->options.ip == options.ip) {
       ++root->holds;
+      root->Post([raw = root.get(), job = options.job] { raw->server->AlsoServe(job); });
       return EmbeddedRoot(root);
     }
+    if (root->holds == 0) root->Stop();
   }
+  // A root that is stopping still has its port.
+  registry.stopped.wait_for(lock, kStopPatience, [&] {
+    return std::ranges::none_of(registry.roots, [](const auto& root) { return root->stopping; });
+  });
 
   auto listener = net::ListenTcp(options.ip, options.ports);
   if (!listener.ok()) return listener.status();
@@ -98,6 +128,7 @@ absl::StatusOr<EmbeddedRoot> EmbeddedRoot::Start(Options options) {
                           },
                       .on_idle = [raw = state.get()] { raw->StopIfUnused(/*served=*/true); }});
   state->server->AddListener(*std::move(listener));
+  if (options.ip.empty()) state->sign = UseSign(SignOf(options.host, state->port), bind);
   state->options = std::move(options);
   try {
     net::StartThread("muster-root", [state] { State::Serve(state); }).detach();
@@ -140,6 +171,10 @@ bool EmbeddedRoot::Holds(const net::Credentials& credentials, uint16_t port) {
   return std::ranges::any_of(registry.roots, [&](const auto& r) {
     return r->options.credentials == credentials && r->port == port;
   });
+}
+
+bool EmbeddedRoot::RunsOnThisHost(const std::string& host, uint16_t port) {
+  return static_cast<bool>(UseSign(SignOf(host, port), connect));
 }
 
 void EmbeddedRoot::Release(const net::Credentials& credentials) {

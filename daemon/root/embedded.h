@@ -18,7 +18,9 @@ class EmbeddedRoot {
     net::Credentials credentials;
     std::string job;  // If set, the only job that may join.
     LogFn log;        // Called from the root's thread.
-    // Where this process still has a root for the same job on one of the ports, hold that one.
+    // Where this process still has a root with the same `ip` and `credentials` on one of the ports,
+    // hold that one, and let it serve `job` too. Any other root there is stopped, unless it is
+    // held.
     bool reuse = false;
     size_t ranks = 0;  // How many may connect, if that is known.
   };
@@ -41,6 +43,8 @@ class EmbeddedRoot {
   void Detach() &&;
   // Whether this process runs a root with these credentials on that port.
   static bool Holds(const net::Credentials& credentials, uint16_t port);
+  // Whether some process on this host runs a root that was started for `host`, on that port.
+  static bool RunsOnThisHost(const std::string& host, uint16_t port);
   // Ends the wait, and the logging, of a detached root, if this process still has it.
   static void Release(const net::Credentials& credentials);
   // For the end of the process: sends what is queued, and stops every root. Bounded in time.

@@ -107,6 +107,7 @@ class Server::Impl {
   }
 
   net::Gate& gate() { return gate_; }
+  void AlsoServe(const std::string& job) { core_.AlsoServe(job); }
 
  private:
   struct Client {
@@ -244,6 +245,8 @@ void Server::AddListener(net::ForkClosedFd listener) {
   KeepAlive(listener.get());
   impl_->gate().AddListener(std::move(listener));
 }
+
+void Server::AlsoServe(const std::string& job) { impl_->AlsoServe(job); }
 
 void Server::Ask(const v1::Query& query, const Asker& asker, Reply reply) {
   impl_->Ask(query, asker, std::move(reply));

@@ -50,6 +50,9 @@ class Server {
 
   void AddListener(net::ForkClosedFd listener);
 
+  // Lets a further job join, beside Options::job.
+  void AlsoServe(const std::string& job);
+
   // Replies once, at once or within a second. WITNESS is not the root's to answer. A job is
   // forgotten some minutes after it has ended.
   void Ask(const v1::Query& query, const Asker& asker, Reply reply);

@@ -10,6 +10,7 @@ cc_library(
         "//tests:__subpackages__",
     ],
     deps = [
+        "//config:address",
         "//config:hosts",
         "//proto:wire_proto",
         "//proto/net:ip",

@@ -225,7 +225,10 @@ Explanation ExplainAbsence(const Roster& roster, const Ranks& missing, const Ran
     explanation.findings.push_back(Describe(roster, absence, group));
   }
   if (unasked.erase("") != 0) {
-    explanation.not_checked.emplace_back("the missing ranks' hosts (unknown; set MUSTER_HOSTS)");
+    const std::string& contradiction = roster.expected().contradiction();
+    explanation.not_checked.push_back(
+        absl::StrCat("the missing ranks' hosts (unknown; ",
+                     contradiction.empty() ? "set MUSTER_HOSTS" : contradiction, ")"));
   }
   if (!unasked.empty()) {
     explanation.not_checked.push_back(absl::StrCat(

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "proto/diagnosis/variables.h"
 #include "proto/report/finding.h"
 #include "proto/report/text.h"
 
@@ -40,6 +41,7 @@ void Roster::Add(const v1::Hello& hello, Instant now) {
   if (Find(hello.rank()) != nullptr) {
     rivals_.emplace(hello.rank(), std::move(member));
   } else {
+    expected_.OnJoined(member.rank, member.host);
     members_.emplace_hint(members_.end(), hello.rank(), std::move(member));
   }
   conflicted_ |= !rivals_.empty() || declared_sizes_.size() > 1;
@@ -55,9 +57,8 @@ const Member* Roster::Recognise(const v1::Hello& hello) const {
 }
 
 void Roster::Expect(const std::vector<config::HostRun>& runs) {
-  expected_.clear();
-  uint64_t end = 0;
-  for (const config::HostRun& run : runs) expected_.emplace(end += run.ranks, run.host);
+  expected_ = ExpectedHosts(runs);
+  for (const auto& [rank, member] : members_) expected_.OnJoined(rank, member.host);
 }
 
 const Member* Roster::Find(uint32_t rank) const {
@@ -82,8 +83,7 @@ proto::RankSet Roster::Joined() const {
 
 std::string Roster::HostOf(uint32_t rank) const {
   if (const Member* member = Find(rank)) return member->host;
-  const auto run = expected_.upper_bound(rank);
-  return run == expected_.end() ? "" : run->second;
+  return expected_.HostOf(rank);
 }
 
 std::vector<std::string> Roster::HostsOf(const Ranks& ranks) const {
@@ -105,6 +105,7 @@ v1::Finding Roster::Blame(proto::Cause cause, const Ranks& ranks, absl::string_v
   const auto set = proto::RankSet::Of(ranks);
   v1::Finding finding = proto::MakeFinding(cause, set, confidence, detail, advice);
   for (std::string& host : HostsOf(set.ToVector())) finding.add_hosts(std::move(host));
+  if (!members_.empty()) NameVariablesInUse(*members_.begin()->second.profile, finding);
   return finding;
 }
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "config/hosts.h"
+#include "proto/diagnosis/expected_hosts.h"
 #include "proto/report/finding.h"
 #include "proto/report/rank_set.h"
 #include "proto/wire.pb.h"
@@ -56,6 +57,7 @@ class Roster {
 
   const std::map<uint32_t, Member>& members() const { return members_; }
   const std::multimap<uint32_t, Member>& rivals() const { return rivals_; }
+  const ExpectedHosts& expected() const { return expected_; }
   const Member* Find(uint32_t rank) const;
   // The size that most claims declare.
   uint32_t world_size() const;
@@ -78,7 +80,7 @@ class Roster {
   std::multimap<uint32_t, Member> rivals_;
   std::map<std::string, v1::Profile> profiles_;  // By encoding; most ranks share one.
   std::map<uint32_t, size_t> declared_sizes_;
-  std::map<uint64_t, std::string> expected_;  // By one past the run's last rank.
+  ExpectedHosts expected_;
   bool conflicted_ = false;
 };
 

@@ -59,10 +59,14 @@ void Dial::Resolve() {
   };
   timer_.After(timeout_, [fail] { fail("no reply"); });
   const auto look_up = [lookup = lookup_, target = target_, fail] {
-    const addrinfo hints{.ai_family = target.family, .ai_socktype = SOCK_STREAM};
     addrinfo* list = nullptr;
-    const int error =
-        getaddrinfo(target.host.c_str(), std::to_string(target.port).c_str(), &hints, &list);
+    const auto find = [&](int family) {
+      const addrinfo hints{.ai_family = family, .ai_socktype = SOCK_STREAM};
+      return getaddrinfo(target.host.c_str(), std::to_string(target.port).c_str(), &hints, &list);
+    };
+    int error = find(target.family);
+    // The family is that of the ranks' own addresses, and the root may have none in it.
+    if (error != 0 && target.family != AF_UNSPEC) error = find(AF_UNSPEC);
     std::vector<Endpoint> addresses;
     for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
       addresses.emplace_back(entry->ai_addr, entry->ai_addrlen);

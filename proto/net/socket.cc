@@ -94,10 +94,18 @@ Endpoint::Endpoint(const sockaddr* address, socklen_t length) : length_(length) 
 }
 
 std::optional<Endpoint> Endpoint::FromIp(const std::string& ip, uint16_t port) {
-  char bytes[sizeof(in6_addr)];
-  if (inet_pton(AF_INET, ip.c_str(), bytes) == 1) return FromBytes({bytes, sizeof(in_addr)}, port);
-  if (inet_pton(AF_INET6, ip.c_str(), bytes) == 1) return FromBytes({bytes, sizeof(bytes)}, port);
-  return std::nullopt;
+  char bytes[sizeof(in_addr)];
+  if (inet_pton(AF_INET, ip.c_str(), bytes) == 1) return FromBytes({bytes, sizeof(bytes)}, port);
+  if (!absl::StrContains(ip, ':')) return std::nullopt;
+  // Unlike inet_pton, getaddrinfo reads a zone, as in fe80::1%eth0.
+  const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_family = AF_INET6};
+  addrinfo* found = nullptr;
+  if (getaddrinfo(ip.c_str(), std::to_string(port).c_str(), &hints, &found) != 0) {
+    return std::nullopt;
+  }
+  const Endpoint endpoint(found->ai_addr, found->ai_addrlen);
+  freeaddrinfo(found);
+  return endpoint;
 }
 
 std::optional<Endpoint> Endpoint::FromBytes(absl::string_view bytes, uint16_t port) {

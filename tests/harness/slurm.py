@@ -14,7 +14,7 @@ SlurmdSpoolDir={folder}/spool-%n
 ProctrackType=proctrack/linuxproc
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,bf_interval=1
-NodeName=n[1-{nodes}] CPUs=4
+NodeName=n[1-{nodes}] NodeAddr=10.77.0.[1-{nodes}] CPUs=4
 PartitionName=all Nodes=ALL Default=YES State=UP
 """
 

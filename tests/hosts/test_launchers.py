@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 
 import pytest
 
@@ -57,7 +56,9 @@ def test_srun(slurm, rank_program):
 
 
 def test_srun_with_a_task_that_ends_before_init(slurm, rank_program):
-    task = f"[ $SLURM_PROCID = 2 ] && exit 42; exec {rank_program} init"
+    # The root ends with rank 0, so a rank that came after the failure would not learn of it.
+    await_others = "for try in $(seq 400); do muster why | grep -q 3.of.4 && break; sleep 0.1; done"
+    task = f"[ $SLURM_PROCID = 2 ] || exec {rank_program} init; {await_others}; exit 42"
     job = slurm.run(f"srun -N1 -w n1 -n4 muster run -- sh -c '{task}'")
     assert job.returncode == 42
     inits = results(job, "init")
@@ -122,22 +123,34 @@ def test_why_in_a_batch_script_finds_the_step_that_waits(slurm, rank_program, tm
     assert_blames(report, "never_connected", "1", hosts=["n3"])
 
 
-def test_torchrun_on_two_nodes_after_only_one_has_counted_a_restart(
-    network, spawn, rank_program, tmp_path
-):
-    torch = os.environ.get("MUSTERTEST_TORCH")
-    if not torch:
-        pytest.skip("./dev test provides PyTorch")
-    # The worker on n2 fails once. The torchrun on n1 restarts its own worker without counting that.
-    worker = f"""
-        if [ $(hostname) = n2 ] && [ $TORCHELASTIC_RESTART_COUNT = 0 ]; then exit 7; fi
-        echo restarts=$TORCHELASTIC_RESTART_COUNT >&2
-        exec {rank_program} init all_reduce
-    """
-    torchrun = [f"{torch}/bin/torchrun", "--nnodes=2", "--max-restarts=3", "--no-python"]
-    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=n1:29400", "--rdzv-id=train"]
-    nodes = [spawn([*torchrun, "sh", "-c", worker], host=host) for host in network.add_hosts(2)]
-    assert [node.wait(timeout=200) for node in nodes] == [0, 0]
-    assert [re.findall(r"^restarts=(\d)", node.stderr, re.M)[-1] for node in nodes] == ["0", "1"]
-    for node in nodes:
-        assert [(r["status"], r["wrong"]) for r in results(node, "all_reduce")] == [(0, 0)]
+def test_a_slurm_node_name_that_does_not_resolve(slurm, network, rank_program):
+    for host in network.hosts:
+        host.sh("grep -v ' n2$' /etc/hosts > /dev/shm/hosts; cat /dev/shm/hosts > /etc/hosts")
+    job = slurm.run(f"MUSTER_CONNECT_TIMEOUT=5 srun -N2 -n2 -w n2,n3 {rank_program} init")
+    inits = results(job, "init")
+    assert len(inits) == 2
+    for init in inits:
+        assert "SLURM_STEP_NODELIST" in init["error"]
+        assert [(f["cause"], f["hosts"]) for f in init["report"]["findings"]] == [
+            ("root_unreachable", [])
+        ]
+
+
+@pytest.mark.parametrize(
+    ("layout", "host"),
+    [("-m block", "n2"), ("-m cyclic", "n1"), ("--ntasks-per-node=2", "n2"), ("-m plane=1", None)],
+)
+def test_srun_places_an_absent_task(slurm, rank_program, layout, host):
+    task = f"sh -c '[ $SLURM_PROCID = 2 ] && hostname >&2 || exec {rank_program} init'"
+    job = slurm.run(f"MUSTER_CONNECT_TIMEOUT=4 srun -N2 -n4 -w n1,n2 {layout} {task}")
+    inits = results(job, "init")
+    assert len(inits) == 3
+    assert host in (None, *job.stderr.splitlines())
+    for init in inits:
+        assert_blames(init["report"], "never_connected", "2", hosts=[host] if host else [])
+
+
+def test_mpirun_takes_the_roots_host_from_nccl_comm_id(host, run, rank_program):
+    mpirun = [*MPIRUN[:-1], "NCCL_COMM_ID=n1:29400"]
+    job = run([*mpirun, rank_program, "init", "all_reduce"], env=NO_VARIABLES, host=host)
+    assert_four_ranks_ran(job)

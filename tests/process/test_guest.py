@@ -93,15 +93,18 @@ def test_neither_grpc_nor_libfabric_is_loaded_unasked(new_job):
 
 @pytest.mark.unsanitized
 @pytest.mark.parametrize(
-    ("threads", "cause"), [(0, "local_error"), (1, "local_error"), (2, "root_unreachable")]
+    ("number", "threads", "cause"),
+    [(0, 0, "local_error"), (0, 1, "local_error"), (1, 1, "root_unreachable")],
 )
-def test_init_fails_when_a_thread_cannot_start(new_job, run, free_port, tmp_path, threads, cause):
-    """The threads are the root's, the control thread, and one that looks up the root's name."""
+def test_init_fails_when_a_thread_cannot_start(
+    new_job, run, free_port, tmp_path, number, threads, cause
+):
+    """The threads are rank 0's root, the control thread, and one that looks up the root's name."""
     source, limit = Path(__file__).with_name("thread_limit.c"), tmp_path / "limit.so"
     assert run(["cc", "-shared", "-fPIC", source, "-o", limit]).returncode == 0
-    job = new_job(1, root=f"localhost:{free_port()}", MUSTER_CONNECT_TIMEOUT="2s")
-    rank = job.start(0, "init", env={"LD_PRELOAD": limit, "MUSTERTEST_THREADS": threads})
-    assert "cannot start" in assert_blames(rank.result("init"), cause, "0")["detail"]
+    job = new_job(2, root=f"localhost:{free_port()}", MUSTER_CONNECT_TIMEOUT="2s")
+    rank = job.start(number, "init", env={"LD_PRELOAD": limit, "MUSTERTEST_THREADS": threads})
+    assert "cannot start" in assert_blames(rank.result("init"), cause, [number])["detail"]
 
 
 def test_ranks_count_only_the_cores_to_which_they_are_confined(new_job):

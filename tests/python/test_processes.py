@@ -162,3 +162,27 @@ def test_the_example_matches_the_dense_product(run, package):
 def test_the_reference_needs_no_library(run, package):
     done = run([sys.executable, EXAMPLE, "--reference", 6], env=package | {"LD_LIBRARY_PATH": None})
     assert (done.returncode, done.stdout.count("6 ranks match")) == (0, 3)
+
+
+@pytest.mark.parametrize("relayed", [False, True], ids=["direct", "relayed"])
+@pytest.mark.parametrize("differs", ["job", "token"])
+def test_init_straight_after_destroy_as_another_job(start, new_job, musterd, differs, relayed):
+    job = new_job(3, MUSTER_DAEMON=musterd().socket if relayed else "none")
+    code = f"""
+for turn in range(100):
+    with muster.init({differs}=f"turn-{{turn}}") as comm:
+        comm.barrier()
+"""
+    ranks = [start(job, rank, code) for rank in range(3)]
+    assert [rank.wait(200) for rank in ranks] == [0] * 3
+
+
+def test_two_jobs_of_one_process_share_a_roots_address(start, new_job):
+    job = new_job(2)
+    code = """
+with muster.init(job="first") as first, muster.init(job="second") as second:
+    first.barrier()
+    second.barrier()
+"""
+    ranks = [start(job, rank, code) for rank in range(2)]
+    assert [rank.wait() for rank in ranks] == [0, 0]

@@ -66,7 +66,10 @@ std::string RoutedIp(const config::Settings& settings) {
   if (settings.interface.family == config::Family::kIpv6) hints.ai_family = AF_INET6;
   const std::string port = absl::StrCat(settings.root->ports[0]);
   addrinfo* found = nullptr;
-  if (getaddrinfo(settings.root->host.c_str(), port.c_str(), &hints, &found) != 0) return "";
+  if (getaddrinfo(settings.root->host.c_str(), port.c_str(), &hints, &found) != 0) {
+    hints.ai_family = AF_UNSPEC;  // As net::Dial does.
+    if (getaddrinfo(settings.root->host.c_str(), port.c_str(), &hints, &found) != 0) return "";
+  }
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
   for (const addrinfo* at = found; at != nullptr; at = at->ai_next) {
     const net::ForkClosedFd probe(socket(at->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));

@@ -103,10 +103,9 @@ void TellRoot(const config::Settings& settings, const v1::Exit& exit,
 // Stands in for the rank that was to start the root, so that the others learn of its end.
 void HostRoot(const config::Settings& settings, const v1::Exit& exit,
               net::Clock::time_point deadline) {
-  const auto literal = net::Endpoint::FromIp(settings.root->host, 0);
   const absl::StatusOr<root::EmbeddedRoot> root = root::EmbeddedRoot::Start({
       .host = settings.root->host,
-      .ip = literal && literal->local() ? settings.root->host : "",
+      .ip = config::RootListenAddress(settings, settings.root->host),
       .ports = settings.root->ports,
       .credentials = net::Credentials(settings.token),
       .job = exit.identity().job(),

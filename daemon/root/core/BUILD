@@ -32,6 +32,7 @@ cc_library(
         "//config:hosts",
         "//config:limits",
         "//config:log_level",
+        "//config:settings",
         "//proto:wire_proto",
         "//proto/diagnosis",
         "//proto/net:ip",

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "proto/diagnosis/root_address.h"
 #include "proto/net/ip.h"
 #include "proto/report/text.h"
 #include "proto/wire/timeouts.h"
@@ -97,6 +98,7 @@ v1::Report Reporter::Diagnose() const {
       diagnosis::ExplainAbsence(roster, formed ? Ranks() : roster.Missing(), silent, testimonies,
                                 liveness.CutOff(silent, now));
   Findings& findings = explanation.findings;
+  diagnosis::DoubtRootAddress(roster, config.root, findings);
   if (roster.conflicted()) findings = diagnosis::FindConflicts(roster);
   const diagnosis::Stall stall = diagnosis::WaitGraph(roster, monitor.communicators()).ExplainAll();
   const bool stuck = stall.longest >= timeouts::kStuck;

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
+#include "proto/diagnosis/variables.h"
 #include "proto/report/finding.h"
 #include "proto/report/render.h"
 #include "proto/report/text.h"
@@ -30,6 +31,7 @@ v1::Finding About(const v1::Hello& hello, proto::Cause cause, absl::string_view 
   v1::Finding finding = proto::MakeFinding(cause, proto::RankSet::Of({hello.rank()}),
                                            proto::confidence::kObserved, detail, advice);
   finding.add_hosts(proto::Printable(hello.host().substr(0, config::kMaxNameBytes)));
+  diagnosis::NameVariablesInUse(hello.profile(), finding);
   return finding;
 }
 
@@ -37,13 +39,6 @@ v1::Finding Stale(const proto::RankSet& ranks, uint32_t attempt, uint32_t newer)
   return proto::MakeFinding(
       Cause::kStaleAttempt, ranks, proto::confidence::kObserved,
       absl::StrCat("attempt ", attempt, " has been replaced by attempt ", newer));
-}
-
-bool Matches(const v1::Identity& wanted, const v1::Identity& job) {
-  return (wanted.job().empty() || wanted.job() == job.job()) &&
-         (wanted.step().empty() || wanted.step() == job.step()) &&
-         (wanted.attempt() == 0 || wanted.attempt() == job.attempt()) &&
-         (wanted.init().empty() || wanted.init() == job.init());
 }
 
 // Whether the rank had a part in the job, so that a new process in its place means a relaunch.
@@ -55,6 +50,11 @@ bool TookPart(const Job& job, uint32_t rank, Instant now) {
 }
 
 }  // namespace
+
+Root::Root(Config config)
+    : config_(std::move(config)), names_(config_.address, config_.daemon_port != 0) {
+  names_.Serve(config_.job);
+}
 
 Effects Root::On(const Event& event, Instant now) {
   std::visit([&](const auto& specific) { Handle(specific, now); }, event);
@@ -182,7 +182,7 @@ void Root::Handle(const event::Exited& event, Instant now) {
   launches_.erase(event.exit.rank());
   const v1::Identity& identity = event.exit.identity();
   bool delivered = false;
-  for (const JobId id : JobsOf({event.key, identity.job(), identity.step()})) {
+  for (const JobId id : JobsOf(SeriesOf(event.key, identity))) {
     if (!Matches(identity, job(id).config().identity)) continue;
     delivered |= !ended_.contains(id);
     job(id).OnExit(event.exit, now);
@@ -239,7 +239,7 @@ std::optional<v1::Finding> Root::Vet(const v1::Hello& hello, const Client& clien
                               " ranks, names of ", config::kMaxNameBytes, " bytes)"),
                  "check the rank, the world size and the names");
   }
-  if (!config_.job.empty() && identity.job() != config_.job) {
+  if (!names_.Serves(identity.job())) {
     return About(hello, Cause::kWrongJob,
                  absl::StrCat("the root there serves job ", config_.job, ", not ", identity.job()),
                  "give every rank the same MUSTER_JOB, and every job its own MUSTER_ROOT");
@@ -251,7 +251,7 @@ std::optional<v1::Finding> Root::Vet(const v1::Hello& hello, const Client& clien
 void Root::AssignToJob(Stream stream, const v1::Hello& hello, bool may_hold, Instant now) {
   const v1::Identity& identity = hello.identity();
   const std::vector<JobId> series =
-      JobsOf({clients_.at(stream.connection).origin.key, identity.job(), identity.step()});
+      JobsOf(SeriesOf(clients_.at(stream.connection).origin.key, identity));
   const auto attempt_of = [&](JobId id) { return job(id).config().identity.attempt(); };
   const bool resumes = hello.phase() == v1::Hello::RUNNING;
   // The attempt is the launcher's, or else this root counts it. What an earlier welcome said binds
@@ -349,7 +349,7 @@ void Root::Start(Stream stream, const v1::Hello& hello, uint32_t attempt, Instan
   JobConfig config{clients_.at(stream.connection).origin.key, hello.identity(), config_.address,
                    config_.daemon_port, launches_};
   config.identity.set_attempt(attempt);
-  const Series series{config.key, config.identity.job(), config.identity.step()};
+  const Series series = SeriesOf(config.key, config.identity);
   for (const JobId id : JobsOf(series)) {
     Job& older = job(id);
     const uint32_t its = older.config().identity.attempt();
@@ -365,7 +365,7 @@ void Root::Start(Stream stream, const v1::Hello& hello, uint32_t attempt, Instan
   std::erase_if(early_exits_, [&](const EarlyExit& early) {
     const v1::Identity& identity = early.exit.identity();
     if (early.until <= now) return true;
-    if (series != std::tie(early.key, identity.job(), identity.step())) return false;
+    if (series != SeriesOf(early.key, identity)) return false;
     if (early.exit.rank() == hello.rank()) return true;
     if (!Matches(identity, job(id).config().identity)) return false;
     job(id).OnExit(early.exit, now);
@@ -394,6 +394,17 @@ void Root::Refuse(Stream stream, v1::Finding finding) {
   effects_.sends.push_back({stream, proto::Encode(frame)});
 }
 
+bool Root::Matches(const v1::Identity& wanted, const v1::Identity& job) const {
+  return (wanted.job().empty() || names_.Canonical(wanted.job()) == names_.Canonical(job.job())) &&
+         (wanted.step().empty() || wanted.step() == job.step()) &&
+         (wanted.attempt() == 0 || wanted.attempt() == job.attempt()) &&
+         (wanted.init().empty() || wanted.init() == job.init());
+}
+
+Root::Series Root::SeriesOf(const std::string& key, const v1::Identity& identity) const {
+  return {key, names_.Canonical(identity.job()), identity.step()};
+}
+
 std::vector<Root::JobId> Root::JobsOf(const Series& series) const {
   const auto found = series_.find(series);
   if (found == series_.end()) return {};
@@ -417,7 +428,7 @@ void Root::Settle(JobId id, Instant now) {
 
 void Root::Forget(JobId id) {
   const JobConfig& config = job(id).config();
-  const auto series = series_.find({config.key, config.identity.job(), config.identity.step()});
+  const auto series = series_.find(SeriesOf(config.key, config.identity));
   series->second.erase(id);
   if (series->second.empty()) series_.erase(series);
   wakes_.erase({jobs_.at(id).wake, id});

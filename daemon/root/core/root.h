@@ -13,6 +13,7 @@
 #include "config/limits.h"
 #include "daemon/root/core/asker.h"
 #include "daemon/root/core/job.h"
+#include "daemon/root/core/job_names.h"
 
 namespace muster::root {
 
@@ -61,11 +62,13 @@ class Root {
     size_t max_jobs = 4096;
   };
 
-  explicit Root(Config config) : config_(std::move(config)) {}
+  explicit Root(Config config);
   Root(const Root&) = delete;
   Root& operator=(const Root&) = delete;
 
   Effects On(const Event& event, Instant now);
+  // Lets a further job join, beside Config::job.
+  void AlsoServe(const std::string& job) { names_.Serve(job); }
   // When Woken is due.
   Instant next_wake() const;
 
@@ -115,6 +118,9 @@ class Root {
   void Start(Stream stream, const v1::Hello& hello, uint32_t attempt, Instant now);
   void Admit(JobId id, Stream stream, const v1::Hello& hello, Instant now);
   void Refuse(Stream stream, v1::Finding finding);
+  // Empty fields of `wanted` match anything.
+  bool Matches(const v1::Identity& wanted, const v1::Identity& job) const;
+  Series SeriesOf(const std::string& key, const v1::Identity& identity) const;
   // Newest first.
   std::vector<JobId> JobsOf(const Series& series) const;
   Job& job(JobId id) const { return *jobs_.at(id).job; }
@@ -123,6 +129,7 @@ class Root {
   void Forget(JobId id);
 
   const Config config_;
+  JobNames names_;
   Effects effects_;
   std::map<uint32_t, Launch> launches_;
   JobId last_job_ = 0;

@@ -215,6 +215,22 @@ TEST(Settings, ReadsNcclsFileBelowTheEnvironment) {
   EXPECT_EQ(Load(environment).interface.ifname, "ib");
 }
 
+TEST(Settings, ReadsALineThatNcclPassesOverAndSaysSo) {
+  for (const char* line : {"\xEF\xBB\xBFNCCL_SOCKET_IFNAME=ib\r\n", "export NCCL_SOCKET_IFNAME=ib",
+                           "  NCCL_SOCKET_IFNAME = ib\n"}) {
+    const Settings settings = Load({{"NCCL_CONF_FILE", WriteFile("odd.conf", line)}});
+    EXPECT_EQ(settings.interface.ifname, "ib") << line;
+    EXPECT_EQ(settings.noted.at("NCCL_SOCKET_IFNAME"), "ib") << line;
+    EXPECT_THAT(settings.warnings, ElementsAre(HasSubstr("but NCCL does not"))) << line;
+  }
+  const Settings both = Load(
+      {{"NCCL_CONF_FILE", WriteFile("odd.conf", " NCCL_SOCKET_IFNAME=a\nNCCL_SOCKET_IFNAME=b\n")}});
+  EXPECT_EQ(both.interface.ifname, "b");
+  const std::string utf16("\xFF\xFEN\0C\0", 6);
+  EXPECT_THAT(Load({{"NCCL_CONF_FILE", WriteFile("odd.conf", utf16)}}).warnings,
+              ElementsAre(HasSubstr("not UTF-8")));
+}
+
 TEST(Settings, TakesWhatNcclTakes) {
   for (const char* level : {"VERSION", "WARN", "INFO", "ABORT", "TRACE", "NONE", "abort"}) {
     EXPECT_THAT(Load({{"NCCL_DEBUG", level}}).warnings, IsEmpty()) << level;

@@ -1,0 +1,53 @@
+#include "proto/diagnosis/variables.h"
+
+#include <initializer_list>
+
+#include "absl/strings/str_replace.h"
+
+namespace muster::diagnosis {
+namespace {
+
+// `names` are in their order of precedence.
+std::string FirstNoted(const v1::Profile& profile, std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (!Noted(profile, name).empty()) return name;
+  }
+  return "";
+}
+
+}  // namespace
+
+std::string Noted(const v1::Profile& profile, absl::string_view name) {
+  for (const v1::Setting& setting : profile.noted()) {
+    if (setting.name() == name) return setting.value();
+  }
+  return "";
+}
+
+std::string RootVariable(const v1::Profile& profile) {
+  // MASTER_ADDR is last because it is noted whenever it is set. The launchers' other variables are
+  // noted only if the root came from them.
+  return FirstNoted(
+      profile, {"MUSTER_ROOT", "SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST",
+                "AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS", "NCCL_COMM_ID", "MASTER_ADDR"});
+}
+
+void NameVariablesInUse(const v1::Profile& profile, v1::Finding& finding) {
+  const auto rename = [&](std::initializer_list<const char*> names) {
+    const std::string used = FirstNoted(profile, names);
+    if (!used.empty()) absl::StrReplaceAll({{*names.begin(), used}}, finding.mutable_next());
+  };
+  rename({"MUSTER_SOCKET_IFNAME", "HCCL_IF_IP", "HCCL_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"});
+  rename({"MUSTER_SOCKET_FAMILY", "HCCL_SOCKET_FAMILY", "NCCL_SOCKET_FAMILY"});
+  rename({"MUSTER_PORT_RANGE", "HCCL_HOST_SOCKET_PORT_RANGE"});
+  rename({"MUSTER_CONNECT_TIMEOUT", "HCCL_CONNECT_TIMEOUT"});
+  rename({"MUSTER_EXEC_TIMEOUT", "HCCL_EXEC_TIMEOUT"});
+  rename({"MUSTER_PROVIDER", "FI_PROVIDER"});
+  // A base port has a fixed number of ports, so more of them take another variable.
+  if (FirstNoted(profile, {"MUSTER_PORT_RANGE", "HCCL_IF_BASE_PORT"}) == "HCCL_IF_BASE_PORT") {
+    absl::StrReplaceAll({{"MUSTER_PORT_RANGE", "MUSTER_PORT_RANGE, which beats HCCL_IF_BASE_PORT"}},
+                        finding.mutable_next());
+  }
+}
+
+}  // namespace muster::diagnosis
