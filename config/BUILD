@@ -84,8 +84,11 @@ cc_library(
 cc_library(
     name = "settings",
     srcs = [
+        "derived_ports.cc",
+        "derived_ports.h",
         "launcher.cc",
         "launcher.h",
+        "observing.cc",
         "placement.cc",
         "placement.h",
         "settings.cc",
@@ -94,7 +97,10 @@ cc_library(
         "values.cc",
         "values.h",
     ],
-    hdrs = ["settings.h"],
+    hdrs = [
+        "observing.h",
+        "settings.h",
+    ],
     deps = [
         ":address",
         ":file",

@@ -13,6 +13,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "config/derived_ports.h"
 #include "config/file.h"
 #include "config/hosts.h"
 #include "config/launcher.h"
@@ -25,9 +26,6 @@ namespace muster::config {
 namespace {
 
 constexpr absl::string_view kHostedScheme = "musterd://";
-constexpr int kFirstDerivedPort = 29800;
-constexpr int kDerivedPorts = 4;
-constexpr int kDerivedBlocks = 550;
 constexpr size_t kMaxRootPorts = 32;
 
 constexpr auto kNoted = std::to_array<const char*>({"MUSTER_ROOT",
@@ -139,23 +137,6 @@ std::vector<std::string> DefaultDaemonSockets(const Variables& environment) {
   return sockets;
 }
 
-// The root's ports when a launcher names only its host. This function must never change, because
-// ranks of different releases must derive the same ports. The attempt is not hashed, so that a rank
-// of an earlier attempt finds the new root and is told that it is stale.
-std::vector<uint16_t> DerivePorts(const Settings& settings, absl::string_view master_port) {
-  uint32_t hash = 2166136261U;  // FNV-1a.
-  for (const char c : absl::StrCat(settings.job, "\n", settings.step, "\n", master_port)) {
-    hash = (hash ^ static_cast<unsigned char>(c)) * 16777619U;
-  }
-  int first = kFirstDerivedPort + (static_cast<int>(hash % kDerivedBlocks) * kDerivedPorts);
-  if (ParseInteger(master_port, first, first + kDerivedPorts - 1).ok()) {
-    first += first == kFirstDerivedPort ? kDerivedPorts : -kDerivedPorts;
-  }
-  std::vector<uint16_t> ports;
-  for (int port = first; port < first + kDerivedPorts; ++port) ports.push_back(port);
-  return ports;
-}
-
 absl::Status DeriveRoot(const Launch& launch, Settings& settings) {
   std::string host = launch.root_host.text;
   if (launch.root_is_here) {
@@ -171,7 +152,7 @@ absl::Status DeriveRoot(const Launch& launch, Settings& settings) {
     if (!address.ok()) return Annotate(launch.root_host.source, Invalid(host, "is not a host"));
     host = address->host;
   }
-  settings.root = RootAddress{host, DerivePorts(settings, launch.master_port)};
+  settings.root = RootAddress{host, DerivePorts(settings, launch.master_port, kRootPorts)};
   if (!launch.root_is_here) settings.noted.emplace(launch.root_host.source, host);
   return absl::OkStatus();
 }

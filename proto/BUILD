@@ -25,6 +25,16 @@ cc_proto(
 )
 
 cc_proto(
+    name = "observer_proto",
+    src = "observer.proto",
+    imports = [
+        "report.proto",
+        "wire.proto",
+    ],
+    deps = [":wire_proto"],
+)
+
+cc_proto(
     name = "store_proto",
     src = "store.proto",
     imports = ["report.proto"],

@@ -9,6 +9,7 @@ cc_library(
         "//client/capi:__pkg__",
         "//client/comm:__pkg__",
         "//client/links:__pkg__",
+        "//client/observe:__pkg__",
         "//tests:__subpackages__",
     ],
     deps = [

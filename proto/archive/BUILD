@@ -5,8 +5,10 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//client/cli/query:__pkg__",
+        "//client/cli/run:__pkg__",
         "//daemon/admin:__pkg__",
         "//daemon/agent:__pkg__",
+        "//daemon/observer:__subpackages__",
         "//tests:__subpackages__",
     ],
     deps = [

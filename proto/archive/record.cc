@@ -60,6 +60,7 @@ std::string RecordFileName(const v1::Record& record) {
   for (const std::string* part : {&record.key(), &report.job(), &report.step(), &report.init()}) {
     absl::StrAppend(&name, " ", part->size(), ":", *part);
   }
+  if (record.run() != 0) absl::StrAppend(&name, " ", record.run());
   return absl::StrCat(absl::BytesToHexString(net::Sha256(name).substr(0, 16)), kRecordSuffix);
 }
 

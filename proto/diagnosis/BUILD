@@ -6,6 +6,7 @@ cc_library(
     visibility = [
         "//client/comm:__pkg__",
         "//client/core:__pkg__",
+        "//daemon/observer/core:__pkg__",
         "//daemon/root/core:__pkg__",
         "//tests:__subpackages__",
     ],

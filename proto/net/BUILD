@@ -2,6 +2,7 @@ package(default_visibility = [
     "//client:__subpackages__",
     "//daemon:__subpackages__",
     "//proto/archive:__pkg__",
+    "//proto/journal:__pkg__",
     "//tests:__subpackages__",
 ])
 

@@ -11,3 +11,10 @@ cc_binary(
     srcs = ["pingpong.cc"],
     deps = ["//client/capi"],
 )
+
+cc_binary(
+    name = "large_observed_job",
+    testonly = True,
+    srcs = ["large_observed_job.cc"],
+    deps = ["//tests/unit/observer:simulated_job"],
+)

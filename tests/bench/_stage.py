@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from harness import PREFIX, Job, Process, wait_until
+from harness.observers import end_observers
 
 
 class Stage(contextlib.ExitStack):
@@ -13,6 +14,7 @@ class Stage(contextlib.ExitStack):
 
     def __enter__(self):
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self.callback(end_observers, self.folder)
         self.started = 0
         return self
 

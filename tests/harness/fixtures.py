@@ -15,6 +15,7 @@ from harness.efa import Efa
 from harness.fabric import newer_libfabric
 from harness.job import Job
 from harness.network import Network
+from harness.observers import end_observers
 from harness.process import PATIENCE, PREFIX, Process, wait_until
 
 DAEMON_PORT = 29700
@@ -38,6 +39,7 @@ def spawn(tmp_path):
     yield start
     for process in reversed(processes):
         process.close()
+    end_observers(tmp_path)
     for process in [p for p in processes if p.command[0] != "unshare"][:20]:
         print(f"--- {process.pid} {process.command}")
         print(process.stdout[-2000:], process.stderr[-3000:], sep="", end="")

@@ -57,7 +57,8 @@ class Process:
                 stdout=out,
                 stderr=err,
                 bufsize=0,
-                env=environment(env, host),
+                # Observers keep their reports there, and are found only by who shares it.
+                env=environment({"XDG_STATE_HOME": log.parent / "state"} | (env or {}), host),
                 cwd=cwd,
                 start_new_session=True,
             )

@@ -19,7 +19,7 @@ def test_matches_its_baseline(name):
 
 
 def test_exports_exactly_the_header():
-    header = (PREFIX / "include/muster/muster.h").read_text()
+    header = "".join(path.read_text() for path in PREFIX.glob("include/muster/*.h"))
     declared = re.findall(r"^MUSTER_API [^(]*\b(muster_\w+)\(", header, re.MULTILINE)
     assert {symbol.partition("@")[0] for symbol in tool["symbols"]()} == set(declared)
 

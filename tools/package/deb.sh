@@ -14,9 +14,10 @@ version=$(sed -n 's/^Version: //p' "$prefix/lib/pkgconfig/muster.pc")
 
 add_programs() {
   mkdir -p "$tree/usr"
+  install -D -t "$tree/usr/libexec" "$prefix/libexec/muster-observer"
   cp -r --no-dereference "$prefix"/{bin,include,lib} "$tree/usr"
   strip --strip-unneeded --remove-section=.comment \
-    "$tree"/usr/bin/* "$tree/usr/lib/libmuster.so.$version"
+    "$tree"/usr/{bin,libexec}/* "$tree/usr/lib/libmuster.so.$version"
   # The loader searches /usr/lib by itself.
   sed -i -e 's|^prefix=.*|prefix=/usr|' -e 's| -Wl,-rpath,[^ ]*||' "$tree/usr/lib/pkgconfig/muster.pc"
 }
@@ -61,7 +62,7 @@ add_control() {
   (cd "$tree" && find lib usr -type f -exec md5sum {} +) >"$tree/DEBIAN/md5sums"
   printf 'Source: muster\n\nPackage: muster\nArchitecture: any\n' >"$work/debian/control"
   depends=$(cd "$work" && dpkg-shlibdeps -O -xmuster --warnings=0 \
-    debian/muster/usr/bin/* "debian/muster/usr/lib/libmuster.so.$version")
+    debian/muster/usr/{bin,libexec}/* "debian/muster/usr/lib/libmuster.so.$version")
   sed -e "s/@VERSION@/$version/" -e "s/@ARCH@/$(dpkg --print-architecture)/" \
     -e "s/@SIZE@/$(du -sk "$tree" | cut -f1)/" -e "s/@LIBRARIES@/${depends#*=}/" \
     tools/package/control >"$tree/DEBIAN/control"

@@ -7,10 +7,14 @@ cc_library(
     name = "finder",
     srcs = [
         "finder.cc",
+        "observed.cc",
         "slurm_steps.cc",
         "slurm_steps.h",
     ],
-    hdrs = ["finder.h"],
+    hdrs = [
+        "finder.h",
+        "observed.h",
+    ],
     deps = [
         "//client/cli:command",
         "//config:file",
@@ -18,6 +22,7 @@ cc_library(
         "//config:text",
         "//proto:wire_proto",
         "//proto/archive",
+        "//proto/journal",
         "//proto/net",
         "//proto/net:root_info",
         "//proto/report",

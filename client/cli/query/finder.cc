@@ -11,6 +11,7 @@
 #include "proto/net/one_shot_query.h"
 #include "proto/net/root_info.h"
 #include "proto/report/finding.h"
+#include "proto/report/nodes_init.h"
 #include "proto/report/text.h"
 
 namespace muster::cli {
@@ -117,14 +118,113 @@ absl::StatusOr<Finder> Finder::Create(const JobFlags& flags) {
   finder.identity_.set_step(proto::Printable(flags.step));
   finder.identity_.set_attempt(static_cast<uint32_t>(flags.attempt));
   finder.identity_.set_init(proto::Printable(flags.init));
+  finder.observed_identity_ = finder.identity_;
   return finder;
 }
 
-void Finder::Pin(const v1::Report& report) { identity_ = archive::IdentityOf(report); }
+void Finder::Pin(const v1::Report& report) {
+  // A job's workers are observed only after its nodes, and its own init, have formed.
+  if (report.init().empty()) observed_identity_ = archive::IdentityOf(report);
+  if (report.init() != proto::kNodesInit) identity_ = archive::IdentityOf(report);
+}
+
+void Finder::NameJob(const std::string& job) {
+  identity_.set_job(job);
+  observed_identity_.set_job(job);
+}
 
 absl::StatusOr<v1::Answer> Finder::Ask(v1::Query query) {
   caveat_.clear();
   if (!state_dir_.empty()) return FromRecords(query.kind());
+  const v1::Query::Kind kind = query.kind();
+  if (kind == v1::Query::TABLE || kind == v1::Query::EXTEND) return AskRoots(std::move(query));
+  v1::Identity identity = observed_identity_;
+  if (root_was_named_) {
+    // Only the observer of that root's job counts, and the root may itself be one.
+    absl::StatusOr<v1::Answer> named = AskRoots(MakeQuery(v1::Query::JOBS));
+    if (!named.ok() || named->observed() || named->reports().empty() || kind == v1::Query::JOBS) {
+      return AskRoots(std::move(query));
+    }
+    if (identity.job().empty()) identity.set_job(named->reports(0).job());
+  }
+  const ObserverSearch search = FindObservers(identity, timeout_);
+  absl::StatusOr<v1::Answer> answer = kind == v1::Query::JOBS ? ListJobs(search.found)
+                                      : search.found.empty()
+                                          ? AskUnobserved(std::move(query), identity)
+                                          : AskObserved(std::move(query), search.found[0]);
+  if (search.unanswered == 0 || !search.found.empty()) return answer;
+  constexpr char kFrozen[] = "an observer on this host does not answer: its job may be suspended";
+  if (!answer.ok()) return absl::UnavailableError(kFrozen);
+  caveat_ = kFrozen;
+  return answer;
+}
+
+absl::StatusOr<v1::Answer> Finder::ListJobs(const std::vector<LiveObserver>& observers) {
+  absl::StatusOr<v1::Answer> others = AskRoots(MakeQuery(v1::Query::JOBS));
+  v1::Answer all;
+  for (const LiveObserver& observer : observers) {
+    const bool settled_nodes = observer.summary.init() == proto::kNodesInit &&
+                               observer.summary.state() != proto::state::kJoining;
+    if (observer.sees_calls && !settled_nodes) *all.add_reports() = observer.summary;
+  }
+  const v1::Answer live = all;
+  if (others.ok()) all.mutable_reports()->MergeFrom(others->reports());
+  for (const v1::Record& record : FindObservedRecords(observed_identity_)) {
+    const auto same_run = [&](const v1::Report& report) {
+      return HasEnded(report) && archive::Matches(archive::IdentityOf(report), record.report());
+    };
+    if (std::ranges::none_of(live.reports(), same_run)) *all.add_reports() = record.report();
+  }
+  return all.reports().empty() ? others : all;
+}
+
+absl::StatusOr<v1::Answer> Finder::AskObserved(v1::Query query, const LiveObserver& observer) {
+  const auto ask_observer = [&](v1::Query asked) {
+    asked.clear_identity();
+    // The observer may itself have to give up on another host's.
+    return Exchange({.host = observer.desk}, {}, asked, 2 * timeout_);
+  };
+  if (query.kind() == v1::Query::STACKS) return ask_observer(query);
+  if (query.kind() == v1::Query::ABORT) {
+    if (!observer.sees_calls || observer.summary.init() == proto::kNodesInit)
+      return AskRoots(query);
+    return ask_observer(query);
+  }
+  absl::StatusOr<v1::Answer> observed = ask_observer(query);
+  absl::StatusOr<v1::Answer> other = AskRoots(query);
+  if (!observed.ok() || (other.ok() && !other->reports().empty() && !observed->reports().empty() &&
+                         !ObserverKnowsBetter(*observed, *other))) {
+    // An observer that has just ended has stored its report.
+    return observed.ok() ? other : AskUnobserved(std::move(query), observed_identity_);
+  }
+  caveat_.clear();
+  return observed;
+}
+
+absl::StatusOr<v1::Answer> Finder::AskUnobserved(v1::Query query, const v1::Identity& identity) {
+  if (query.kind() == v1::Query::STACKS && !root_was_named_) {
+    return absl::NotFoundError(
+        "no such job is observed on this host: start it with MUSTER_OBSERVE=1 or `muster run`");
+  }
+  const bool report = query.kind() == v1::Query::REPORT;
+  absl::StatusOr<v1::Answer> answer = AskRoots(std::move(query));
+  if (!report || (answer.ok() ? !HasEnded(answer->reports(0)) : root_was_named_)) return answer;
+  const std::vector<v1::Record> records = FindObservedRecords(identity);
+  if (records.empty() ||
+      (answer.ok() && !RecordKnowsBetter(records[0].report(), answer->reports(0)))) {
+    return answer;
+  }
+  const auto age = std::chrono::system_clock::now().time_since_epoch() -
+                   std::chrono::milliseconds(records[0].unix_ms());
+  caveat_ =
+      absl::StrCat("the job's observer stored this report ",
+                   proto::FormatDuration(std::chrono::ceil<std::chrono::seconds>(age)), " ago");
+  v1::Answer stored;
+  *stored.add_reports() = records[0].report();
+  return stored;
+}
+
+absl::StatusOr<v1::Answer> Finder::AskRoots(v1::Query query) {
   *query.mutable_identity() = identity_;
   absl::StatusOr<v1::Answer> answer =
       settings_.root ? RootFirst(*settings_.root, query) : DaemonFirst(query);

@@ -1,4 +1,4 @@
-// Finds whoever can answer for a job: its root, or failing that this node's daemon.
+// Finds whoever can answer for a job: its observer, its root, or failing those this node's daemon.
 #pragma once
 
 #include <chrono>
@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "client/cli/command.h"
+#include "client/cli/query/observed.h"
 #include "config/settings.h"
 #include "proto/net/credentials.h"
 #include "proto/wire.pb.h"
@@ -44,7 +45,7 @@ class Finder {
 
   // From now on, asks about this very rendezvous and not the newest.
   void Pin(const v1::Report& report);
-  void NameJob(const std::string& job) { identity_.set_job(job); }
+  void NameJob(const std::string& job);
   bool names_job() const { return !identity_.job().empty(); }
 
   // These two ask one party, and send the query as it is.
@@ -55,6 +56,11 @@ class Finder {
 
  private:
   absl::StatusOr<v1::Answer> FromRecords(v1::Query::Kind kind);
+  absl::StatusOr<v1::Answer> ListJobs(const std::vector<LiveObserver>& observers);
+  absl::StatusOr<v1::Answer> AskObserved(v1::Query query, const LiveObserver& observer);
+  absl::StatusOr<v1::Answer> AskUnobserved(v1::Query query, const v1::Identity& identity);
+  // Asks a root of Muster's own, or the daemon.
+  absl::StatusOr<v1::Answer> AskRoots(v1::Query query);
   absl::StatusOr<v1::Answer> RootFirst(const config::RootAddress& root, v1::Query query);
   absl::StatusOr<v1::Answer> DaemonFirst(v1::Query query);
   absl::StatusOr<v1::Answer> StandIn(v1::Answer answer, const absl::Status& root_error);
@@ -64,6 +70,7 @@ class Finder {
   bool root_was_named_ = false;  // By a flag.
   net::Credentials credentials_;
   v1::Identity identity_;
+  v1::Identity observed_identity_;
   std::chrono::milliseconds timeout_{};
   std::string caveat_;
 };

@@ -11,6 +11,7 @@
 #include "client/cli/query/topology.h"
 #include "client/cli/query/views.h"
 #include "proto/report/finding.h"
+#include "proto/report/nodes_init.h"
 #include "proto/report/render.h"
 #include "proto/report/text.h"
 
@@ -18,8 +19,9 @@ namespace muster::cli {
 namespace {
 
 constexpr char kWhereAsked[] =
-    "Without --root or --root-info, this asks the root in MUSTER_ROOT or the launcher's,\n"
-    "else this node's musterd, and through that finds the job's root.\n\n";
+    "Without --root or --root-info, this asks the observer of your job on this node, the root\n"
+    "in MUSTER_ROOT or the launcher's, or else this node's musterd, which finds the job's "
+    "root.\n\n";
 
 struct Flags : JobFlags {
   bool suspect_hosts = false;
@@ -118,6 +120,14 @@ Outcome Ranks(Finder& finder, const Flags& flags) {
   return kExitOk;
 }
 
+Outcome Stacks(Finder& finder, const Flags& flags) {
+  const absl::StatusOr<v1::Answer> answer = finder.Ask(MakeQuery(v1::Query::STACKS));
+  if (!answer.ok()) return answer.status();
+  Warn(answer->message());
+  Print(flags.json ? StacksJson(*answer) : StacksText(*answer));
+  return kExitOk;
+}
+
 Outcome Topo(Finder& finder, const Flags& flags) {
   if (flags.json && flags.dot) return absl::InvalidArgumentError("give --json or --dot, not both");
   const absl::StatusOr<v1::Answer> answer = finder.Ask(MakeQuery(v1::Query::TABLE));
@@ -167,7 +177,7 @@ absl::Status NameOnlyJob(Finder& finder) {
   if (!answer.ok()) return answer.status();
   const v1::Report* only = nullptr;
   for (const v1::Report& report : answer->reports()) {
-    if (HasEnded(report)) continue;
+    if (HasEnded(report) || report.init() == proto::kNodesInit) continue;
     if (only != nullptr && only->job() != report.job()) {
       return absl::InvalidArgumentError(absl::StrCat(
           "there are several jobs, such as ", only->job(), " and ", report.job(), "; name one"));
@@ -247,6 +257,8 @@ std::vector<Command> QueryCommands() {
       "Example:\n  muster jobs --root musterd://node1");
   add("ranks", "List a job's ranks: state, host, address, pid and current call", Ranks, {},
       "Example:\n  muster ranks train");
+  add("stacks", "Print where every rank of an observed job is, with like ranks grouped", Stacks, {},
+      "Example:\n  muster stacks train");
   add("topo", "Show a formed job's hosts and rings", Topo,
       {{"--dot", "", "Print a graph for Graphviz", &flags->dot}},
       "Example:\n  muster topo train --dot | dot -Tsvg > rings.svg");
@@ -258,7 +270,7 @@ std::vector<Command> QueryCommands() {
   add("extend", "Give a joining job more time", Extend,
       {{"--by", "TIME", "How much, such as 90, 1.5s or 10m", &flags->by, {}, 0, true}},
       "Example:\n  muster extend train --by 10m");
-  add("abort", "Fail a job on all its ranks", Abort,
+  add("abort", "Fail a job on all its ranks, and end the processes of an observed one", Abort,
       {{"--reason", "TEXT", "Shown in every rank's error", &flags->reason}},
       "Example:\n  muster abort train --reason 'draining node3'");
   return commands;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "client/cli/command.h"
 #include "config/address.h"
 #include "proto/report/finding.h"
@@ -80,9 +81,12 @@ std::string RanksText(const v1::Answer& answer) {
       {"RANK", "STATE", "HOST", "ADDRESS", "PID", "ARRIVED", "CALL"}};
   for (const v1::RankRow& row : answer.rows()) {
     rows.push_back({absl::StrCat(row.rank()), row.state(), row.host(), "", "", "", row.call()});
-    if (row.address().empty()) continue;
-    rows.back()[3] =
-        config::ToString(config::HostPort{row.address(), static_cast<uint16_t>(row.port())});
+    if (!row.address().empty()) {
+      rows.back()[3] =
+          config::ToString(config::HostPort{row.address(), static_cast<uint16_t>(row.port())});
+    } else if (row.pid() == 0) {
+      continue;
+    }
     rows.back()[4] = absl::StrCat(row.pid());
     rows.back()[5] = "+" + Seconds(row.arrival_seconds());
   }
@@ -99,6 +103,44 @@ std::string RanksJson(const v1::Answer& answer) {
     ranks.push_back(json.str());
   }
   return JsonObject().Array("ranks", ranks).str() + "\n";
+}
+
+std::string StacksText(const v1::Answer& answer) {
+  std::vector<std::string> blocks;
+  for (const v1::Stack& stack : answer.stacks()) {
+    std::string heading =
+        absl::StrCat(stack.of_children() ? "children of " : "",
+                     proto::RankSet::Parse(stack.ranks()).value_or(proto::RankSet()).Phrase());
+    if (!stack.hosts().empty()) {
+      constexpr size_t kHostBytes = 80;
+      const std::string hosts = proto::CompressHosts({stack.hosts().begin(), stack.hosts().end()});
+      absl::StrAppend(&heading, " on ", proto::Clip(hosts, kHostBytes));
+    }
+    if (!stack.of_children()) absl::StrAppend(&heading, ": ", stack.state());
+    if (!stack.call().empty()) absl::StrAppend(&heading, ", in ", stack.call());
+    std::string& block = blocks.emplace_back(proto::Printable(heading) + "\n");
+    for (const std::string& frame : stack.frames()) {
+      absl::StrAppend(&block, "  ", proto::Printable(frame), "\n");
+    }
+    if (stack.frames().empty()) block += "  (no Python stack)\n";
+  }
+  return absl::StrJoin(blocks, "\n");
+}
+
+std::string StacksJson(const v1::Answer& answer) {
+  const auto quoted = [](const auto& texts) {
+    std::vector<std::string> items;
+    std::ranges::transform(texts, std::back_inserter(items), JsonString);
+    return items;
+  };
+  std::vector<std::string> stacks;
+  for (const v1::Stack& stack : answer.stacks()) {
+    JsonObject json;
+    json.Text("ranks", stack.ranks()).Array("hosts", quoted(stack.hosts()));
+    json.Bool("of_children", stack.of_children()).Text("state", stack.state());
+    stacks.push_back(json.Text("call", stack.call()).Array("frames", quoted(stack.frames())).str());
+  }
+  return JsonObject().Array("stacks", stacks).str() + "\n";
 }
 
 }  // namespace muster::cli

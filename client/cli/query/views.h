@@ -20,5 +20,7 @@ std::string JobsText(const v1::Answer& answer);
 std::string JobsJson(const v1::Answer& answer);
 std::string RanksText(const v1::Answer& answer);
 std::string RanksJson(const v1::Answer& answer);
+std::string StacksText(const v1::Answer& answer);
+std::string StacksJson(const v1::Answer& answer);
 
 }  // namespace muster::cli

@@ -15,8 +15,11 @@
 #include "client/cli/run/output.h"
 #include "client/cli/run/process.h"
 #include "client/cli/run/run.h"
+#include "config/observing.h"
 #include "daemon/root/embedded.h"
+#include "proto/archive/record.h"
 #include "proto/net/one_shot_query.h"
+#include "proto/report/finding.h"
 #include "proto/report/rank_set.h"
 #include "proto/report/render.h"
 #include "proto/report/text.h"
@@ -58,6 +61,7 @@ absl::StatusOr<LocalJob> DescribeJob(int size) {
   SetRank(environment, 0);
   environment["MUSTER_ROOT"] = "musterd://127.0.0.1";  // Until the root has its port.
   environment.try_emplace("PYTHONUNBUFFERED", "1");
+  environment.try_emplace("MUSTER_OBSERVE", "1");
   if (environment["MUSTER_JOB"].empty()) environment["MUSTER_JOB"] = absl::StrCat("run-", getpid());
 
   absl::StatusOr<config::Settings> settings = config::LoadSettings({}, environment);
@@ -247,11 +251,23 @@ std::optional<v1::Report> FailureReport(const LocalJob& job, uint16_t port) {
   return report;
 }
 
+// The report that the job's observer has stored, and has already printed, if the job failed there.
+std::optional<v1::Report> ObservedFailure(const LocalJob& job,
+                                          std::chrono::system_clock::time_point started) {
+  const auto scan = archive::ReadRecords(config::ObservedReportsDirectory(job.environment));
+  if (!scan.ok()) return std::nullopt;
+  for (const v1::Record& record : scan->records) {
+    if (std::chrono::milliseconds(record.unix_ms()) < started.time_since_epoch()) break;
+    const v1::Report& report = record.report();
+    if (report.job() == job.settings.job && report.state() == proto::state::kFailed) return report;
+  }
+  return std::nullopt;
+}
+
 // The rank that ends first may be one that only noticed, so a suspect of the root's comes first.
 int Conclude(const std::vector<Failure>& failures, const std::optional<v1::Report>& report) {
   auto chosen = failures.end();
   if (report) {
-    std::fputs(proto::RenderText(*report).c_str(), stderr);
     if (const auto suspects = proto::RankSet::Parse(report->findings(0).ranks()); suspects.ok()) {
       chosen = std::ranges::find_if(
           failures, [&](const Failure& failure) { return suspects->contains(failure.rank); });
@@ -267,6 +283,7 @@ int Conclude(const std::vector<Failure>& failures, const std::optional<v1::Repor
 int RunLocalJob(const std::vector<std::string>& command, int size) {
   absl::StatusOr<LocalJob> job = DescribeJob(size);
   if (!job.ok()) return Fail(job.status());
+  const auto started = std::chrono::system_clock::now();
   const rlimit open_files = RaiseOpenFiles();
   // This is free only before there are threads.
   net::ReserveDescriptors(4 * size_t{static_cast<unsigned>(size)} + 32);
@@ -285,7 +302,11 @@ int RunLocalJob(const std::vector<std::string>& command, int size) {
                *output);
   group.reset();
   output.reset();
-  return failures.empty() ? kExitOk : Conclude(failures, FailureReport(*job, root->port()));
+  if (failures.empty()) return kExitOk;
+  if (const auto observed = ObservedFailure(*job, started)) return Conclude(failures, observed);
+  const std::optional<v1::Report> report = FailureReport(*job, root->port());
+  if (report) std::fputs(proto::RenderText(*report).c_str(), stderr);
+  return Conclude(failures, report);
 }
 
 }  // namespace muster::cli

@@ -6,11 +6,14 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstring>
+#include <chrono>
 #include <filesystem>
+#include <fstream>
+#include <thread>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "proto/report/ending.h"
 
 #if defined(__SANITIZE_THREAD__)
 // ThreadSanitizer would make it a fork, whose child loses the pipes and cannot report an error.
@@ -81,16 +84,34 @@ std::set<pid_t> Children() {
   _exit(1);
 }
 
+std::vector<std::string> Assignments(const config::Variables& environment) {
+  std::vector<std::string> variables;
+  for (const auto& [name, value] : environment) variables.push_back(absl::StrCat(name, "=", value));
+  return variables;
+}
+
+absl::Status CannotStart(const std::string& program, int error) {
+  const std::string message = absl::StrCat(program, ": ", net::ErrorText(error));
+  return error == ENOENT ? absl::NotFoundError(message) : absl::UnavailableError(message);
+}
+
+void AwaitObservers() {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(3);
+  for (const pid_t child : Children()) {
+    std::string name;
+    std::ifstream(absl::StrCat("/proc/", child, "/comm")) >> name;
+    while (name == "muster-observer" && waitpid(child, nullptr, WNOHANG) == 0 &&
+           std::chrono::steady_clock::now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    }
+  }
+}
+
 }  // namespace
 
 Ending Ending::FromWaitStatus(int status) {
-  if (WIFEXITED(status)) {
-    return {WEXITSTATUS(status), absl::StrCat("exited with status ", WEXITSTATUS(status))};
-  }
-  const int signal = WTERMSIG(status);
-  const char* name = sigabbrev_np(signal);
-  return {128 + signal, name != nullptr ? absl::StrCat("was killed by SIG", name)
-                                        : absl::StrCat("was killed by signal ", signal)};
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
+          proto::DescribeWaitStatus(status)};
 }
 
 Ending Ending::FromSpawnError(const absl::Status& error) {
@@ -129,18 +150,20 @@ bool Signals::AsksToEnd(int signal) {
   return signal == SIGHUP || signal == SIGINT || signal == SIGQUIT || signal == SIGTERM;
 }
 
+absl::Status Become(const std::vector<std::string>& command, const config::Variables& environment) {
+  const std::vector<std::string> variables = Assignments(environment);
+  execvpe(command[0].c_str(), Pointers(command).data(), Pointers(variables).data());
+  return CannotStart(command[0], errno);
+}
+
 absl::StatusOr<pid_t> Spawn(const SpawnOptions& options) {
-  std::vector<std::string> variables;
-  for (const auto& [name, value] : options.environment) {
-    variables.push_back(absl::StrCat(name, "=", value));
-  }
+  const std::vector<std::string> variables = Assignments(options.environment);
   volatile int error = 0;
   const pid_t child =
       ForkAndExecute(options, Pointers(options.command).data(), Pointers(variables).data(), error);
   if (error == 0) return child;
   if (child > 0) waitpid(child, nullptr, 0);
-  const std::string message = absl::StrCat(options.command[0], ": ", net::ErrorText(error));
-  return error == ENOENT ? absl::NotFoundError(message) : absl::UnavailableError(message);
+  return CannotStart(options.command[0], error);
 }
 
 ProcessGroup::ProcessGroup() : inherited_(Children()) {
@@ -163,6 +186,7 @@ ProcessGroup::~ProcessGroup() {
   if (leader_ < 0) return;
   kill(-leader_, SIGKILL);
   waitpid(leader_, nullptr, 0);
+  AwaitObservers();
   // Each round's orphans become our children, for the next.
   for (bool again = true; again;) {
     again = false;

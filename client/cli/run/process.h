@@ -62,8 +62,12 @@ struct SpawnOptions {
 // The child is killed if the calling thread ends. NotFound where there is no such command.
 absl::StatusOr<pid_t> Spawn(const SpawnOptions& options);
 
+// Replaces this process by the command. Returns only an error, as Spawn does.
+absl::Status Become(const std::vector<std::string>& command, const config::Variables& environment);
+
 // A process group that cannot outlive this process, even after SIGKILL: its leader does nothing
-// but wait for our end. The destructor also ends descendants that have left the group.
+// but wait for our end. The destructor also ends descendants that have left the group, once
+// an observer among them has had time to store its report.
 class ProcessGroup {
  public:
   // Create it before any thread. Its id is -1 if that fails.

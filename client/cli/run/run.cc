@@ -17,6 +17,7 @@ Command RunCommand() {
       .footer =
           "Examples:\n"
           "  muster run -n 4 -- ./train          four local ranks, their output prefixed\n"
+          "  muster run -- torchrun ... train.py observe a PyTorch job, and its nodes\n"
           "  srun muster run -- ./train          tell the job of a rank that ends before init\n"
           "  srun muster run --roll-call -- app  hold any program until all ranks are present\n"
           "\n"

@@ -11,6 +11,7 @@
 #include "client/cli/run/check_in.h"
 #include "client/cli/run/process.h"
 #include "client/cli/run/run.h"
+#include "client/cli/run/torchrun.h"
 #include "daemon/root/embedded.h"
 #include "muster/muster.h"
 #include "proto/net/one_shot_query.h"
@@ -138,6 +139,13 @@ void AnnounceExit(const config::Settings& settings, const Outcome& outcome, seco
   }
 }
 
+// A command that is no rank may start ranks of its own, as torchrun does. It needs only the
+// environment, so it takes this process's place.
+int BecomeLauncher(const std::vector<std::string>& command, const config::Variables& environment) {
+  const absl::Status error = Become(command, environment);
+  return Fail(error, Ending::FromSpawnError(error).code);
+}
+
 absl::Status RollCall() {
   muster_options options = MUSTER_OPTIONS_INIT;
   options.name = "roll-call";
@@ -156,6 +164,11 @@ int RunWrapped(const std::vector<std::string>& command, bool roll_call) {
   config::Variables environment = config::ReadEnvironment();
   const absl::StatusOr<config::Settings> settings = config::LoadSettings({}, environment);
   if (!settings.ok()) return Fail(settings.status());
+  environment.try_emplace("MUSTER_OBSERVE", "1");
+  const std::optional<TorchrunNode> node = ReadTorchrun(command, environment);
+  const std::optional<client::Attachment> announced =
+      node ? AnnounceNode(*node, environment) : std::nullopt;
+  if (!settings->rank && !roll_call) return BecomeLauncher(command, environment);
   if (const absl::Status known = config::RequireIdentity(*settings); !known.ok())
     return Fail(known);
   if (const absl::Status present = roll_call ? RollCall() : absl::OkStatus(); !present.ok()) {

@@ -29,12 +29,15 @@ typedef struct {
   const char* program; /* Names the job in reports, unless MUSTER_JOB or the launcher does. */
 } muster_observed_job;
 
-/* Begins to observe this process. A second call for the same job does nothing, and one for another
- * job ends the first. After a failure, which the caller should print once, the job can go on. With
- * MUSTER_OBSERVE=0 this succeeds and does nothing. `job` may be NULL. */
+/* Begins to observe this process. A second call for the same job, or with NULL, does nothing, and
+ * one for another job ends the first. After a failure, which the caller should print once, the job
+ * can go on. With MUSTER_OBSERVE=0 this succeeds and does nothing. `job` may be NULL. */
 MUSTER_API muster_status muster_observe_start(const muster_observed_job* job);
 
-/* Says that this process will make no more calls, because of `error` unless that is NULL. */
+/* Says that this process will make no more calls, because of `error` unless that is NULL. An error
+ * that begins with MUSTER_OBSERVE_STEPPED_ASIDE says instead that the process goes on unobserved.
+ */
+#define MUSTER_OBSERVE_STEPPED_ASIDE "stepped aside: "
 MUSTER_API void muster_observe_end(const char* error);
 
 typedef struct {

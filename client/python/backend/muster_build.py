@@ -12,7 +12,7 @@ from hatchling.build import build_editable, build_sdist, get_requires_for_build_
 
 __all__ = ["build_editable", "build_sdist", "build_wheel", "get_requires_for_build_editable"]
 
-_BUNDLED = ("bin/muster", "lib/libmuster.so.0")
+_BUNDLED = ("bin/muster", "lib/libmuster.so.0", "libexec/muster-observer")
 
 
 def build_wheel(

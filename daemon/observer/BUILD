@@ -1,0 +1,19 @@
+cc_binary(
+    name = "muster-observer",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//config:file",
+        "//config:settings",
+        "//daemon/observer/core",
+        "//proto:observer_proto",
+        "//proto/archive",
+        "//proto/journal",
+        "//proto/net",
+        "//proto/report",
+        "//third_party:absl",
+    ],
+)

@@ -1,0 +1,108 @@
+#include "daemon/observer/core/endings.h"
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "absl/strings/str_cat.h"
+#include "daemon/observer/core/stall.h"
+#include "daemon/observer/core/times.h"
+#include "proto/diagnosis/joining.h"
+#include "proto/report/ending.h"
+
+namespace muster::observer {
+namespace {
+
+using v1::ObservedCall;
+
+bool HasCall(const RankView& rank, ObservedCall::State state) {
+  return std::ranges::count(rank.snapshot.calls(), state, &ObservedCall::state) > 0;
+}
+
+// 0 if the rank was not killed, or that is unknown.
+int SignalOf(const RankView& rank) {
+  const int status = rank.snapshot.ending().wait_status();
+  return status > 0 && WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+}
+
+bool WasCancelled(const RankView& rank) {
+  const int signal = SignalOf(rank);
+  return signal == SIGTERM || signal == SIGINT || signal == SIGHUP ||
+         rank.snapshot.ending().error().starts_with("KeyboardInterrupt");
+}
+
+}  // namespace
+
+bool HasFailed(const RankView& rank) {
+  if (!rank.ended()) return false;
+  const v1::RankSnapshot::Ending& ending = rank.snapshot.ending();
+  if (!ending.error().empty() || ending.wait_status() > 0) return true;
+  return !ending.announced() && ending.wait_status() != 0 &&
+         (HasCall(rank, ObservedCall::WAITING) || GaveUp(rank));
+}
+
+bool GaveUp(const RankView& rank) { return HasCall(rank, ObservedCall::FAILED); }
+
+bool DiedIn(const RankView& rank, uint64_t group) {
+  return std::ranges::any_of(rank.snapshot.calls(), [&](const ObservedCall& call) {
+    return call.group() == group &&
+           (call.state() != ObservedCall::DONE || SignalOf(rank) == SIGABRT);
+  });
+}
+
+bool MayFollowFromAStall(const RankView& rank) {
+  const v1::RankSnapshot::Ending& ending = rank.snapshot.ending();
+  const bool unknown = !ending.announced() && ending.wait_status() == -1;
+  return GaveUp(rank) || WasCancelled(rank) || SignalOf(rank) == SIGABRT || unknown ||
+         (ending.announced() && rank.LongestWait() != nullptr);
+}
+
+Ranks FirstToEnd(const Scene& scene, const Ranks& awaited) {
+  const std::vector<RankView>& ranks = scene.ranks();
+  Ranks candidates = scene.RanksWhere(HasFailed);
+  candidates.insert(candidates.end(), awaited.begin(), awaited.end());
+  // A rank that gave up has only noticed another's end, and a launcher cancels only after one.
+  const auto order = [&](uint32_t rank) {
+    const bool reacts = GaveUp(ranks[rank]) || WasCancelled(ranks[rank]);
+    return std::pair(reacts, ranks[rank].ended_at);
+  };
+  const uint32_t first = std::ranges::min(candidates, {}, order);
+  // Ranks that ended alike within one reading of their journals cannot be put in order.
+  std::erase_if(candidates, [&](uint32_t rank) {
+    const v1::RankSnapshot::Ending& its = ranks[rank].snapshot.ending();
+    const v1::RankSnapshot::Ending& firsts = ranks[first].snapshot.ending();
+    return order(rank).first != order(first).first || its.error() != firsts.error() ||
+           its.wait_status() != firsts.wait_status() ||
+           ranks[rank].ended_at > ranks[first].ended_at + kTick;
+  });
+  return proto::RankSet::Of(std::move(candidates)).ToVector();
+}
+
+v1::Finding ExplainEnding(const Scene& scene, const WaitGraph& graph, const Ranks& ranks) {
+  const v1::RankSnapshot& snapshot = scene.ranks()[ranks[0]].snapshot;
+  const v1::RankSnapshot::Ending& ending = snapshot.ending();
+  const std::string how = ending.wait_status() != -1
+                              ? proto::DescribeWaitStatus(ending.wait_status())
+                          : ending.announced() ? "ended its program"
+                                               : "ended without a goodbye";
+  const bool sudden = !ending.announced() && !WasCancelled(scene.ranks()[ranks[0]]);
+  const bool early = ending.announced() && ending.error().empty() && ending.wait_status() <= 0;
+  v1::Finding finding =
+      BlameAwaited(scene, graph, proto::Cause::kExited, ranks, proto::confidence::kObserved,
+                   absl::StrCat("pid ", scene.roster().Find(ranks[0])->pid,
+                                ranks.size() > 1 ? " and others " : " ", how,
+                                early ? " before the others were done" : ""),
+                   sudden  ? diagnosis::kAdviceAfterSuddenExit
+                   : early ? "give every rank the same number of batches, or use DDP's join"
+                           : "");
+  if (!ending.error().empty()) proto::AddEvidence(finding, "error", ending.error());
+  if (!snapshot.calls().empty()) {
+    const ObservedCall& call = snapshot.calls(0);
+    proto::AddEvidence(finding, call.state() == ObservedCall::DONE ? "last call" : "in",
+                       scene.Describe(call));
+  }
+  return finding;
+}
+
+}  // namespace muster::observer

@@ -1,0 +1,247 @@
+#include "daemon/observer/core/observation.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "config/hosts.h"
+#include "daemon/observer/core/stacks.h"
+#include "daemon/observer/core/times.h"
+#include "proto/report/render.h"
+#include "proto/report/text.h"
+
+namespace muster::observer {
+namespace {
+
+using proto::Cause;
+
+constexpr size_t kMaxSuspectsStacks = 16;
+constexpr size_t kMaxReasonBytes = 1024;
+
+bool IsStraggler(const v1::Finding& finding) { return proto::HasCause(finding, Cause::kStraggler); }
+
+}  // namespace
+
+Observation::Observation(const Standing& standing, uint32_t run, Instant now, Effects& effects)
+    : standing_(standing),
+      run_(run),
+      started_(now),
+      effects_(effects),
+      scene_(standing.arrival.job().world_size()),
+      observers_(standing.arrival.job().world_size(), effects),
+      next_inspection_(now + InspectionPeriod(0)) {
+  const auto hosts = config::ParseHosts(standing.arrival.expected_hosts(),
+                                        static_cast<int>(scene_.ranks().size()));
+  if (hosts.ok()) scene_.roster().Expect(*hosts);
+}
+
+void Observation::Admit(ObserverId observer, const std::string& host,
+                        const v1::ObserverFrame::Join::Process& process, Instant now) {
+  observers_.Seat(observer, process.rank(), now);
+  if (scene_.roster().Find(process.rank()) != nullptr) return;
+  v1::Hello hello;
+  hello.set_rank(process.rank());
+  hello.set_world_size(scene_.ranks().size());
+  hello.set_incarnation(process.incarnation());
+  hello.set_host(host);
+  hello.set_pid(process.pid());
+  scene_.roster().Add(hello, now);
+  scene_.ranks()[process.rank()].sight = RankView::Sight::kUnknown;
+}
+
+void Observation::OnFrame(ObserverId observer, v1::ObserverFrame frame, Instant now) {
+  observers_.Hear(observer, now);
+  const size_t size = scene_.ranks().size();
+  if (frame.has_reply()) {
+    // A rank has ended. In a large job many follow, and they share an inspection.
+    if (frame.reply().id() == 0) {
+      next_inspection_ = std::min(next_inspection_, now + InspectionPeriod(size) / 100);
+    }
+    inspection_.OnReply(observer, std::move(*frame.mutable_reply()), now);
+  } else if (BoundedDuration(frame.longest_wait_ms()) >= kStalled &&
+             standing_.arrival.hosts_root()) {
+    next_inspection_ = std::min(next_inspection_, began_ + InspectionPeriod(size) / 2);
+  }
+}
+
+bool Observation::IsAlive(uint32_t rank, Instant now) const {
+  const std::optional<Duration> silence = observers_.Silence(rank, now);
+  return !scene_.ranks()[rank].gone() && silence && *silence < timeouts::kAbandonment;
+}
+
+bool Observation::formed() const {
+  return std::ranges::any_of(scene_.ranks(), [](const auto& r) { return r.snapshot.formed(); });
+}
+
+bool Observation::Wants(v1::Query::Kind kind) const {
+  return std::ranges::any_of(queries_, [&](const auto& q) { return q.second.kind() == kind; });
+}
+
+bool Observation::TimedOut() const {
+  const Duration timeout = BoundedDuration(standing_.arrival.hang_timeout_ms());
+  return timeout > Duration() && standing_.arrival.hosts_root() && !aborted_ && formed() &&
+         (diagnosis_.stuck || diagnosis_.hopeless) && diagnosis_.longest_wait >= timeout;
+}
+
+void Observation::Advance(Instant now) {
+  while (true) {
+    if (step_ == Step::kIdle) {
+      if (next_queries_.empty() && now < next_inspection_) return;
+      queries_ = std::exchange(next_queries_, {});
+      if (ended()) return Answer(now);
+      began_ = now;
+      next_inspection_ = kNever;
+      step_ = Step::kInspecting;
+      inspection_.Begin(now);
+    }
+    if (!inspection_.Advance(now)) return;
+    if (step_ == Step::kInspecting) {
+      Judge(now);
+      if (const Ranks ranks = WhoseStacks(); !ranks.empty()) {
+        step_ = Step::kTakingStacks;
+        inspection_.BeginStacks(ranks, now);
+        continue;
+      }
+    }
+    step_ = Step::kIdle;
+    Conclude(now);
+  }
+}
+
+void Observation::Judge(Instant now) {
+  Diagnosis fresh = Diagnose(scene_, inspection_.audit(), diagnosis_,
+                             /*missing_are_absent=*/standing_.sees_all() && !formed());
+  if (!settled_ && (fresh.hopeless || HasFailedRank(scene_))) {
+    settles_at_ = std::min(settles_at_, now + kAftershock);
+    failure_ = ExplainFailure(scene_, inspection_.audit(), diagnosis_);
+    settled_ = began_ >= settles_at_;
+    // ExplainFailure needs to know how things stood before, until it has run for the last time.
+    if (!settled_) return;
+  }
+  diagnosis_ = std::move(fresh);
+}
+
+// Taking a stack interrupts a thread of the rank, so a short wait in a healthy job takes none.
+Ranks Observation::WhoseStacks() {
+  const auto straggler = std::ranges::find_if(diagnosis_.findings, IsStraggler);
+  const std::string suspects = straggler == diagnosis_.findings.end() ? "" : straggler->ranks();
+  const bool asked = Wants(v1::Query::REPORT) || Wants(v1::Query::ABORT) || TimedOut();
+  const bool overdue = diagnosis_.longest_wait >= kUnaskedStacks && suspects != stacks_of_;
+  Ranks ranks;
+  if (Wants(v1::Query::STACKS)) {
+    ranks =
+        scene_.RanksWhere([](const RankView& r) { return r.seen() && !r.gone() && !r.stopped(); });
+  } else if (!suspects.empty() && (asked || overdue) && failure_.empty()) {
+    ranks = proto::SuspectsOf(*straggler).ToVector();
+    ranks.resize(std::min(ranks.size(), kMaxSuspectsStacks));
+  }
+  if (!ranks.empty() || suspects != stacks_of_) stacks_of_ = ranks.empty() ? "" : suspects;
+  return ranks;
+}
+
+void Observation::Conclude(Instant now) {
+  for (v1::Finding& finding : diagnosis_.findings) {
+    if (IsStraggler(finding) && finding.ranks() == stacks_of_ && failure_.empty()) {
+      QuoteStacks(inspection_.stacks(), finding);
+    }
+  }
+  for (const auto& [id, query] : queries_) {
+    if (query.kind() != v1::Query::ABORT || aborted_) continue;
+    Abort(absl::StrCat("aborted on request", query.reason().empty() ? "" : ": ",
+                       query.reason().substr(0, kMaxReasonBytes)),
+          "ask whoever ran `muster abort`");
+  }
+  if (TimedOut()) {
+    Abort(
+        absl::StrCat("the job was ended, since a call had waited for ",
+                     proto::FormatDuration(diagnosis_.longest_wait), " and MUSTER_HANG_TIMEOUT is ",
+                     proto::FormatDuration(BoundedDuration(standing_.arrival.hang_timeout_ms()))),
+        "if the job was only slow, raise MUSTER_HANG_TIMEOUT");
+  }
+  const auto alive = [&](const auto& member) { return IsAlive(member.first, now); };
+  // An inspection that began before the last rank had gone may have missed its last calls.
+  const bool over = std::ranges::none_of(scene_.roster().members(), alive);
+  if (over && next_inspection_ == kNever) ended_ = now;
+  Publish(now);
+  Answer(now);
+  if (!ended()) {
+    const bool watches = standing_.arrival.hosts_root();
+    next_inspection_ = std::min({next_inspection_, settled_ ? kNever : settles_at_,
+                                 watches ? now + InspectionPeriod(scene_.ranks().size()) : kNever});
+  }
+}
+
+void Observation::Abort(absl::string_view detail, absl::string_view advice) {
+  if (failure_.empty()) failure_ = diagnosis_.findings;
+  v1::Finding aborted =
+      proto::MakeFinding(Cause::kAborted, {}, proto::confidence::kObserved, detail, advice);
+  aborted.set_consequence(!failure_.empty());
+  failure_.push_back(std::move(aborted));
+  aborted_ = settled_ = true;
+  published_.clear();
+}
+
+void Observation::Abandon(Instant now) {
+  if (ended()) return;
+  ended_ = now;
+  Publish(now);
+  std::ranges::move(next_queries_, std::back_inserter(queries_));
+  Answer(now);
+}
+
+// Stores and prints a failure or a mismatch when it is first seen, and stores the last report.
+void Observation::Publish(Instant now) {
+  const bool mismatch = failure_.empty() && !inspection_.audit().mismatches().empty() &&
+                        !diagnosis_.findings.empty() &&
+                        proto::HasCause(diagnosis_.findings[0], Cause::kCollectiveMismatch) &&
+                        (ended() || inspection_.audit().mismatches().begin()->second.settled);
+  const bool failed = !failure_.empty() && (settled_ || ended());
+  if ((!mismatch && !failed && !ended()) || !(sees_calls() || aborted_)) return;
+  const v1::Report report = Summary(now);
+  const std::string news =
+      mismatch || failed ? absl::StrCat(failed, report.findings(0).cause()) : "";
+  const bool is_news = !news.empty() && std::exchange(published_, news) != news;
+  if (ended() || (failed && is_news)) effects_.outcomes.push_back({run_, report});
+  if (!is_news) return;
+  v1::ObserverFrame frame;
+  frame.set_notice(proto::RenderText(report));
+  observers_.SendTo(scene_.roster().members().begin()->first, frame);
+  if (!aborted_) return;
+  frame.set_kill(true);
+  observers_.SendToAll(frame);
+}
+
+v1::Report Observation::Summary(Instant now) const {
+  namespace state = proto::state;
+  v1::Report report = NameReport(standing_);
+  report.set_attempt(report.attempt() + run_);
+  report.set_joined(scene_.roster().members().size());
+  report.set_elapsed_seconds(
+      std::chrono::duration<double>(std::min(now, ended_) - started_).count());
+  const bool all_here = report.joined() == report.world_size();
+  report.set_state(!failure_.empty()        ? state::kFailed
+                   : ended()                ? state::kFinished
+                   : !formed() && !all_here ? state::kJoining
+                   : diagnosis_.stuck       ? state::kStuck
+                                            : state::kRunning);
+  AddFindings(scene_, failure_.empty() ? diagnosis_.findings : failure_, diagnosis_.waiting,
+              report);
+  report.mutable_not_checked()->Add(diagnosis_.not_checked.begin(), diagnosis_.not_checked.end());
+  if (!sees_calls()) report.add_not_checked("calls: no library has reported a group");
+  NoteMissingRoot(standing_, report);
+  return report;
+}
+
+void Observation::Answer(Instant now) {
+  if (queries_.empty()) return;
+  const v1::Report report = Summary(now);
+  for (const auto& [id, query] : std::exchange(queries_, {})) {
+    v1::Answer& answer = effects_.answers.emplace_back(id, v1::Answer()).second;
+    *answer.add_reports() = report;
+    if (query.kind() == v1::Query::RANKS) AddRows(scene_, started_, query.first_rank(), answer);
+    if (query.kind() == v1::Query::STACKS) {
+      AddStacks(scene_, ended() ? std::vector<v1::Stack>() : inspection_.stacks(), answer);
+    }
+  }
+}
+
+}  // namespace muster::observer

@@ -1,0 +1,125 @@
+#include "daemon/observer/core/reports.h"
+
+#include <algorithm>
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "config/settings.h"
+#include "daemon/observer/core/stacks.h"
+#include "proto/report/text.h"
+
+namespace muster::observer {
+namespace {
+
+constexpr uint32_t kRowsPerPage = 16384;
+constexpr int kMaxStacks = 256;
+
+std::string CallOf(const Scene& scene, const RankView& rank) {
+  const v1::ObservedCall* wait = rank.seen() ? rank.LongestWait() : nullptr;
+  return wait == nullptr ? "" : scene.Describe(*wait);
+}
+
+std::string RootOf(const v1::Arrival& arrival) {
+  if (arrival.root_host().empty()) return arrival.host();
+  const auto& ports = arrival.root_ports();
+  return proto::Printable(ToString(
+      config::RootAddress{arrival.root_host(), std::vector<uint16_t>(ports.begin(), ports.end())}));
+}
+
+}  // namespace
+
+v1::Report NameReport(const Standing& standing) {
+  const v1::Arrival& arrival = standing.arrival;
+  v1::Report report;
+  report.set_job(arrival.job().job().empty() ? arrival.program() : arrival.job().job());
+  report.set_step(arrival.job().step());
+  report.set_attempt(std::max(arrival.attempt(), 1U));
+  report.set_root(RootOf(arrival));
+  report.set_world_size(arrival.job().world_size());
+  return report;
+}
+
+void NoteMissingRoot(const Standing& standing, v1::Report& report) {
+  const v1::Arrival& arrival = standing.arrival;
+  if (standing.sees_all() || report.joined() == report.world_size()) return;
+  if (arrival.partial()) {
+    report.add_not_checked(
+        "other hosts: nothing tells where rank 0 is, so set MUSTER_OBSERVE_ROOT=HOST:PORT");
+    return;
+  }
+  const std::string trouble = absl::StrCat("the observer of the first host does not answer at ",
+                                           RootOf(arrival), ": ", standing.root_trouble);
+  if (report.state() != proto::state::kJoining) {
+    report.add_not_checked("other hosts: " + proto::Printable(trouble));
+    return;
+  }
+  *report.add_findings() = proto::MakeFinding(
+      proto::Cause::kRootUnreachable, {}, proto::confidence::kObserved, trouble,
+      absl::StrCat("check that ", arrival.job().of_nodes() ? "node 0" : "rank 0",
+                   " was started on ", arrival.root_host(), ", and that those ports are open"));
+}
+
+void AddFindings(const Scene& scene, const Findings& findings, Ranks waiting, v1::Report& report) {
+  for (const v1::Finding& finding : findings) {
+    *report.add_findings() = finding;
+    const proto::RankSet suspects = proto::SuspectsOf(finding);
+    std::erase_if(waiting, [&](uint32_t rank) { return suspects.contains(rank); });
+  }
+  report.set_waiting(proto::RankSet::Of(waiting).ToString());
+  for (std::string& host : scene.roster().HostsOf(waiting))
+    report.add_waiting_hosts(std::move(host));
+}
+
+void AddRows(const Scene& scene, Instant started, uint32_t first_rank, v1::Answer& answer) {
+  for (uint32_t rank = first_rank; rank < scene.ranks().size() && rank - first_rank < kRowsPerPage;
+       ++rank) {
+    v1::RankRow& row = *answer.add_rows();
+    row.set_rank(rank);
+    row.set_state(scene.ranks()[rank].StateName());
+    row.set_host(scene.roster().HostOf(rank));
+    row.set_call(CallOf(scene, scene.ranks()[rank]));
+    if (const diagnosis::Member* member = scene.roster().Find(rank)) {
+      row.set_pid(member->pid);
+      row.set_arrival_seconds(std::chrono::duration<double>(member->arrived - started).count());
+    }
+  }
+}
+
+void AddStacks(const Scene& scene, const std::vector<v1::Stack>& stacks, v1::Answer& answer) {
+  std::vector<v1::Stack> all;
+  std::vector<bool> has_stack(scene.ranks().size());
+  const auto add = [&](v1::Stack like, const Ranks& ranks) {
+    std::map<std::pair<std::string, std::string>, Ranks> alike;
+    for (const uint32_t rank : ranks) {
+      if (rank >= has_stack.size()) continue;
+      has_stack[rank] = has_stack[rank] || !like.of_children();
+      const RankView& view = scene.ranks()[rank];
+      alike[{view.StateName(), CallOf(scene, view)}].push_back(rank);
+    }
+    for (const auto& [where, members] : alike) {
+      like.set_ranks(proto::RankSet::Of(members).ToString());
+      like.set_state(where.first);
+      like.set_call(like.of_children() ? "" : where.second);
+      all.push_back(like);
+    }
+  };
+  for (const v1::Stack& stack : GroupStacks(stacks)) add(stack, RanksOf(stack));
+  Ranks rest;
+  for (uint32_t rank = 0; rank < has_stack.size(); ++rank) {
+    if (!has_stack[rank]) rest.push_back(rank);
+  }
+  add({}, rest);
+
+  std::vector<v1::Stack> grouped = GroupStacks(all);
+  if (std::ssize(grouped) > kMaxStacks) {
+    answer.set_message(absl::StrCat(grouped.size() - kMaxStacks, " more stacks are left out"));
+    grouped.erase(grouped.begin() + kMaxStacks / 2, grouped.end() - kMaxStacks / 2);
+  }
+  for (v1::Stack& stack : grouped) {
+    for (std::string& host : scene.roster().HostsOf(RanksOf(stack)))
+      stack.add_hosts(std::move(host));
+    *answer.add_stacks() = std::move(stack);
+  }
+}
+
+}  // namespace muster::observer

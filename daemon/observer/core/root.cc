@@ -1,0 +1,125 @@
+#include "daemon/observer/core/root.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "proto/archive/identity.h"
+
+namespace muster::observer {
+
+Root::Root(const Standing& standing, Instant now) : standing_(standing), started_(now) {
+  if (!standing.arrival.job().of_nodes()) {
+    observation_ = std::make_unique<Observation>(standing_, run_, now, effects_);
+  }
+}
+
+void Root::OnFrame(ObserverId observer, v1::ObserverFrame frame, Instant now) {
+  if (frame.has_join()) {
+    OnJoin(observer, std::move(*frame.mutable_join()), now);
+  } else if (observation_ && Admitted(observer)) {
+    observation_->OnFrame(observer, std::move(frame), now);
+  }
+}
+
+void Root::OnJoin(ObserverId observer, Join join, Instant now) {
+  const bool ours = join.job().SerializeAsString() == standing_.arrival.job().SerializeAsString();
+  if (!Admitted(observer)) {
+    effects_.sends.emplace_back(observer, v1::ObserverFrame()).second.set_admitted(ours);
+  }
+  if (!ours) return;
+  const Join& kept = joins_[observer] = std::move(join);
+  if (!observation_) return nodes_.OnJoin(kept);
+  if (std::ranges::any_of(kept.processes(), [&](const auto& p) { return BeginsNewRun(p, now); })) {
+    BeginNewRun(now);
+  } else {
+    Admit(observer, kept, now);
+  }
+}
+
+bool Root::BeginsNewRun(const Join::Process& process, Instant now) const {
+  if (retired_.contains(process.incarnation())) return false;
+  const diagnosis::Member* holder = observation_->scene().roster().Find(process.rank());
+  if (holder == nullptr) return observation_->ended();
+  return holder->incarnation != process.incarnation() && !observation_->IsAlive(holder->rank, now);
+}
+
+void Root::BeginNewRun(Instant now) {
+  const Scene& scene = observation_->scene();
+  std::set<uint64_t> still_listed;
+  for (const auto& [observer, join] : joins_) {
+    for (const Join::Process& process : join.processes())
+      still_listed.insert(process.incarnation());
+  }
+  std::erase_if(retired_,
+                [&](uint64_t incarnation) { return !still_listed.contains(incarnation); });
+  for (const auto& [rank, member] : scene.roster().members()) {
+    // A process that is still forming its first group may be an early one of the new run.
+    const RankView& view = scene.ranks()[rank];
+    if (view.snapshot.formed() || !observation_->IsAlive(rank, now))
+      retired_.insert(member.incarnation);
+  }
+  observation_->Abandon(now);
+  observation_ = std::make_unique<Observation>(standing_, ++run_, now, effects_);
+  for (const auto& [observer, join] : joins_) Admit(observer, join, now);
+}
+
+void Root::Admit(ObserverId observer, const Join& join, Instant now) {
+  for (const Join::Process& process : join.processes()) {
+    if (process.rank() < 0 || std::cmp_greater_equal(process.rank(), join.job().world_size()) ||
+        retired_.contains(process.incarnation())) {
+      continue;
+    }
+    const diagnosis::Member* holder = observation_->scene().roster().Find(process.rank());
+    if (holder == nullptr || holder->incarnation == process.incarnation()) {
+      observation_->Admit(observer, join.host(), process, now);
+      continue;
+    }
+    retired_.insert(process.incarnation());
+    effects_.sends.emplace_back(observer, v1::ObserverFrame())
+        .second.set_notice(absl::StrCat("pid ", process.pid(), " is not observed, since pid ",
+                                        holder->pid, " on ", holder->host, " is rank ",
+                                        holder->rank, "; give each job its own MUSTER_JOB\n"));
+  }
+}
+
+void Root::OnClosed(ObserverId observer) {
+  joins_.erase(observer);
+  if (observation_) observation_->OnClosed(observer);
+}
+
+void Root::Ask(QueryId id, const v1::Query& query, bool trusted, Instant now) {
+  using v1::Query;
+  const Query::Kind kind = query.kind();
+  const v1::Report summary =
+      observation_ ? observation_->Summary(now) : nodes_.Report(Between(started_, now));
+  const bool served = kind == Query::REPORT || kind == Query::RANKS || kind == Query::STACKS ||
+                      kind == Query::ABORT;
+  v1::Answer answer;
+  const auto refuse = [&](v1::Answer::Error error, const char* why) {
+    answer.set_error(error);
+    answer.set_message(why);
+  };
+  if (!archive::Matches(query.identity(), summary)) {
+    refuse(v1::Answer::NOT_FOUND, "no job of that name, step, attempt and init is known");
+  } else if (kind == Query::JOBS || (kind == Query::REPORT && !observation_)) {
+    *answer.add_reports() = summary;
+  } else if (!served || !observation_) {
+    refuse(v1::Answer::BAD_REQUEST, "an observer does not answer that for this job");
+  } else if (!trusted && (kind == Query::STACKS || kind == Query::ABORT)) {
+    refuse(v1::Answer::DENIED, "that needs the job's token, or its user on one of its hosts");
+  } else if (kind == Query::ABORT && ended()) {
+    refuse(v1::Answer::BAD_REQUEST, "the job has already ended");
+  } else {
+    return observation_->Ask(id, query);
+  }
+  effects_.answers.emplace_back(id, std::move(answer));
+}
+
+Effects Root::Advance(Instant now) {
+  if (observation_) observation_->Advance(now);
+  const bool sees_calls = !observation_ || observation_->sees_calls();
+  for (auto& [id, answer] : effects_.answers) answer.set_observed(sees_calls);
+  return std::exchange(effects_, {});
+}
+
+}  // namespace muster::observer

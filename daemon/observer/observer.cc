@@ -1,0 +1,111 @@
+#include "daemon/observer/observer.h"
+
+#include "absl/strings/str_cat.h"
+#include "config/observing.h"
+#include "daemon/observer/core/times.h"
+#include "daemon/observer/report_store.h"
+#include "proto/report/text.h"
+
+namespace muster::observer {
+
+Observer::Observer(net::Loop& loop, net::ForkClosedFd door, net::ForkClosedFd desk)
+    : loop_(loop),
+      host_(loop, {.door = std::move(door),
+                   .on_arrival = std::bind_front(&Observer::OnArrival, this),
+                   .broadcast = std::bind_front(&Observer::Broadcast, this)}),
+      desk_(loop,
+            {.on_caller = [this](auto connection, const net::Caller&, uint32_t,
+                                 v1::Frame& first) { OnVisitor(std::move(connection), first); }}),
+      timer_(loop) {
+  desk_.AddListener(std::move(desk));
+  timer_.After(kTick, [this] { Tick(); });
+}
+
+void Observer::Tick() {
+  // A longer gap means that the observer was suspended or starved, which counts against no rank.
+  const net::Clock::time_point now = net::Clock::now();
+  const Duration elapsed = std::min(Between(std::exchange(last_tick_, now), now), 3 * kTick);
+  host_.Tick(elapsed);
+  if (root_) root_->Tick(elapsed);
+  if (uplink_) WatchUplink(elapsed);
+  if (IsDone() && host_.CloseIfEmpty()) return loop_.Stop();
+  timer_.After(kTick, [this] { Tick(); });
+}
+
+bool Observer::IsDone() const {
+  if (host_.empty_for() == Duration() || (root_ && !root_->ended())) return false;
+  // The root may still have questions, and other hosts' observers must not lose their root early.
+  const bool has_company = (uplink_ && uplink_->admitted()) || (root_ && root_->has_callers());
+  return !has_company || host_.empty_for() > kLinger;
+}
+
+void Observer::OnArrival(const v1::Arrival& arrival) {
+  const bool was_root = standing_.arrival.hosts_root();
+  if (!root_) {
+    standing_.arrival = arrival;
+    root_.emplace(
+        loop_, standing_, host_,
+        RootServer::Options{.on_outcome = std::bind_front(&Observer::Store, this),
+                            .in_charge = [this] { return !uplink_ || !uplink_->admitted(); }});
+    if (!arrival.hosts_root()) uplink_.emplace(loop_, arrival, host_);
+  }
+  if (was_root || !arrival.hosts_root()) return;
+  standing_.arrival.set_hosts_root(true);
+  uplink_.reset();
+  if (arrival.root_host().empty()) return;
+  if (const absl::Status listening = root_->Listen(); !listening.ok()) {
+    standing_.arrival.set_partial(true);
+    host_.Print(absl::StrCat("the observer ", proto::Printable(listening.message()),
+                             "; it will not see other hosts\n"));
+  }
+}
+
+void Observer::Broadcast(const v1::ObserverFrame& frame) {
+  if (root_) root_->OnLocalFrame(frame);
+  if (uplink_) uplink_->Send(frame);
+}
+
+// Rank 0 may come long after the others, but not after they have formed a group with it.
+void Observer::WatchUplink(Duration elapsed) {
+  standing_.root_trouble = uplink_->trouble();
+  const bool overdue = !uplink_->admitted() && host_.formed() && host_.empty_for() == Duration();
+  cut_off_for_ = overdue ? cut_off_for_ + elapsed : Duration();
+  if (cut_off_for_ < timeouts::kRecovery || std::exchange(warned_, true)) return;
+  host_.Print(absl::StrCat("the observer cannot reach rank 0's (",
+                           proto::Printable(uplink_->trouble()),
+                           "); the job goes on, and reports will not cover other hosts\n"));
+}
+
+void Observer::OnVisitor(std::unique_ptr<net::Connection> connection, const v1::Frame& first) {
+  if (!journal::PeerIfOwn(connection->socket()) || !first.has_query() || !root_) return;
+  const auto visitor = visitors_.insert(visitors_.end(), std::move(connection));
+  (*visitor)->Handle([](uint32_t, v1::Frame&) {},
+                     [this, visitor](const absl::Status&) { visitors_.erase(visitor); });
+  Ask(first.query(), [weak = std::weak_ptr(*visitor)](v1::Answer answer) {
+    v1::Frame frame;
+    *frame.mutable_answer() = std::move(answer);
+    if (const auto still_there = weak.lock()) still_there->Send(frame);
+  });
+}
+
+void Observer::Ask(const v1::Query& query, const RootServer::Reply& reply) {
+  if (!uplink_ || !uplink_->admitted()) return root_->Ask(query, /*trusted=*/true, reply);
+  uplink_->Ask(query, [=, this](std::optional<v1::Answer> answer) {
+    standing_.root_trouble = uplink_->trouble();
+    answer ? reply(*std::move(answer)) : root_->Ask(query, /*trusted=*/true, reply);
+  });
+}
+
+void Observer::Store(const Effects::Outcome& outcome) {
+  // Homes are often shared, and a report on one host must not hide the root's on the whole job.
+  if (uplink_ && uplink_->ever_admitted()) return;
+  const absl::Status stored =
+      StoreReport(config::ObservedReportsDirectory(config::ReadEnvironment()), outcome.report,
+                  first_run_ + outcome.run);
+  if (!stored.ok() && !outcome.report.findings().empty()) {
+    host_.Print(
+        absl::StrCat("the report was not stored: ", proto::Printable(stored.message()), "\n"));
+  }
+}
+
+}  // namespace muster::observer

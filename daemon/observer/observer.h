@@ -1,0 +1,42 @@
+// The observer of one job on one host. It ties the host's processes to a root, its own or another
+// host's, takes the user's queries at its desk, and ends when nothing is left to observe.
+#pragma once
+
+#include <list>
+#include <optional>
+
+#include "daemon/observer/root_server.h"
+#include "daemon/observer/uplink.h"
+
+namespace muster::observer {
+
+class Observer {
+ public:
+  // Stops the loop when it is done.
+  Observer(net::Loop& loop, net::ForkClosedFd door, net::ForkClosedFd desk);
+
+ private:
+  void Tick();
+  bool IsDone() const;
+  void OnArrival(const v1::Arrival& arrival);
+  void Broadcast(const v1::ObserverFrame& frame);
+  void OnVisitor(std::unique_ptr<net::Connection> connection, const v1::Frame& first);
+  void Ask(const v1::Query& query, const RootServer::Reply& reply);
+  void Store(const Effects::Outcome& outcome);
+  void WatchUplink(Duration elapsed);
+
+  net::Loop& loop_;
+  const uint64_t first_run_ = net::RandomId();
+  Standing standing_;
+  Host host_;
+  std::optional<RootServer> root_;  // From the first arrival on.
+  std::optional<Uplink> uplink_;    // Unless this is the job's root.
+  net::Gate desk_;
+  std::list<std::shared_ptr<net::Connection>> visitors_;
+  net::Timer timer_;
+  net::Clock::time_point last_tick_ = net::Clock::now();
+  Duration cut_off_for_{};
+  bool warned_ = false;
+};
+
+}  // namespace muster::observer

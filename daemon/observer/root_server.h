@@ -1,0 +1,64 @@
+// The shell around Root. Every observer has one, so that it can answer for its own host when the
+// job's root is out of reach. Only the job's root listens for other hosts.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+
+#include "daemon/observer/core/root.h"
+#include "daemon/observer/host.h"
+#include "proto/net/gate.h"
+
+namespace muster::observer {
+
+class RootServer {
+ public:
+  using Reply = std::function<void(v1::Answer)>;
+
+  struct Options {
+    std::function<void(const Effects::Outcome&)> on_outcome;
+    // Whether notices and the order to kill are carried out. They are not while another root rules.
+    std::function<bool()> in_charge;
+  };
+
+  RootServer(net::Loop& loop, const Standing& standing, Host& host, Options options);
+
+  absl::Status Listen();
+  // Call it every kTick, with the time for which the observer has run since the last call.
+  void Tick(Duration elapsed);
+  // From this host's Host.
+  void OnLocalFrame(const v1::ObserverFrame& frame);
+  void Ask(const v1::Query& query, bool trusted, Reply reply);
+
+  bool ended() const { return core_.ended(); }
+  bool has_callers() const { return !callers_.empty(); }
+
+ private:
+  static constexpr ObserverId kLocal = 1;
+  struct Caller {
+    std::unique_ptr<net::Connection> connection;
+    bool has_token;
+    Instant heard;
+  };
+
+  void OnCaller(std::unique_ptr<net::Connection> connection, const net::Caller& caller,
+                v1::Frame& first);
+  void OnFrame(ObserverId id, const v1::Frame& frame);
+  void Drop(ObserverId id);
+  void SendTo(ObserverId id, const v1::ObserverFrame& frame);
+  void Settle();
+
+  net::Loop& loop_;
+  const Standing& standing_;
+  Host& host_;
+  const Options options_;
+  Instant now_ = net::Clock::now();  // Only Tick moves it.
+  Root core_{standing_, now_};
+  std::optional<net::Gate> gate_;
+  uint64_t last_id_ = kLocal;
+  std::map<ObserverId, Caller> callers_;
+  std::map<QueryId, Reply> replies_;
+};
+
+}  // namespace muster::observer

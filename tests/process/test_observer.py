@@ -1,0 +1,190 @@
+"""The observer with real processes, on one host and on simulated ones, without PyTorch."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from harness import PREFIX, assert_blames, wait_until
+from harness.observers import observers_of
+
+PROGRAM = ["/usr/bin/python3", Path(__file__).with_name("observed_rank.py")]
+LIBRARY = PREFIX / "lib/libmuster.so"
+
+
+def tell(ranks, *steps):
+    for rank in ranks:
+        done = rank.stdout.count("ok") + len(steps)
+        rank.stdin.write("".join(f"{step}\n" for step in steps).encode())
+        wait_until(lambda rank=rank, done=done: rank.stdout.count("ok") == done, steps)
+
+
+@pytest.fixture
+def start(spawn, free_port):
+    """start(hosts, **env) starts a rank on each host, or on loopback for None, and makes a call."""
+    port = free_port()
+
+    def job(hosts=(None, None, None), address="127.0.0.1", **env):
+        command = [*PROGRAM, LIBRARY, f"{hosts[0].ip if hosts[0] else address}:{port}"]
+        ranks = [
+            spawn(command, host=host, env={"RANK": rank, "WORLD_SIZE": len(hosts)} | env)
+            for rank, host in enumerate(hosts)
+        ]
+        wait_until(lambda: all(rank.stdout for rank in ranks), "the ranks to start")
+        tell(ranks, "enter", "done")
+        return ranks
+
+    return job
+
+
+@pytest.fixture
+def why(muster):
+    """why(state, host=) waits for a report with that state, and with `text` in it."""
+
+    def ask(state, text="", **options):
+        def answer():
+            asked = muster("why", "--json", **options)
+            return asked.json.get("state") == state and text in asked.stdout and asked.json
+
+        return wait_until(answer, f"the state {state}")
+
+    return ask
+
+
+def test_a_straggler_is_named_with_no_setting_and_the_job_then_finishes(
+    start, why, muster, tmp_path
+):
+    ranks = start()
+    tell([ranks[0], ranks[2]], "enter")
+    finding = assert_blames(why("stuck"), "straggler", [1])
+    assert "toy.py:7 in step" in str(finding["evidence"])
+    assert muster("why").returncode == 1
+    assert [job["state"] for job in muster("jobs", "--json").json["jobs"]] == ["stuck"]
+    rows = muster("ranks", "--json").json["ranks"]
+    assert [row["state"] for row in rows] == ["waiting", "running", "waiting"]
+    assert [row["pid"] for row in rows] == [rank.pid for rank in ranks]
+    assert [stack["ranks"] for stack in muster("stacks", "--json").json["stacks"]] == ["1", "0,2"]
+
+    tell([ranks[1]], "enter")
+    tell(ranks, "done")
+    assert why("running")["findings"] == []
+    for rank in ranks:
+        rank.stdin.close()
+        assert (rank.wait(), rank.stderr) == (0, "")
+    wait_until(lambda: not observers_of(tmp_path), "the observer to end")
+    assert why("finished")["findings"] == []
+
+
+@pytest.mark.parametrize(
+    ("end", "how"),
+    [
+        (lambda rank: rank.kill(), "was killed by SIGKILL"),
+        (lambda rank: rank.stdin.write(b"exit 7\n"), "exited with status 7"),
+        (
+            lambda rank: tell([rank], "end ValueError: bad \x1b batch"),
+            r"ValueError: bad \x1b batch",
+        ),
+    ],
+    ids=["signal", "status", "error"],
+)
+def test_the_first_rank_to_end_is_named_also_when_it_is_rank_0(start, why, muster, end, how):
+    ranks = start()
+    tell(ranks[1:], "enter")
+    end(ranks[0])
+    assert_blames(why("failed"), "exited", [0])
+    wait_until(lambda: how in "".join(rank.stderr for rank in ranks), "the report on stderr")
+    for rank in ranks:
+        rank.signal(signal.SIGTERM)
+    wait_until(lambda: "stored this report" in muster("why").stderr, "the stored report")
+    assert_blames(why("failed"), "exited", [0])
+
+
+def test_a_mismatch_that_hangs_nothing_is_printed_and_stored(start, why):
+    ranks = start()
+    tell(ranks[:2], "enter", "done")
+    tell(ranks[2:], "enter max", "done")
+    for rank in ranks:
+        rank.stdin.close()
+        assert rank.wait() == 0
+    assert_blames(why("finished"), "collective_mismatch", [2])
+    ranks[0].wait_for_log("all_reduce(count=8, float32, max)")
+
+
+def test_abort_ends_the_processes_also_a_stopped_one(start, why, muster):
+    ranks = start()
+    ranks[1].signal(signal.SIGSTOP)
+    tell([ranks[0], ranks[2]], "enter")
+    assert_blames(why("stuck"), "stopped", [1])
+    assert muster("abort", "--reason", "enough").returncode == 0
+    assert [rank.wait() for rank in ranks] == [-signal.SIGKILL] * 3
+    assert_blames(why("failed", "enough"), "stopped", [1])
+
+
+def test_the_hang_timeout_ends_a_stuck_job_and_keeps_its_cause(start, why):
+    ranks = start(MUSTER_HANG_TIMEOUT="3s")
+    tell(ranks[:2], "enter")
+    assert [rank.wait() for rank in ranks] == [-signal.SIGKILL] * 3
+    assert_blames(why("failed", "MUSTER_HANG_TIMEOUT"), "straggler", [2])
+
+
+def test_ranks_warn_once_and_go_on_when_their_observer_is_killed(start, why, tmp_path):
+    ranks = start()
+    why("running")
+    (observer,) = observers_of(tmp_path)
+    os.kill(observer, signal.SIGKILL)
+    wait_until(lambda: tell(ranks, "enter", "done") or all(rank.stderr for rank in ranks))
+    tell(ranks, "enter", "done")
+    for rank in ranks:
+        rank.stdin.close()
+        assert rank.wait() == 0
+        assert rank.stderr.count("\n") == rank.stderr.count("goes on unobserved") == 1
+
+
+@pytest.mark.parametrize(
+    ("env", "complaint"),
+    [({"MUSTER_OBSERVE": 0}, ""), ({"MUSTER_HANG_TIMEOUT": "soon"}, "MUSTER_HANG_TIMEOUT")],
+)
+def test_a_job_runs_without_an_observer_that_is_off_or_badly_set(start, tmp_path, env, complaint):
+    ranks = start(**env)
+    assert not observers_of(tmp_path)
+    assert complaint in ranks[0].stderr
+    assert bool(complaint) == bool(ranks[0].stderr)
+
+
+def test_any_host_answers_for_the_whole_job_and_can_end_it(start, why, muster, network):
+    n1, n2, n3 = network.add_hosts(3)
+    ranks = start([n1, n1, n2, n3])
+    tell([ranks[0], ranks[1], ranks[3]], "enter")
+    for host in (n1, n2, n3):
+        assert_blames(why("stuck", "straggler", host=host), "straggler", [2], hosts=["n2"])
+    root = why("stuck", host=n1)["root"]
+    assert muster("why", "--root", root, host=n2).returncode == 1
+    assert "token" in muster("abort", "--root", root, host=n2).stderr
+    assert ranks[0].returncode is None
+    assert muster("abort", host=n3).returncode == 0
+    assert [rank.wait() for rank in ranks] == [-signal.SIGKILL] * 4
+
+
+def test_a_host_that_cannot_reach_the_root_is_not_checked_and_not_blamed(start, why, network):
+    n1, n2 = network.add_hosts(2)
+    n1.drop("tcp dport 32000-32767")
+    ranks = start([n1, n2])
+    tell(ranks[:1], "enter")
+    report = why("stuck", "rank 1: no observer has reported", host=n1)
+    assert report["findings"] == []
+    assert why("running", "other hosts", host=n2)["findings"] == []
+    ranks[1].wait_for_log("the job goes on")
+    n1.stop_dropping()
+    assert_blames(why("stuck", "straggler", host=n2), "straggler", [1], hosts=["n2"])
+    assert ranks[1].stderr.count("\n") == 1
+
+
+def test_muster_run_observes_its_ranks_and_exits_as_the_first_cause_did(muster, free_port):
+    steps = "case $RANK in 1) echo exit 7;; *) echo enter; sleep 30;; esac"
+    rank = [*PROGRAM, LIBRARY, f"127.0.0.1:{free_port()}"]
+    script = f'[ "$MUSTER_OBSERVE" = 1 ] && ({steps}) | "$@"'
+    job = muster("run", "-n", "3", "--", "sh", "-c", script, "sh", *rank)
+    assert job.returncode == 7
+    assert job.stderr.count("FAILED") == 1
+    assert_blames(muster("why", "--json").json, "exited", [1])
