@@ -6,6 +6,9 @@ import sys
 import warnings
 from typing import Any
 
+_ON = ("1", "true", "yes", "on")
+_OFF = ("", "0", "false", "no", "off")
+
 
 def _rendezvous(url: str, **kwargs: Any) -> Any:
     from muster.torch._store import rendezvous
@@ -34,6 +37,19 @@ def _register_once() -> None:
     dist.Backend.register_backend("muster", _create_group, extended_api=True, devices=["cpu"])
     if os.environ.get("MUSTER_WRAPPER"):
         _take_over_env()
+    if _observe_is_on():
+        from muster import observer
+
+        observer.install()
+
+
+def _observe_is_on() -> bool:
+    value = os.environ.get("MUSTER_OBSERVE", "")
+    word = value.strip().lower()
+    if word not in (*_ON, *_OFF):
+        # Not warnings.warn, which would fail `import torch` under -W error.
+        print(f"muster: MUSTER_OBSERVE={value!r} is not 1 or 0, so it is off", file=sys.stderr)
+    return word in _ON
 
 
 def _take_over_env() -> None:
