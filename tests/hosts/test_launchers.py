@@ -51,8 +51,9 @@ def test_mpirun_with_a_roll_call(host, run):
     assert (job.returncode, job.stdout) == (0, "hi\n" * 4)
 
 
-def test_srun(slurm, rank_program):
-    assert_four_ranks_ran(slurm.run(f"srun -n4 {rank_program} init all_reduce"))
+@pytest.mark.parametrize("flags", ["", "-N2 --mpi=pmi2"])
+def test_srun(slurm, rank_program, flags):
+    assert_four_ranks_ran(slurm.run(f"srun -n4 {flags} {rank_program} init all_reduce"))
 
 
 def test_srun_with_a_task_that_ends_before_init(slurm, rank_program):
@@ -99,12 +100,14 @@ def test_a_batch_script_without_srun_is_told_so(slurm, rank_program):
     assert "srun did not start it" in init["error"]
 
 
-def test_hydra_in_a_batch_script(slurm, rank_program):
+@pytest.mark.parametrize(("launcher", "nodes"), [("fork", 1), ("slurm", 2)])
+def test_hydra_in_a_batch_script(slurm, rank_program, launcher, nodes):
     mpich = os.environ.get("MUSTERTEST_MPICH")
     if not mpich:
         pytest.skip("./dev test provides MPICH")
-    mpiexec = f"MUSTER_ROOT=127.0.0.1:29400 {mpich}/bin/mpiexec.hydra -launcher fork -n 4"
-    assert_four_ranks_ran(slurm.batch(f"-N1 -n4 --wrap '{mpiexec} {rank_program} init all_reduce'"))
+    mpiexec = f"MUSTER_ROOT=n1:29400 {mpich}/bin/mpiexec.hydra -launcher {launcher} -n 4"
+    script = f"{mpiexec} {rank_program} init all_reduce"
+    assert_four_ranks_ran(slurm.batch(f"-w n[1-{nodes}] -n4 --wrap '{script}'"))
 
 
 def test_why_in_a_batch_script_finds_the_step_that_waits(slurm, rank_program, tmp_path):

@@ -112,6 +112,15 @@ def test_rank_0_is_not_on_the_roots_host(network, new_job):
     assert "MUSTER_ROOT" in assert_blames(second.result("init"), "root_unreachable", "1")["next"]
 
 
+def test_a_second_rank_0_waits_for_the_root_at_the_address(network, new_job):
+    a, b = network.add_hosts(2)
+    job = new_job(2, root=ROOT, MUSTER_DEBUG="info")
+    early = job.start(0, "init", host=b)
+    early.wait_for_log("waiting for connect")
+    for rank in (job.start(0, "init", host=a), early):
+        assert_blames(rank.result("init"), "duplicate_rank", "0", hosts=["n1", "n2"])
+
+
 @pytest.mark.parametrize(
     ("root", "interface"), [("fe80::1%eth0", None), ("fe80::1", "=eth0"), ("fe80::1", None)]
 )
