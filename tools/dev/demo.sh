@@ -47,3 +47,37 @@ demo_efa() {
   rm -rf "$EFA_DEVICE_DIR"
   echo "The values are real. The times are those of the emulation, and say nothing about EFA."
 }
+
+demo_hang() {
+  isolate
+  [[ ${MUSTERTEST_TORCH:-} ]] || die "this demo needs micromamba, to install PyTorch"
+  local folder=$PWD/build/hang_demo tries
+  rm -rf "$folder"
+  # This stands for `pip install`: it lets `import torch` find the package in the source tree.
+  PYTHONPATH=tests /usr/bin/python3 -c 'import sys; from harness import python as p
+p.package_environment(p.Path(sys.argv[1]))' "$folder"
+  export XDG_STATE_HOME=$folder/state MUSTER_JOB=demo-$$
+
+  heading "An unchanged script hangs: MUSTER_OBSERVE=1 torchrun --nproc-per-node 3 examples/hang.py"
+  MUSTER_OBSERVE=1 PYTHONPATH=$PWD/client/python:$folder/site LD_LIBRARY_PATH=$PWD/build/lib \
+    OMP_NUM_THREADS=1 GLOO_SOCKET_IFNAME=lo "$MUSTERTEST_TORCH/bin/python" -m torch.distributed.run \
+    --nproc-per-node 3 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1 \
+    --rdzv-conf is_host=1 examples/hang.py 2>"$folder/stderr" &
+  # shellcheck disable=SC2064  # The process id is that of now.
+  trap "kill $! 2>/dev/null || true" EXIT
+  for ((tries = 0; ; ++tries)); do
+    [[ $(muster why --json 2>/dev/null) != *'"stuck"'*collective_mismatch* ]] || break
+    kill -0 $! 2>/dev/null || die "the job ended instead of hanging; see $folder/stderr"
+    ((tries < 400)) || die "the hang was not named; see $folder/stderr"
+    sleep 0.5
+  done
+
+  heading "muster why"
+  muster why || true
+  heading "muster stacks"
+  muster stacks
+  heading "muster abort"
+  muster abort
+  wait $! || true
+  trap - EXIT
+}
