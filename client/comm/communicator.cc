@@ -127,12 +127,14 @@ absl::Status Communicator::Check() {
 
 absl::Status Communicator::Run(const collectives::Call& call) {
   if (forked() || membership_.failed()) return Check();
-  membership_.Claim();
+  const TimedCall timed;
+  membership_.Enter(timed);
   const absl::Status status = engine().Run(call);
   return status.ok() || engine().fault() == nullptr ? status : Explain(status);
 }
 
 absl::Status Communicator::RunGroup(std::span<const Posted> calls) {
+  const TimedCall timed;
   std::vector<Engine::Posted> posted;
   posted.reserve(calls.size());
   for (const auto& [communicator, call] : calls) {
@@ -141,7 +143,7 @@ absl::Status Communicator::RunGroup(std::span<const Posted> calls) {
       for (const Posted& other : calls) other.communicator->FailAlong(*communicator);
       return status;
     }
-    communicator->membership_.Claim();
+    communicator->membership_.Enter(timed);
     posted.push_back({&communicator->engine(), call});
   }
   const absl::Status status = Engine::RunGroup(posted);

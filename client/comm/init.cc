@@ -84,6 +84,7 @@ absl::Status Init::Run(const std::function<void(RankShell&)>& step) {
 }
 
 absl::StatusOr<Reply> Init::Ask(Event event) {
+  const TimedCall timed;  // A wait for the store, too, is a wait for other ranks.
   return runtime_->Await(
       [&](RankShell::Done done) { shell_->Ask(std::move(event), std::move(done)); });
 }

@@ -49,6 +49,7 @@ uint32_t Membership::NextInRing() const {
 }
 
 absl::Status Membership::ConnectRing() {
+  const TimedCall timed;
   absl::Status status = engine_->ConnectRing();
   connecting_ = !status.ok();
   return status;

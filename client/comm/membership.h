@@ -4,10 +4,12 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "client/comm/timed_call.h"
 #include "client/core/call_source.h"
 #include "collectives/engine.h"
 #include "proto/wire/clock.h"
@@ -36,6 +38,16 @@ class Membership final : public CallSource {
   absl::Status ConnectRing();
   // Notes that the calling thread is the one that uses the communicator.
   void Claim() { thread_.store(pthread_self(), std::memory_order_relaxed); }
+  // Claims the communicator for `call`, which is about to run.
+  void Enter(const TimedCall& call) {
+    Claim();
+    entry_thread_.store(call.entry().thread, std::memory_order_relaxed);
+    entry_time_.store(call.entry().time, std::memory_order_relaxed);
+    entry_waited_.store(call.entry().waited, std::memory_order_relaxed);
+  }
+
+  // For the control thread. Rarely, the fields are of two successive calls, which blurs one window.
+  CallEntry latest_entry() const { return {entry_thread_, entry_time_, entry_waited_}; }
 
   bool failed() const { return failed_.load(std::memory_order_acquire); }
   absl::Status failure() const { return failed() ? failure_ : absl::OkStatus(); }
@@ -52,6 +64,9 @@ class Membership final : public CallSource {
   const Duration exec_timeout_;
   const std::unique_ptr<collectives::Engine> engine_;
   std::atomic<uint64_t> thread_ = 0;
+  std::atomic<pid_t> entry_thread_ = 0;
+  std::atomic<std::chrono::nanoseconds> entry_time_ = std::chrono::nanoseconds(0);
+  std::atomic<std::chrono::nanoseconds> entry_waited_ = std::chrono::nanoseconds(0);
   std::atomic<bool> connecting_ = true;
   std::atomic<bool> failed_ = false;
   absl::Status failure_;  // Written once, before failed_.

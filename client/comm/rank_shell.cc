@@ -16,7 +16,7 @@ constexpr Duration kCancelPollPeriod{20};
 RankShell::RankShell(net::Loop& loop, const InitConfig& init, RankConfig config)
     : loop_(loop),
       init_(init),
-      core_(std::move(config)),
+      core_(WithPace(std::move(config))),
       connections_(loop, init, FindDaemonSocket(init.settings),
                    std::bind_front(&RankShell::Dispatch, this)),
       daemon_(loop, init, std::bind_front(&RankShell::Dispatch, this)),
@@ -26,6 +26,11 @@ RankShell::RankShell(net::Loop& loop, const InitConfig& init, RankConfig config)
               .on_exhausted = [this] { Dispatch(event::Exhausted{}); }},
       wake_(loop),
       cancel_poll_(loop) {}
+
+RankConfig RankShell::WithPace(RankConfig config) const {
+  config.pace = [this](Instant now) { return pace_.Read(now); };
+  return config;
+}
 
 RankShell::~RankShell() {
   if (!port_) return;
@@ -123,6 +128,7 @@ void RankShell::Run(Event event) {
   armed_ = core_.next_wake();
   wake_.At(armed_, [this] {
     armed_ = kNever;
+    pace_.Look(net::Clock::now());
     Dispatch(event::Woken{});
   });
 }
@@ -143,6 +149,7 @@ void RankShell::Break(const std::exception& error) {
 
 void RankShell::Open(Membership& membership) {
   memberships_[membership.id()] = &membership;
+  pace_.Open(membership, *core_.table());
   Dispatch(event::Open{membership.id(), membership.ranks(), &membership, membership.NextInRing(),
                        membership.exec_timeout()});
 }
@@ -150,6 +157,7 @@ void RankShell::Open(Membership& membership) {
 void RankShell::Close(const Membership& membership) {
   Dispatch(event::Close{membership.id()});
   memberships_.erase(membership.id());
+  pace_.Close(membership);
 }
 
 void RankShell::RequestLink(uint64_t communicator, int peer, collectives::Lane lane) {

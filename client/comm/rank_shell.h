@@ -6,6 +6,7 @@
 #include <map>
 
 #include "client/comm/membership.h"
+#include "client/comm/pace_watch.h"
 #include "client/core/rank_core.h"
 #include "client/links/connection_table.h"
 #include "client/links/daemon_client.h"
@@ -50,6 +51,7 @@ class RankShell {
   RankCore& core() { return core_; }
 
  private:
+  RankConfig WithPace(RankConfig config) const;
   void Run(Event event);
   void PollCancels();
   void Do(const effect::HandOver& link);
@@ -61,6 +63,7 @@ class RankShell {
 
   net::Loop& loop_;
   const InitConfig& init_;
+  PaceWatch pace_;
   RankCore core_;
   ConnectionTable connections_;
   DaemonClient daemon_;

@@ -30,6 +30,8 @@ bool FailureDetector::SendProgress() {
     state.clear_members();
     *progress.add_communicators() = std::move(state);
   }
+  if (auto pace = context_.config().pace(context_.now()))
+    *progress.mutable_pace() = *std::move(pace);
   return root_.Send(std::move(frame));
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,10 +31,12 @@ struct RankConfig {
   // MUSTER_RING_ORDER, if this rank is to send it apart from the hello.
   std::vector<int32_t> long_ring_order;
 
-  // Two questions about the process, which change nothing.
+  // Questions about the process, which change nothing.
   std::function<uint64_t()> descriptor_limit;
   // The states of the communicators that the process has from other inits.
   std::function<std::vector<v1::CommunicatorState>(Instant)> foreign_states;
+  // How the rank has spent its time of late, if that is known.
+  std::function<std::optional<v1::Pace>(Instant)> pace = [](Instant) { return std::nullopt; };
 };
 
 }  // namespace muster::client

@@ -410,6 +410,11 @@ v1::Record Witness::Describe(const Group& job, Instant horizon, Instant now) con
   if (running && !stopped.ranks.empty()) report.set_state(proto::state::kStuck);
   if (!exited.ranks.empty()) report.set_state(proto::state::kFailed);
 
+  if (report.state() == proto::state::kRunning) {
+    report.add_not_checked(
+        "other libraries' collectives, such as NCCL's and Gloo's (MUSTER_OBSERVE=1 shows them)");
+  }
+
   exited.AddTo(report, proto::Cause::kExited, host_);
   stopped.AddTo(report, proto::Cause::kStopped, host_);
   if (!running && !dialing.ranks.empty()) {

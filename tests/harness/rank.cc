@@ -22,6 +22,7 @@
 //                            add "value" to the result
 //   topo                     adds "table" and "rings" to the result
 //   sleep ms=, touch file=, await file=
+//   compute ms=              use that much processor time
 //   fork [ms=0]              a child that sleeps, then calls exit(); with no sleep it is awaited
 //   exit [status=0]          without destroying anything
 //   raise signal=N
@@ -43,6 +44,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <ctime>
 #include <fstream>
 #include <iostream>
 #include <list>
@@ -100,6 +102,12 @@ double Now() {
 }
 
 void Sleep(int64_t ms) { std::this_thread::sleep_for(std::chrono::milliseconds(ms)); }
+
+void Compute(int64_t ms) {
+  const std::clock_t end = std::clock() + (ms * CLOCKS_PER_SEC / 1000);
+  while (std::clock() < end) {
+  }
+}
 
 void AwaitFile(const std::string& path) {
   for (const double deadline = Now() + 120; access(path.c_str(), F_OK) != 0; Sleep(5)) {
@@ -245,6 +253,8 @@ class Script {
     const std::string& verb = step.verb();
     if (verb == "sleep") {
       Sleep(step.Number("ms"));
+    } else if (verb == "compute") {
+      Compute(step.Number("ms"));
     } else if (verb == "touch") {
       std::ofstream(step.Text("file")).flush();
     } else if (verb == "await") {

@@ -38,9 +38,9 @@ Job::Job(JobConfig config, Instant now, Effects& effects)
       formation_(config_, roster_, attendance_, effects_, now) {}
 
 Reporter Job::ReporterAt(Instant now) const {
-  return {config_,      roster_,  attendance_, formation_,
-          liveness_,    monitor_, failures_,   investigation_.testimonies(),
-          not_checked_, ended_,   now};
+  return {config_,      roster_,     attendance_, formation_,
+          liveness_,    monitor_,    failures_,   investigation_.testimonies(),
+          not_checked_, store_used_, ended_,      now};
 }
 
 void Job::OnHello(Stream stream, const v1::Hello& hello, const Origin& origin, Instant now) {
@@ -102,6 +102,7 @@ void Job::OnFrame(Stream stream, const v1::Frame& frame, Instant now) {
       store_.OnKeys(*rank, frame.store_keys());
       break;
     case v1::Frame::kStoreRequest:
+      store_used_ = true;
       SendReplies(store_.Handle(*rank, frame.store_request(), now));
       break;
     default:  // From a later release.

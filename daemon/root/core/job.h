@@ -83,6 +83,7 @@ class Job {
                                liveness_, monitor_, effects_};
   diagnosis::FailureLog failures_;
   StoreService store_;
+  bool store_used_ = false;
 
   std::deque<proto::Payload> verdicts_;  // The latest, for a rank that comes back.
   std::vector<std::string> not_checked_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "proto/diagnosis/mismatch.h"
+#include "proto/diagnosis/pace.h"
 #include "proto/wire/timeouts.h"
 
 namespace muster::root {
@@ -17,7 +18,8 @@ constexpr Duration kPauseAfterGoodbye = 5ms;
 constexpr Duration kPauseWhileUndecided = 20ms;
 constexpr Duration kPauseAfterFirstStall = 100ms;
 constexpr Duration kPauseWhileStalled = 500ms;
-// Bounds the root's memory.
+// These bound the root's memory.
+constexpr size_t kMaxPaceBytes = 256;
 constexpr size_t kMaxCommunicatorsPerRank = 4096;
 
 bool IsAlive(const CommunicatorView& communicator) {
@@ -49,7 +51,12 @@ void Monitor::OnProgress(uint32_t rank, const v1::Progress& progress, Instant no
       Schedule(now, kPauseAfterFirstStall);
     }
   }
-  if (!progress.opening() && round_end_ != kNever) answered_.insert(rank);
+  if (progress.opening()) return;
+  if (round_end_ != kNever) answered_.insert(rank);
+  paces_.erase(rank);
+  if (progress.has_pace() && progress.pace().ByteSizeLong() <= kMaxPaceBytes) {
+    paces_.emplace(rank, progress.pace());
+  }
 }
 
 void Monitor::OnGoodbye(uint32_t rank, const v1::Goodbye& goodbye, Instant now) {
@@ -122,6 +129,28 @@ bool Monitor::AnyStalled() const {
   return std::ranges::any_of(communicators_, [&](const auto& each) {
     return IsAlive(each.second) && std::ranges::any_of(each.second.ranks(), stalled);
   });
+}
+
+bool Monitor::AnyCollective() const {
+  const auto has_called = [](const auto& each) { return each.first.sequence > 0; };
+  return std::ranges::any_of(communicators_, [&](const auto& each) {
+    return std::ranges::any_of(each.second.classes(), has_called);
+  });
+}
+
+std::optional<v1::Finding> Monitor::FindSlow() const {
+  // One group will do, because a rank's role includes the communicator in which it measures.
+  diagnosis::PaceGroup group;
+  for (const auto& [rank, pace] : paces_) {
+    if (roster_.Find(rank)->presence == diagnosis::Member::Presence::kHere &&
+        !std::ranges::binary_search(unanswered_, rank)) {
+      group.emplace_back(rank, &pace);
+    }
+  }
+  std::optional<v1::Finding> finding = diagnosis::FindSlow({&group, 1});
+  if (!finding) return std::nullopt;
+  return roster_.Blame(proto::Cause::kSlow, proto::SuspectsOf(*finding).ToVector(),
+                       finding->confidence(), finding->detail());
 }
 
 uint64_t Monitor::RequestRound(Instant now) {

@@ -59,6 +59,10 @@ class Monitor {
   // Whether some communicator has not failed, and whether a call in such a one was last stalled.
   bool AnyAlive() const;
   bool AnyStalled() const;
+  // Whether some rank had entered a collective when it last reported.
+  bool AnyCollective() const;
+  // Names the ranks that are steadily late, among those that answered in the latest round.
+  std::optional<v1::Finding> FindSlow() const;
 
  private:
   // A mismatch that waits for more members to enter the call, so that there is a majority.
@@ -87,6 +91,7 @@ class Monitor {
   std::map<uint64_t, std::map<uint32_t, Instant>> leavers_;
   std::map<uint64_t, Suspicion> suspicions_;
   Instant aftermath_end_;
+  std::map<uint32_t, v1::Pace> paces_;  // By rank.
 
   Instant next_round_ = kNever;
   Instant round_end_ = kNever;  // kNever between rounds.

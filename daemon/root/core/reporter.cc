@@ -117,10 +117,18 @@ v1::Report Reporter::Diagnose() const {
   if (stuck && findings.empty()) {
     explanation.not_checked.emplace_back("why the ranks wait: their records name no source");
   }
+  // PyTorch finds its ranks through the store, and then makes its calls on NCCL or Gloo.
+  if (formed && store_used && !monitor.AnyCollective()) {
+    explanation.not_checked.emplace_back(
+        "other libraries' collectives, such as NCCL's and Gloo's (MUSTER_OBSERVE=1 shows them)");
+  }
   report.mutable_not_checked()->Add(explanation.not_checked.begin(), explanation.not_checked.end());
   AddFindings(findings, report);
   SetWaiting(roster, formed ? proto::RankSet::Of(stall.waiting) : roster.Joined(), report);
   AddFindings(failures.Current(now), report);
+  if (report.state() == proto::state::kRunning && report.findings().empty()) {
+    if (auto slow = monitor.FindSlow()) *report.add_findings() = *std::move(slow);
+  }
   return report;
 }
 

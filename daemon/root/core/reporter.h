@@ -33,6 +33,7 @@ struct Reporter {
   const diagnosis::FailureLog& failures;
   const v1::Testimonies& testimonies;
   const std::vector<std::string>& not_checked;  // When the job failed at its deadline.
+  const bool store_used;
   const Instant ended;
   const Instant now;
 };
