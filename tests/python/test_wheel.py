@@ -31,6 +31,7 @@ def test_the_installed_wheel_runs_the_main_job(run, tmp_path):
     )
 
     (bundle,) = venv.glob("lib/*/site-packages/muster/_bundle")
+    assert f"=> {bundle}/lib/" in run(["ldd", bundle / "lib/libnccl-profiler-muster.so"]).stdout
     for line in run(["ldd", bundle / "lib/libmuster.so.0", bundle / "bin/muster"]).stdout.split(
         "\n"
     ):

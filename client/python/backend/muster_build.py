@@ -12,7 +12,12 @@ from hatchling.build import build_editable, build_sdist, get_requires_for_build_
 
 __all__ = ["build_editable", "build_sdist", "build_wheel", "get_requires_for_build_editable"]
 
-_BUNDLED = ("bin/muster", "lib/libmuster.so.0", "libexec/muster-observer")
+_BUNDLED = (
+    "bin/muster",
+    "lib/libmuster.so.0",
+    "lib/libnccl-profiler-muster.so",
+    "libexec/muster-observer",
+)
 
 
 def build_wheel(

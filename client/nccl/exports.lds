@@ -1,0 +1,4 @@
+{
+  global: ncclProfiler_v*;
+  local: *;
+};
