@@ -9,8 +9,10 @@ cc_library(
 # NCCL closes its profiler with the last communicator, and the exit handler must outlive that.
 cc_binary(
     name = "libnccl-profiler-muster.so",
-    srcs = ["//client:libmuster.so"],
+    # As a source, the library would add a folder of Bazel's to the run-time search path.
+    additional_linker_inputs = ["//client:libmuster.so"],
     linkopts = [
+        "$(location //client:libmuster.so)",
         "-Wl,--version-script=$(location exports.lds)",
         "-Wl,-rpath,$$ORIGIN",
         "-Wl,-z,defs",

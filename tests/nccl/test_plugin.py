@@ -214,3 +214,7 @@ def test_a_mask_that_is_no_number_gets_a_warning(replay):
 def test_the_plugin_exports_only_its_tables(run):
     symbols = run(["nm", "--dynamic", "--defined-only", "--just-symbols", staged(PLUGIN)]).stdout
     assert symbols.split() == ["ncclProfiler_v4", "ncclProfiler_v5"]
+
+
+def test_the_plugin_looks_for_libmuster_only_beside_itself(run):
+    assert "runpath: [$ORIGIN]\n" in run(["readelf", "--dynamic", staged(PLUGIN)]).stdout
