@@ -25,7 +25,8 @@ RankShell::RankShell(net::Loop& loop, const InitConfig& init, RankConfig config)
               .on_link = std::bind_front(&ConnectionTable::Accept, &connections_),
               .on_exhausted = [this] { Dispatch(event::Exhausted{}); }},
       wake_(loop),
-      cancel_poll_(loop) {}
+      cancel_poll_(loop),
+      resumption_(loop, [this](net::Clock::duration) { Dispatch(event::Resumed{}); }) {}
 
 RankConfig RankShell::WithPace(RankConfig config) const {
   config.pace = [this](Instant now) { return pace_.Read(now); };
@@ -111,7 +112,7 @@ void RankShell::Dispatch(Event event) {
 }
 
 void RankShell::Run(Event event) {
-  for (Effect& effect : core_.On(std::move(event), net::Clock::now())) {
+  for (Effect& effect : core_.On(std::move(event), loop_.now())) {
     std::visit(
         [this](auto& specific) {
           if constexpr (requires { connections_.Do(specific); }) {

@@ -80,6 +80,7 @@ class RankShell {
   Instant armed_ = kNever;
   std::map<uint64_t, const muster_cancel*> cancels_;  // By communicator; 0 for the init.
   net::Timer cancel_poll_;
+  net::Resumption resumption_;
 };
 
 }  // namespace muster::client

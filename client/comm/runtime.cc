@@ -80,6 +80,7 @@ absl::StatusOr<Reply> Runtime::Await(std::function<void(RankShell::Done)> step) 
 
 RankShell& Runtime::AddShell(const InitConfig& init, RankConfig config) {
   std::list<std::unique_ptr<RankShell>> added(1);
+  config.started = loop_->now();
   config.foreign_states = [this, &shell = added.front()](Instant now) {
     return ForeignStates(*shell, now);
   };

@@ -56,6 +56,8 @@ struct Testified {
 // The process has run out of descriptors.
 struct Exhausted {};
 struct Woken {};
+// The process runs again after it was suspended or starved. The core's time has stood still.
+struct Resumed {};
 
 // From the caller. An init is Join, then Open, and then RingConnected.
 
@@ -146,11 +148,12 @@ struct Exit {
 
 }  // namespace event
 
-using Event = std::variant<event::Listening, event::Dialed, event::Accepted, event::Received,
-                           event::Closed, event::DaemonFound, event::Testified, event::Exhausted,
-                           event::Woken, event::Join, event::Open, event::RingConnected,
-                           event::Cancelled, event::LinkWanted, event::LinkFailed,
-                           event::LocalFailure, event::FailAlong, event::Store, event::PublishRoot,
-                           event::LocateRoot, event::Leave, event::Close, event::Stop, event::Exit>;
+using Event =
+    std::variant<event::Listening, event::Dialed, event::Accepted, event::Received, event::Closed,
+                 event::DaemonFound, event::Testified, event::Exhausted, event::Woken,
+                 event::Resumed, event::Join, event::Open, event::RingConnected, event::Cancelled,
+                 event::LinkWanted, event::LinkFailed, event::LocalFailure, event::FailAlong,
+                 event::Store, event::PublishRoot, event::LocateRoot, event::Leave, event::Close,
+                 event::Stop, event::Exit>;
 
 }  // namespace muster::client

@@ -5,8 +5,6 @@
 
 namespace muster::client {
 
-using namespace std::chrono_literals;
-
 JoinState::JoinState(Context& context)
     : context_(context), deadline_(context.config().started + context.config().connect_timeout) {}
 
@@ -52,13 +50,6 @@ void JoinState::NoteWait(absl::string_view what, absl::string_view detail, Durat
   warning_ = "still " + line;
   warn_at_ = context_.now() + warn_after;
   context_.Log(config::LogLevel::kInfo, std::move(line));
-}
-
-bool JoinState::TimedOut() {
-  if (!forming() || context_.now() < deadline_) return false;
-  // Waking this late means that the process was stopped. The root's word may be waiting unread.
-  if (context_.now() - deadline_ > 1s) deadline_ = context_.now() + 500ms;
-  return deadline_ <= context_.now();
 }
 
 void JoinState::Advance() {

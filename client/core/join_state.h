@@ -41,7 +41,7 @@ class JoinState {
 
   // Logs a line whenever `what` changes, and a warning if the wait lasts for `warn_after`.
   void NoteWait(absl::string_view what, absl::string_view detail, Duration warn_after);
-  bool TimedOut();
+  bool TimedOut() const { return forming() && deadline_ <= context_.now(); }
   // Completes the requests that can be.
   void Advance();
   Instant next_wake() const { return forming() ? std::min(deadline_, warn_at_) : kNever; }

@@ -131,6 +131,8 @@ class RankCore::Parts {
 
   void Handle(const event::Exhausted&) { detector_.OnExhausted(); }
   void Handle(const event::Woken&) {}
+  // For the root, time has gone on, and the next heartbeat is overdue.
+  void Handle(const event::Resumed&) { root_.SendHeartbeat(); }
   void Handle(const event::Join& join) { join_.AwaitTable(join.request); }
 
   void Handle(const event::Open& open) {

@@ -242,6 +242,10 @@ void RootConnection::Beat() {
     return;
   }
   wake_at_ = context_.now() + timeouts::kHeartbeatPeriod;
+  SendHeartbeat();
+}
+
+void RootConnection::SendHeartbeat() {
   v1::Frame frame;
   frame.mutable_heartbeat();
   Send(std::move(frame));

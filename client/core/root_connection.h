@@ -25,6 +25,7 @@ class RootConnection {
   // False if the root may not get the frame, because the root is lost or has not taken this rank.
   bool Send(v1::Frame frame);
   bool SendTrouble(v1::Trouble::Kind kind, uint64_t communicator, const v1::Finding& finding = {});
+  void SendHeartbeat();
 
   // Dials and beats when that is due, and gives up at the init's deadline.
   void Advance();

@@ -304,7 +304,6 @@ RankConfig RankConfigFor(const InitConfig& init) {
       .ip = init.ip,
       .interface_setting = absl::StrCat(settings.interface.source, "=", settings.interface.ip,
                                         settings.interface.ifname),
-      .started = init.started,
       .connect_timeout = settings.connect_timeout,
       .expected_hosts = settings.hosts,
       .descriptor_limit = DescriptorLimit};

@@ -50,13 +50,13 @@ class Relay::TrunkShell {
                          Apply(trunk_.Remove(stream));
                        });
     ranks_[stream] = std::move(connection);
-    Apply(trunk_.Add(stream, net::Clock::now()));
+    Apply(trunk_.Add(stream, relay_.loop_.now()));
   }
 
  private:
   void FromRank(uint32_t stream, v1::Frame& frame) {
     if (!frame.has_relay_offer() || !trunk_.AwaitsSocketFrom(stream)) {
-      Apply(trunk_.FromRank(stream, frame, net::Clock::now()));
+      Apply(trunk_.FromRank(stream, frame, relay_.loop_.now()));
       return;
     }
     net::ForkClosedFd socket = ranks_.at(stream)->TakeFile();
@@ -81,7 +81,7 @@ class Relay::TrunkShell {
   void BeatLater() {
     beat_.After(timeouts::kHeartbeatPeriod, [this] {
       BeatLater();
-      Apply(trunk_.Beat(net::Clock::now()));
+      Apply(trunk_.Beat(relay_.loop_.now()));
     });
   }
 

@@ -17,7 +17,6 @@ Trunk::Effects Trunk::Add(uint32_t stream, Instant now) {
   *frame.mutable_relay_offer() = offer_;
   if (dialer_ == 0) {
     dialer_ = stream;
-    last_beat_ = now;
     frame.mutable_relay_offer()->set_state(v1::RelayOffer::DIAL);
   }
   return {.to_ranks = {{stream, proto::Encode(frame)}}};
@@ -85,10 +84,6 @@ Trunk::Effects Trunk::Remove(uint32_t stream) {
 }
 
 Trunk::Effects Trunk::Beat(Instant now) {
-  // A beat that is this late means that the relay was frozen. The ranks' heartbeats may be unread.
-  if (now - std::exchange(last_beat_, now) >= timeouts::kRelayedSilence) {
-    for (auto& [stream, rank] : ranks_) rank.heard = now;
-  }
   v1::Frame frame;
   v1::Heartbeat& heartbeat = *frame.mutable_heartbeat();
   for (const auto& [stream, rank] : ranks_) {

@@ -60,7 +60,6 @@ class Trunk {
   bool joinable_ = true;
   v1::RelayOffer offer_;  // WAIT until the trunk is open.
   std::string table_;
-  Instant last_beat_ = kNever;
 };
 
 }  // namespace muster::relay

@@ -61,7 +61,10 @@ class Server::Impl {
                      .spare_descriptors = options_.daemon ? kDaemonSpareDescriptors : 0,
                      .on_exhausted = [this] { OnExhausted(); }}),
         wake_(loop),
-        sweep_(loop) {}
+        sweep_(loop),
+        resumption_(loop, [this](net::Clock::duration asleep) {
+          Apply(event::Resumed{std::chrono::ceil<Duration>(asleep)});
+        }) {}
 
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
@@ -78,7 +81,7 @@ class Server::Impl {
   }
 
   void Apply(const Event& event) {
-    Effects effects = core_.On(event, net::Clock::now());
+    Effects effects = core_.On(event, loop_.now());
     for (const auto& log : effects.logs) options_.log(log.level, log.line);
     for (auto& send : effects.sends) Queue(send.to, std::move(send.payload));
     for (const ConnectionId id : effects.closes) Close(id);
@@ -199,11 +202,11 @@ class Server::Impl {
 
   void LimitVisit(ConnectionId id, bool even_if_joined = false) {
     if (visits_.empty()) sweep_.After(kVisitLimit, [this] { Sweep(); });
-    visits_.push_back({id, net::Clock::now() + kVisitLimit, even_if_joined});
+    visits_.push_back({id, loop_.now() + kVisitLimit, even_if_joined});
   }
 
   void Sweep() {
-    while (!visits_.empty() && visits_.front().until <= net::Clock::now()) {
+    while (!visits_.empty() && visits_.front().until <= loop_.now()) {
       const Visit visit = visits_.front();
       visits_.pop_front();
       if (visit.even_if_joined || !core_.Joined(visit.id)) Drop(visit.id, Closure::kReset);
@@ -227,6 +230,7 @@ class Server::Impl {
   net::Gate gate_;
   net::Timer wake_;
   net::Timer sweep_;
+  net::Resumption resumption_;
   Instant armed_ = kNever;
   uint64_t last_id_ = 0;
   std::unordered_map<ConnectionId, Client> clients_;

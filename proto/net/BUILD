@@ -53,6 +53,7 @@ cc_library(
         "//proto:wire_proto",
         "//proto/report",
         "//proto/wire:framing",
+        "//proto/wire:timeouts",
         "//third_party:absl",
         "//third_party:asio",
         "//third_party:crypto",

@@ -99,7 +99,7 @@ void Gate::Greet(ForkClosedFd socket, const Endpoint& source) {
   Queue& queue = pending_[name];
   if (queue.size() >= kMaxPendingPerSource) Drop(queue.begin());
   const auto pending = queue.insert(
-      queue.end(), {name, Clock::now(), std::make_unique<Connection>(loop_, std::move(socket)),
+      queue.end(), {name, loop_.now(), std::make_unique<Connection>(loop_, std::move(socket)),
                     keyring_.front().Challenge(options_.daemon), std::move(caller)});
   v1::Frame frame;
   *frame.mutable_challenge() = pending->challenge;
@@ -152,7 +152,7 @@ void Gate::Drop(Queue::iterator pending) {
 void Gate::Forget(Queue::iterator pending) { pending_[pending->source].erase(pending); }
 
 void Gate::DropOlderThan(Clock::duration age) {
-  const Clock::time_point limit = Clock::now() - age;
+  const Clock::time_point limit = loop_.now() - age;
   for (auto& [source, queue] : pending_) {
     while (!queue.empty() && queue.front().since < limit) Drop(queue.begin());
   }

@@ -30,7 +30,13 @@ class Loop {
   void Stop();
   void Post(Callback callback);
 
+  // The loop's time, which stands still while the loop is suspended or starved, so that such time
+  // counts against nobody for whom the loop waits. Timers and state machines go by it. It falls
+  // behind Clock, so never compare the two.
+  Clock::time_point now();
+
  private:
+  friend class Resumption;
   friend class Timer;
   friend class Watch;
   struct Impl;
@@ -45,16 +51,25 @@ class Timer {
   Timer& operator=(const Timer&) = delete;
   ~Timer();
 
-  // A Timer has one wait at a time, so At and After replace any earlier one.
+  // A Timer has one wait at a time, so At and After replace any earlier one. `when` is a time of
+  // Loop::now.
   void At(Clock::time_point when, Callback callback);
-  void After(Clock::duration delay, Callback callback) {
-    At(Clock::now() + delay, std::move(callback));
-  }
+  void After(Clock::duration delay, Callback callback);
   void Cancel();
 
  private:
   struct Impl;
   std::shared_ptr<Impl> impl_;
+};
+
+// Calls back whenever the loop runs again after its time has stood still, and says for how long.
+class Resumption {
+ public:
+  using Listener = std::function<void(Clock::duration asleep)>;
+  Resumption(Loop& loop, Listener listener);
+
+ private:
+  const std::shared_ptr<Listener> listener_;
 };
 
 // One-shot waits on a descriptor, which must outlive the watch.

@@ -12,6 +12,18 @@
 
 namespace muster::timeouts {
 
+// Time awake. Every time below counts only while the one who waits is running; see net::Loop::now.
+
+// An event loop reads its clock at least this often.
+inline constexpr Duration kClockTick{250};
+// A longer gap between two readings means that the loop was suspended or starved...
+inline constexpr Duration kLongestGap{400};
+// ...and counts for only this much, which is enough for a loop that is always late to get on.
+inline constexpr Duration kGapCharge{20};
+
+static_assert(kGapCharge < kClockTick && kClockTick < kLongestGap,
+              "a tick that is a little late must not be taken for a suspension");
+
 // Heartbeats.
 
 inline constexpr Duration kHeartbeatPeriod{1000};
@@ -40,6 +52,9 @@ inline constexpr Duration kLinkingAllowance{15'000};
 inline constexpr Duration kDeadlineGrace{3000};
 // After two hellos conflict, the root waits this long for more ranks, to see who is the majority.
 inline constexpr Duration kConflictWindow{1000};
+// The root lets a job gather for this long, even if its first rank has almost no time left. By then
+// the ranks that were waiting for the root have dialed again.
+inline constexpr Duration kGathering{1200};
 // The root fails an init in which a link has carried nothing for this long.
 inline constexpr Duration kDeadLink{8000};
 
@@ -76,6 +91,7 @@ inline constexpr Duration kDeadlocked{1000};
 // A job with a call that has been stalled this long is stuck.
 inline constexpr Duration kStuck{2000};
 
+static_assert(kWatchPeriod < kClockTick, "a rank that looks at its calls needs no tick besides");
 static_assert(kWatchPeriod < kStalled && kStalled < kDeadlocked && kDeadlocked < kStuck,
               "a stall must be seen twice, and a deadlock named before a straggler is");
 

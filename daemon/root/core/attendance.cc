@@ -61,6 +61,11 @@ bool Attendance::Relayed(ConnectionId connection) const {
   return it != connections_.end() && it->second.relayed;
 }
 
+bool Attendance::AnyHeardOn(ConnectionId connection) const {
+  const auto it = connections_.find(connection);
+  return it != connections_.end() && it->second.ranks.size() > it->second.silent_streams.size();
+}
+
 bool Attendance::Silent(uint32_t rank, Instant now) const {
   const auto stream = streams_.find(rank);
   if (stream == streams_.end()) return true;

@@ -36,6 +36,7 @@ Formation::Formation(const JobConfig& config, const diagnosis::Roster& roster,
       attendance_(attendance),
       effects_(effects),
       started_(now),
+      heard_(now),
       last_arrival_(now) {}
 
 void Formation::OnArrival(const v1::Hello& hello, Instant now) {
@@ -44,7 +45,12 @@ void Formation::OnArrival(const v1::Hello& hello, Instant now) {
   census_.Add(hello);
   // The deadline is the earliest of the ranks', unless an operator has set a later one.
   if (!extended_ && phase_ == JobPhase::kJoining) {
-    deadline_ = std::min(deadline_, now + BoundedDuration(hello.remaining_ms()));
+    const Instant own = now + BoundedDuration(hello.remaining_ms());
+    earliest_ = std::min(earliest_, own);
+    latest_ = std::max(latest_, own);
+    const Instant before = std::exchange(
+        deadline_, std::max(earliest_, std::min(latest_, started_ + timeouts::kGathering)));
+    if (deadline_ > before) AnnounceDeadline(now);
   }
 }
 
@@ -114,7 +120,35 @@ std::optional<std::string> Formation::RingOrder() const {
 void Formation::Extend(Duration time, Instant now) {
   deadline_ += time;
   extended_ = true;
+  AnnounceDeadline(now);
+}
+
+void Formation::OnRankHeard(Instant now) {
+  const auto silence = now - std::exchange(heard_, now);
+  if (formed() || silence < timeouts::kRelayedSilence || attendance_.ranks() == 0) return;
+  for (Instant* time : {&deadline_, &earliest_, &latest_}) *time += silence;
+  AnnounceDeadline(now);
+}
+
+void Formation::OnResumed(Duration asleep, Instant now) {
+  // The ranks' grace covers a short sleep. And in a large job, the broadcast itself keeps the root
+  // so busy that it looks like one.
+  unannounced_sleep_ += asleep;
+  if (unannounced_sleep_ >= 4 * timeouts::ProbeRound(attendance_.ranks())) AnnounceDeadline(now);
+}
+
+void Formation::AnnounceDeadline(Instant now) {
+  unannounced_sleep_ = {};
   attendance_.Broadcast(WelcomeFrame(false, now), effects_);
+}
+
+Instant Formation::expiry() const {
+  return heard_ >= deadline_ || attendance_.ranks() == 0 ? deadline_ : kNever;
+}
+
+Instant Formation::next_wake() const {
+  if (formed()) return kNever;
+  return std::min(conflict_window_end_, probed_deadline_ == deadline_ ? kNever : deadline_);
 }
 
 diagnosis::Findings Formation::Advance(Instant now) {
@@ -134,6 +168,12 @@ diagnosis::Findings Formation::Advance(Instant now) {
       deadline_ = std::max(deadline_, now + timeouts::kLinkingAllowance);
       SendTable();
     }
+  }
+  if (!formed() && deadline_ <= now && std::exchange(probed_deadline_, deadline_) != deadline_) {
+    // Any frame shows that a rank is running, and the answer comes sooner than a heartbeat.
+    v1::Frame probe;
+    probe.mutable_probe();
+    attendance_.Send(last_arrived_, proto::Encode(probe), effects_);
   }
   if (phase_ == JobPhase::kLinking && ready_.size() == roster_.members().size()) {
     phase_ = JobPhase::kRunning;

@@ -30,10 +30,15 @@ class Formation {
   void OnReady(uint32_t rank);
   void OnRingOrder(const v1::RingOrder& order);
   void Extend(Duration time, Instant now);
+  // Time in which no rank is heard does not count towards the deadline: the whole job may have been
+  // suspended, while its root, in a daemon, was not.
+  void OnRankHeard(Instant now);
+  // The root's time has stood still, and the ranks' may not have.
+  void OnResumed(Duration asleep, Instant now);
 
   // Sends the table or the go when it is due. Returns why the job cannot form, or nothing.
   diagnosis::Findings Advance(Instant now);
-  Instant next_wake() const { return formed() ? kNever : conflict_window_end_; }
+  Instant next_wake() const;
   // Frees what only a job that is still forming needs.
   void Abandon() { table_chunks_.clear(); }
 
@@ -43,6 +48,9 @@ class Formation {
   bool IsReady(uint32_t rank) const { return ready_.contains(rank); }
   Instant started() const { return started_; }
   Instant deadline() const { return deadline_; }
+  // When the job times out: the deadline, or kNever until some rank has shown that it was still
+  // running then.
+  Instant expiry() const;
   Instant last_arrival() const { return last_arrival_; }
   uint32_t last_arrived() const { return last_arrived_; }
   // These two are empty and 0 until every rank has joined.
@@ -53,6 +61,7 @@ class Formation {
 
  private:
   proto::Payload WelcomeFrame(bool wants_hosts, Instant now) const;
+  void AnnounceDeadline(Instant now);
   void BuildTable();
   void SendTable();
 
@@ -65,6 +74,12 @@ class Formation {
   const Instant started_;
   Instant deadline_ = kNever;
   bool extended_ = false;
+  Instant heard_;
+  Instant probed_deadline_ = kNever;
+  Duration unannounced_sleep_{0};
+  // The earliest and the latest of the ranks' own deadlines.
+  Instant earliest_ = kNever;
+  Instant latest_;
   Instant conflict_window_end_ = kNever;
   Instant last_arrival_;
   uint32_t last_arrived_ = 0;

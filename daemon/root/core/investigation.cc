@@ -49,7 +49,7 @@ void Investigation::OnTableSent(Instant now) {
 }
 
 void Investigation::CheckUp(Instant now) {
-  if (!formation_.formed() && std::min(formation_.deadline(), next_checkup_) <= now) Begin(now);
+  if (!formation_.formed() && std::min(formation_.expiry(), next_checkup_) <= now) Begin(now);
 }
 
 void Investigation::Begin(Instant now) {
@@ -72,7 +72,7 @@ std::optional<Investigation::Askers> Investigation::Advance(Instant now) {
 
 Instant Investigation::next_wake() const {
   if (step_ != Step::kIdle || formation_.formed()) return inquiry_end_;
-  return std::min(formation_.deadline(), next_checkup_);
+  return std::min(formation_.expiry(), next_checkup_);
 }
 
 Investigation::Askers Investigation::Finish(Instant now) {

@@ -48,6 +48,7 @@ void Job::OnHello(Stream stream, const v1::Hello& hello, const Origin& origin, I
   const bool rival = holder != nullptr && holder->incarnation != hello.incarnation();
   // A relay that was frozen may deliver a hello after the rank has sent a later one directly.
   if (holder != nullptr && !rival && hello.dial() < holder->dial) return;
+  formation_.OnRankHeard(now);
   if (roster_.Recognise(hello) == nullptr) {
     roster_.Add(hello, now);
     formation_.OnArrival(hello, now);
@@ -67,10 +68,12 @@ void Job::OnFrame(Stream stream, const v1::Frame& frame, Instant now) {
   attendance_.Hear(stream.connection, now);
   if (frame.has_heartbeat()) {
     attendance_.SetSilentStreams(stream.connection, frame.heartbeat());
+    if (attendance_.AnyHeardOn(stream.connection)) formation_.OnRankHeard(now);
     return;
   }
   const std::optional<uint32_t> rank = attendance_.RankOf(stream);
   if (!rank || phase() == Phase::kEnded) return;
+  formation_.OnRankHeard(now);
   switch (frame.body_case()) {
     case v1::Frame::kReady:
       formation_.OnReady(*rank);
@@ -187,6 +190,10 @@ v1::Report Job::Diagnose(Instant now) const {
   return report;
 }
 
+void Job::OnResumed(Duration asleep, Instant now) {
+  if (phase() < Phase::kRunning) formation_.OnResumed(asleep, now);
+}
+
 void Job::Ask(QueryId id, const v1::Query& query, Instant now) {
   const bool report = query.kind() == v1::Query::REPORT;
   if (report && phase() != Phase::kEnded && (!failed() || monitor_.AnyAlive())) {
@@ -231,9 +238,8 @@ v1::Answer Job::Serve(const v1::Query& query, Instant now) {
   }
 }
 
-void Job::Advance(Instant now, Instant due) {
+void Job::Advance(Instant now) {
   if (phase() == Phase::kEnded) return;
-  if (due != kNever && now - due > timeouts::kHeartbeatPeriod) liveness_.OnThaw(now);
   if (const auto loss = liveness_.DecideLosses(now)) Lose(*loss, now);
   if (phase() != Phase::kEnded) AdvanceFormation(now);
   if (phase() == Phase::kEnded) return;
@@ -295,9 +301,10 @@ void Job::Conclude(const Investigation::Askers& askers, Instant now) {
     }
   }
   // A checkup of a joining job that has heard from no daemon can have found no dead rank.
-  const bool forming = phase() == Phase::kLinking ||
-                       (phase() == Phase::kJoining &&
-                        (deadline() <= now || !investigation_.testimonies().testimonies().empty()));
+  const bool forming =
+      phase() == Phase::kLinking ||
+      (phase() == Phase::kJoining &&
+       (formation_.expiry() <= now || !investigation_.testimonies().testimonies().empty()));
   if (!forming && askers.queries.empty()) return;
   v1::Report report = phase() == Phase::kEnded ? Summary(now) : Diagnose(now);
   if (forming) {
@@ -310,7 +317,7 @@ void Job::Conclude(const Investigation::Askers& askers, Instant now) {
 }
 
 void Job::ConcludeWhileForming(const v1::Report& report, Instant now) {
-  if (deadline() <= now) {
+  if (formation_.expiry() <= now) {
     FailAtDeadline(report, now);
     return;
   }

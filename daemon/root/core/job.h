@@ -27,11 +27,12 @@ class Job {
   void OnExit(const v1::Exit& exit, Instant now);
   // The root has used up its `allowed` descriptors, while this job is joining.
   void OnExhausted(uint64_t allowed, Instant now);
+  void OnResumed(Duration asleep, Instant now);
   void Ask(QueryId id, const v1::Query& query, Instant now);
   // Ends a job that is forming, or fails every communicator of one that has formed.
   void Fail(diagnosis::Findings findings, Instant now, bool timed_out = false);
-  // Does what has become due. `due` is what next_wake said last.
-  void Advance(Instant now, Instant due);
+  // Does what has become due.
+  void Advance(Instant now);
   Instant next_wake() const;
 
   const JobConfig& config() const { return config_; }

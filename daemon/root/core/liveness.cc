@@ -49,13 +49,6 @@ void Liveness::Suspect(const diagnosis::Ranks& ranks, bool orderly, Instant now)
   }
 }
 
-void Liveness::OnThaw(Instant now) {
-  recovered_at_ = now + timeouts::kRecovery;
-  for (auto& [rank, loss] : losses_) {
-    if (!loss.orderly) loss.decide_at = now + timeouts::kResetGrace;
-  }
-}
-
 void Liveness::Depart(uint32_t rank, Presence presence) {
   const diagnosis::Member* member = roster_.Find(rank);
   if (member == nullptr || member->presence != Presence::kHere) return;
@@ -100,7 +93,6 @@ diagnosis::Ranks Liveness::Silent(Instant now) const {
 
 proto::RankSet Liveness::CutOff(diagnosis::Ranks unheard, Instant now) const {
   std::erase_if(unheard, [&](uint32_t rank) {
-    if (now < recovered_at_) return false;
     const auto since = disconnected_.find(rank);
     return since == disconnected_.end() ? !attendance_.BehindSilentRelay(rank, now)
                                         : now - since->second >= timeouts::kRecovery;

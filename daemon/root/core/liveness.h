@@ -20,8 +20,6 @@ class Liveness {
   // that the rank's connection to the relay has closed.
   diagnosis::Ranks OnStreamClosed(Stream stream, Instant now);
   diagnosis::Ranks OnDisconnect(ConnectionId connection, Closure closure, Instant now);
-  // The root itself has been frozen, so ranks may have been trying in vain to reach it.
-  void OnThaw(Instant now);
   // Does nothing for a rank that has not joined, or has departed before.
   void Depart(uint32_t rank, diagnosis::Member::Presence presence);
 
@@ -51,7 +49,6 @@ class Liveness {
   size_t departed_ = 0;
   std::map<uint32_t, Loss> losses_;
   std::map<uint32_t, Instant> disconnected_;  // Since when, for ranks that have not come back.
-  Instant recovered_at_;
   Instant next_loss_ = kNever;
   Instant abandon_at_ = kNever;
 };

@@ -92,8 +92,10 @@ void Root::Handle(const event::Received& event, Instant now) {
       AssignToJob(event.stream, event.frame.hello(), config_.daemon_port != 0, now);
     }
   } else if (const JobId id = client->second.job; jobs_.contains(id)) {
+    // A heartbeat changes nothing that is due, unless the deadline has been waiting for one.
+    const bool overdue = !job(id).formed() && job(id).deadline() <= now;
     job(id).OnFrame(event.stream, event.frame, now);
-    if (!event.frame.has_heartbeat()) Settle(id, now);
+    if (!event.frame.has_heartbeat() || overdue) Settle(id, now);
   }
 }
 
@@ -221,6 +223,10 @@ void Root::Handle(const event::Woken&, Instant now) {
   }
   for (const JobId id : due) ended_.contains(id) ? Forget(id) : Settle(id, now);
   if (latecomers_until_ <= now) latecomers_until_ = kNever;
+}
+
+void Root::Handle(const event::Resumed& event, Instant now) {
+  for (const auto& [id, entry] : jobs_) entry.job->OnResumed(event.asleep, now);
 }
 
 std::optional<v1::Finding> Root::Vet(const v1::Hello& hello, const Client& client) const {
@@ -414,7 +420,7 @@ std::vector<Root::JobId> Root::JobsOf(const Series& series) const {
 void Root::Settle(JobId id, Instant now) {
   Entry& entry = jobs_.at(id);
   Job& job = *entry.job;
-  job.Advance(now, entry.wake);
+  job.Advance(now);
   const bool ended = job.phase() == Phase::kEnded;
   if (ended && ended_.insert(id).second && config_.daemon_port == 0 &&
       job.roster().members().size() < job.roster().world_size()) {

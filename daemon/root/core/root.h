@@ -47,10 +47,15 @@ struct Exhausted {
   uint64_t allowed;
 };
 struct Woken {};
+// The root runs again after it was suspended or starved. Its time has stood still for `asleep`.
+struct Resumed {
+  Duration asleep;
+};
 }  // namespace event
 
 using Event = std::variant<event::Connected, event::Received, event::Disconnected, event::Asked,
-                           event::Exited, event::Launched, event::Exhausted, event::Woken>;
+                           event::Exited, event::Launched, event::Exhausted, event::Woken,
+                           event::Resumed>;
 
 class Root {
  public:
@@ -109,6 +114,7 @@ class Root {
   void Handle(const event::Launched& event, Instant now);
   void Handle(const event::Exhausted& event, Instant now);
   void Handle(const event::Woken& event, Instant now);
+  void Handle(const event::Resumed& event, Instant now);
 
   // Picks the job that a query means, from the candidates that match it, which come newest first.
   JobId Choose(const std::vector<JobId>& candidates, const event::Asked& event) const;

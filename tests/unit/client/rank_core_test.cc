@@ -191,13 +191,10 @@ TEST_F(Rank, OutwaitsTheRootsDeadlineByAGrace) {
   EXPECT_EQ(Outcome(kJoin), "root_unreachable 1 observed");
 }
 
-TEST_F(Rank, ReadsWhatTheRootSaidWhileItWasStoppedBeforeTimingOut) {
-  Start();
-  Welcome();
-  now_ += 1h;
-  On(event::Woken{});
-  Receive(Root(), Verdict(proto::Cause::kExited, 3, 0));
-  EXPECT_EQ(Outcome(kJoin), "exited 3 observed");
+TEST_F(Rank, BeatsAtOnceWhenItResumes) {
+  Form();
+  On(event::Resumed{});
+  EXPECT_EQ(Sent(Root(), v1::Frame::kHeartbeat).size(), 1);
 }
 
 TEST_F(Rank, NamesTheRankWhoseRootHasGone) {

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <thread>
 
 #include "tests/unit/net/stepped_loop.h"
 
@@ -122,6 +123,20 @@ TEST(Timer, CallsOnlyItsLatestWaitAndNothingOnceCancelledOrDestroyed) {
   replaced.After(20ms, note("latest"));
   loop.Until([&] { return !calls.empty(); });
   EXPECT_THAT(calls, ElementsAre("latest"));
+}
+
+TEST(Loop, ItsTimeStandsStillWhileItDoesNotRun) {
+  SteppedLoop loop;
+  Clock::duration asleep{0};
+  const Resumption resumption(*loop, [&](Clock::duration time) { asleep += time; });
+  const Clock::time_point start = Clock::now();
+  bool fired = false;
+  Timer timer(*loop);
+  timer.After(500ms, [&] { fired = true; });
+  std::this_thread::sleep_for(1s);
+  loop.Until([&] { return fired; });
+  EXPECT_GE(asleep, 900ms);
+  EXPECT_GE(Clock::now() - start, 1400ms);
 }
 
 TEST(Endpoint, ReadsAndWritesEachFamily) {

@@ -413,14 +413,32 @@ TEST_F(Story, ALinkThatBreaksDuringInitIsNotBlamedIfItsOtherEndHasDied) {
   EXPECT_EQ(Outcome(1), "exited 2 observed");
 }
 
-TEST_F(Story, TheTimeForWhichTheRootWasFrozenDoesNotCountAgainstARank) {
-  Form(2);
-  On(event::Disconnected{2, Closure::kReset});
-  now_ += 10s;
+TEST_F(Story, ARootThatWasSuspendedTellsTheRanksItsDeadlineAgain) {
+  const auto first = Join(0, 2);
+  Advance(10s);
+  On(event::Resumed{5s});
+  EXPECT_EQ(Heard(first, v1::Frame::kWelcome).welcome().remaining_ms(), 20'000);
+}
+
+TEST_F(Story, TheDeadlineStandsStillWhileNoRankIsHeard) {
+  const auto first = Join(0, 3);
+  Join(2, 3);
+  Advance(10s);
+  now_ += 1h;
   On(event::Woken{});
-  EXPECT_EQ(Outcome(1), "");
-  Advance(2s);
-  EXPECT_EQ(Outcome(1), "exited 1 likely");
+  Advance(19s);
+  EXPECT_EQ(Outcome(first), "");
+  Advance(3s);
+  EXPECT_EQ(Outcome(first), "never_connected 1 observed");
+}
+
+TEST_F(Story, AFirstRankWithNoTimeLeftDoesNotGetThoseBlamedThatAreAboutToDialAgain) {
+  const auto first = Join(0, 3);
+  Join(1, 3, [](v1::Hello& hello) { hello.set_remaining_ms(0); });
+  Advance(1s);
+  Join(2, 3);
+  EXPECT_EQ(Outcome(first), "");
+  EXPECT_EQ(TableOf(first).size(), 3);
 }
 
 TEST(Table, IsCompactAndSurvivesAnyLayout) {

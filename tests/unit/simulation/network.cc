@@ -3,6 +3,8 @@
 #include <iostream>
 #include <memory>
 
+#include "proto/wire/timeouts.h"
+
 namespace muster::simulation {
 
 using Kind = net::DialError::Kind;
@@ -10,7 +12,7 @@ using Kind = net::DialError::Kind;
 void Socket::Deliver(Action arrival) {
   Network& network = owner_->network();
   busy_until_ = std::max(busy_until_, network.now() + network.Latency());
-  peer_->owner_->At(busy_until_, std::move(arrival));
+  peer_->owner_->Post(busy_until_, std::move(arrival));
 }
 
 void Socket::Send(proto::Payload payload, uint32_t stream) {
@@ -49,16 +51,33 @@ void Socket::GiveTo(Node& owner) {
   if (owner.dead()) Close();
 }
 
-void Node::At(Instant when, Action action) {
+void Node::Post(Instant when, Action action) {
   if (!dead_)
     network_.agenda_.emplace(std::max(when, network_.now()),
                              Network::Appointment{this, std::move(action)});
 }
 
-void Node::After(Duration delay, Action action) { At(network_.now() + delay, std::move(action)); }
+Instant Node::now() const { return network_.now() - asleep_; }
+
+void Node::At(Instant when, Action action) {
+  Post(when + asleep_, [this, when, action = std::move(action)]() mutable {
+    now() < when ? At(when, std::move(action)) : action();
+  });
+}
+
+void Node::Freeze() {
+  Say([] { return "freezes"; });
+  if (freezes_++ == 0) frozen_at_ = network_.now();
+}
 
 void Node::Thaw() {
-  frozen_ = false;
+  if (--freezes_ > 0) return;
+  Say([] { return "thaws"; });
+  if (const Duration gap = Between(frozen_at_, network_.now()); gap > timeouts::kLongestGap) {
+    const Duration asleep = gap - timeouts::kGapCharge;
+    asleep_ += asleep;
+    for (const auto& listener : resumptions_) piled_up_.emplace_back([=] { listener(asleep); });
+  }
   // At once, so that frames which have piled up are not overtaken by later ones.
   for (const Action& action : std::exchange(piled_up_, {})) {
     if (!dead_) action();
@@ -97,7 +116,7 @@ bool Network::Run(Duration limit, const std::function<bool()>& over) {
     if (actions > kMaxActionsInAnInstant) return false;
     auto& [node, action] = next.mapped();
     if (node->dead_) continue;
-    node->frozen_ ? node->piled_up_.push_back(std::move(action)) : action();
+    node->frozen() ? node->piled_up_.push_back(std::move(action)) : action();
   }
   return true;
 }

@@ -58,26 +58,40 @@ class Node {
  public:
   Node(Network& network, std::string name) : network_(network), name_(std::move(name)) {}
 
+  // As net::Loop::now, this stands still while the process is frozen.
+  Instant now() const;
+  // These two go by the process's time.
   void At(Instant when, Action action);
-  void After(Duration delay, Action action);
-  void Freeze() { frozen_ = true; }
+  void After(Duration delay, Action action) { At(now() + delay, std::move(action)); }
+  // Freezes may overlap. The process runs again when each has had its Thaw.
+  void Freeze();
   void Thaw();
+  // As net::Resumption.
+  void OnResumed(std::function<void(Duration asleep)> listener) {
+    resumptions_.push_back(std::move(listener));
+  }
   // Closes the process's sockets and ports, as its kernel would.
   void Kill();
   // Prints a line of the story, if the network is verbose.
   void Say(const std::function<std::string()>& line) const;
 
   Network& network() const { return network_; }
-  bool frozen() const { return frozen_; }
+  bool frozen() const { return freezes_ > 0; }
   bool dead() const { return dead_; }
 
  private:
   friend class Network;
   friend class Socket;
 
+  // `when` is a time of the network.
+  void Post(Instant when, Action action);
+
   Network& network_;
   const std::string name_;
-  bool frozen_ = false;
+  int freezes_ = 0;
+  Instant frozen_at_;
+  Duration asleep_{0};
+  std::vector<std::function<void(Duration)>> resumptions_;
   bool dead_ = false;
   std::vector<Action> piled_up_;
   std::vector<Socket*> sockets_;

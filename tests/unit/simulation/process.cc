@@ -43,13 +43,13 @@ void Process::Next() {
 
 void Process::Arm(const Fault& fault) {
   node_.After(fault.delay, [this, &fault] {
+    struck_ = true;
     if (fault.kind == Kind::kKill) {
       killed_in_ = steps_[step_];
       node_.Kill();
     } else if (fault.kind == Kind::kExit) {
       Exit(1);
     } else if (fault.kind == Kind::kFreeze) {
-      node_.Say([] { return "freezes"; });
       node_.Freeze();
       node_.network().NewNode("operator").After(fault.duration, [this] { node_.Thaw(); });
     }
@@ -120,7 +120,7 @@ client::RankConfig Process::NewConfig(const std::string& init, uint32_t rank, ui
   client::RankConfig config{
       .root = {job_.scenario.hosted ? kDaemonHost : "10.0.0.1", {kRootPort}, job_.scenario.hosted},
       .has_relay = job_.scenario.relays,
-      .started = node_.network().now(),
+      .started = node_.now(),
       .connect_timeout = kConnectTimeout,
       .foreign_states = [](Instant) { return std::vector<v1::CommunicatorState>(); }};
   v1::Hello& hello = config.hello;

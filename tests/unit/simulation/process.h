@@ -34,12 +34,14 @@ class Process {
   void Start();
 
   uint32_t rank() const { return rank_; }
-  const Node& node() const { return node_; }
+  Node& node() const { return node_; }
   bool formed() const { return formed_; }
   bool shrunk() const { return shrunk_; }
   // The program has met a failure that it does not survive, and is ending or has ended.
   bool gave_up() const { return gave_up_; }
   bool succeeded() const { return succeeded_; }
+  // The moment of its fault has come.
+  bool struck() const { return struck_; }
   // The step in which a kill struck, if one did.
   std::optional<Step> killed_in() const { return killed_in_; }
   // When the latest step ended.
@@ -81,6 +83,7 @@ class Process {
   Communicator world_{};
   bool exiting_ = false;
 
+  bool struck_ = false;
   bool formed_ = false;
   bool shrunk_ = false;
   bool gave_up_ = false;

@@ -24,7 +24,9 @@ RankShell::RankShell(Node& node, Engine::Directory& engines, const Host& host,
       rank_(config.hello.rank()),
       root_is_daemon_(config.root.hosted),
       core_(std::move(config)),
-      alarm_(node, [this] { Dispatch(event::Woken{}); }) {}
+      alarm_(node, [this] { Dispatch(event::Woken{}); }) {
+  node.OnResumed([this](Duration) { Dispatch(event::Resumed{}); });
+}
 
 void RankShell::Listen(const event::Listening& listening) {
   ListenAt(AddressOf({net::IpText(host_.address), listening.port}));
@@ -33,7 +35,7 @@ void RankShell::Listen(const event::Listening& listening) {
 
 void RankShell::Dispatch(client::Event event) {
   if (destroyed_) return;
-  for (const client::Effect& each : core_.On(std::move(event), node_.network().now())) {
+  for (const client::Effect& each : core_.On(std::move(event), node_.now())) {
     std::visit([this](const auto& specific) { Do(specific); }, each);
   }
   alarm_.Set(core_.next_wake());

@@ -57,8 +57,9 @@ Scenario::Scenario(Network& network)
     }
   }
   for (uint32_t count = network.OneIn(2) ? 0 : 1 + network.Below(2); count > 0; --count) {
-    const auto kind = static_cast<Disturbance::Kind>(network.Below(4));
+    const auto kind = static_cast<Disturbance::Kind>(network.Below(6));
     const bool possible = kind == Disturbance::Kind::kReset ||
+                          kind >= Disturbance::Kind::kSuspendJob ||
                           (kind == Disturbance::Kind::kRestartRoot ? hosted : relays);
     if (possible) disturbances.push_back({kind, network.UpTo(network.OneIn(4) ? 5s : 400ms)});
   }
@@ -83,8 +84,8 @@ const char* NameOf(Step step) {
 std::string Scenario::ToString() const {
   constexpr const char* kFaults[] = {"absent", "late",   "twin", "wrong size", "kill",
                                      "exit",   "freeze", "lag",  "wrong call"};
-  constexpr const char* kDisturbances[] = {"reset", "root restart", "relay restart",
-                                           "relay freeze"};
+  constexpr const char* kDisturbances[] = {"reset",        "root restart", "relay restart",
+                                           "relay freeze", "suspension",   "suspension of all"};
   std::string text =
       absl::StrCat(size, " ranks", hosted ? ", hosted" : "", relays ? ", relays" : "",
                    shrinks ? ", shrinks" : "", destroys ? ", destroys:" : ":");

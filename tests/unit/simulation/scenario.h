@@ -49,7 +49,14 @@ struct Fault {
 
 // Trouble in the control plane, which must not harm a healthy job.
 struct Disturbance {
-  enum class Kind : uint8_t { kReset, kRestartRoot, kRestartRelay, kFreezeRelay };
+  enum class Kind : uint8_t {
+    kReset,
+    kRestartRoot,
+    kRestartRelay,
+    kFreezeRelay,
+    kSuspendJob,  // All ranks, as by a scheduler.
+    kSuspendAll,  // The daemons too, as when machines are paused.
+  };
   Kind kind;
   Duration at;
 };

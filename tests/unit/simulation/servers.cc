@@ -11,7 +11,9 @@ RootServer::RootServer(Node& node, const root::Root::Config& config,
     : node_(node),
       root_(config),
       on_report_(std::move(on_report)),
-      alarm_(node, [this] { Apply(event::Woken{}); }) {}
+      alarm_(node, [this] { Apply(event::Woken{}); }) {
+  node.OnResumed([this](Duration asleep) { Apply(event::Resumed{asleep}); });
+}
 
 bool RootServer::Listen(const std::string& address) {
   return node_.network().Listen(node_, address, [this](Socket& socket) {
@@ -49,7 +51,7 @@ void RootServer::SayFarewell() {
 }
 
 void RootServer::Apply(const root::Event& event) {
-  const root::Effects effects = root_.On(event, node_.network().now());
+  const root::Effects effects = root_.On(event, node_.now());
   for (const auto& [to, payload] : effects.sends) {
     if (sockets_.contains(to.connection)) sockets_.at(to.connection)->Send(payload, to.id);
   }
@@ -93,14 +95,14 @@ void RelayServer::Serve(Socket& rank, const v1::RelayRequest& request) {
     if (frame.has_relay_offer() && shell.trunk.AwaitsSocketFrom(stream)) {
       Open(shell, frame.relay_offer());
     } else {
-      Apply(shell, shell.trunk.FromRank(stream, frame, node_.network().now()));
+      Apply(shell, shell.trunk.FromRank(stream, frame, node_.now()));
     }
   };
   rank.on_close = [&shell, stream](bool) {
     shell.ranks.erase(stream);
     Apply(shell, shell.trunk.Remove(stream));
   };
-  Apply(shell, shell.trunk.Add(stream, node_.network().now()));
+  Apply(shell, shell.trunk.Add(stream, node_.now()));
 }
 
 void RelayServer::Open(Shell& shell, const v1::RelayOffer& offer) {
@@ -118,7 +120,7 @@ void RelayServer::Open(Shell& shell, const v1::RelayOffer& offer) {
 void RelayServer::BeatLater(Shell& shell) {
   node_.After(timeouts::kHeartbeatPeriod, [this, &shell] {
     if (shell.ended) return;
-    Apply(shell, shell.trunk.Beat(node_.network().now()));
+    Apply(shell, shell.trunk.Beat(node_.now()));
     BeatLater(shell);
   });
 }

@@ -56,7 +56,7 @@ class Simulation {
       return std::ranges::all_of(
           processes_, [&](const Process& p) { return is_over(p) || IsFrozenForGood(p); });
     };
-    Expect(network_.Run(90s, over), "a state machine asks to be woken without end");
+    Expect(network_.Run(120s, over), "a state machine asks to be woken without end");
     Expect(over(), "a process hangs");
     // The root has its last word when the connections have closed.
     network_.Run(100ms, [] { return false; });
@@ -92,11 +92,25 @@ class Simulation {
       relays_[host]->node().Kill();
       operator_.After(network_.UpTo(1s), [this, host] { StartRelay(host); });
     } else if (kind == Disturbance::Kind::kFreezeRelay) {
-      Node& relay = relays_[host]->node();
-      relay.Say([] { return "freezes"; });
-      relay.Freeze();
-      operator_.After(network_.UpTo(6s), [&relay] { relay.Thaw(); });
+      FreezeFor(relays_[host]->node(), network_.UpTo(6s));
+    } else if (kind == Disturbance::Kind::kSuspendJob || kind == Disturbance::Kind::kSuspendAll) {
+      Suspend(/*daemons_too=*/kind == Disturbance::Kind::kSuspendAll);
     }
+  }
+
+  void FreezeFor(Node& node, Duration time) {
+    node.Freeze();
+    operator_.After(time, [&node] { node.Thaw(); });
+  }
+
+  // Longer than any timeout. The processes do not all wake in the same moment.
+  void Suspend(bool daemons_too) {
+    const Duration time = network_.UpTo(15s);
+    const auto suspend = [&](Node& node) { FreezeFor(node, time + network_.UpTo(100ms)); };
+    for (const Process& process : processes_) suspend(process.node());
+    if (!daemons_too) return;
+    if (daemon_ != nullptr) suspend(daemon_->node());
+    for (const auto& [host, relay] : relays_) suspend(relay->node());
   }
 
   void AskWhyLater() {
@@ -107,8 +121,8 @@ class Simulation {
   }
 
   bool IsFrozenForGood(const Process& process) const {
-    return process.node().frozen() &&
-           scenario_.Find(process.rank(), Kind::kFreeze)->duration > 1min;
+    const Fault* freeze = scenario_.Find(process.rank(), Kind::kFreeze);
+    return process.struck() && freeze != nullptr && freeze->duration > 1min;
   }
 
   void Expect(bool holds, absl::string_view otherwise) {

@@ -1,0 +1,79 @@
+"""A job that is suspended for longer than its timeouts, as by `scontrol suspend`, goes on."""
+
+import signal
+import time
+
+import pytest
+
+from harness import Status, assert_blames
+from harness.running import form, tell
+
+TIMEOUT = 4
+ROOTS = ["embedded", "relayed", "hosted", "hosted and relayed"]
+
+
+@pytest.fixture(params=ROOTS)
+def job(request, new_job, musterd):
+    env = {"MUSTER_EXEC_TIMEOUT": TIMEOUT, "MUSTER_CONNECT_TIMEOUT": TIMEOUT, "MUSTER_JOB": "train"}
+    daemon = None if request.param == "embedded" else musterd()
+    if "relayed" in request.param:
+        env["MUSTER_DAEMON"] = daemon.socket
+    return new_job(3, root=daemon.root if "hosted" in request.param else None, **env)
+
+
+def suspend(processes, seconds=TIMEOUT + 4):
+    for process in processes:
+        process.signal(signal.SIGSTOP)
+    time.sleep(seconds)
+    for process in processes:
+        process.signal(signal.SIGCONT)
+
+
+def test_a_suspension_does_not_count_towards_a_calls_timeout(job):
+    ranks = form(job)
+    tell(ranks[1:], "all_reduce")
+    time.sleep(0.5)
+    suspend(ranks)
+    time.sleep(1)
+    ranks[0].do("all_reduce")
+    job.assert_succeeds()
+
+
+def test_a_suspension_does_not_count_towards_the_deadline_for_joining(job):
+    last = job.start(2, "stdin")
+    ranks = job.start_all("init", "barrier", ranks=[0, 1])
+    job.await_joined(2)
+    suspend([*ranks, last])
+    time.sleep(0.5)
+    last.do("init", "barrier")
+    job.assert_succeeds()
+
+
+def test_the_deadline_still_comes_after_a_suspension(job):
+    ranks = job.start_all("init", ranks=[0, 1])
+    job.await_joined(2)
+    suspend(ranks)
+    for rank in ranks:
+        result = rank.result("init")
+        assert result.status == Status.TIMEOUT
+        assert [finding["ranks"] for finding in result.report["findings"]] == ["2"]
+
+
+def test_a_root_that_was_stopped_alone_still_names_the_missing_rank(new_job, musterd):
+    daemon = musterd()
+    job = new_job(3, root=daemon.root, MUSTER_JOB="train", MUSTER_CONNECT_TIMEOUT=6)
+    ranks = job.start_all("init", ranks=[0, 1])
+    job.await_joined(2)
+    suspend([daemon], 4)
+    for rank in ranks:
+        assert [finding["ranks"] for finding in rank.result("init").report["findings"]] == ["2"]
+
+
+def test_a_timeout_still_comes_after_a_suspension(new_job):
+    ranks = form(new_job(3, MUSTER_EXEC_TIMEOUT=TIMEOUT))
+    tell(ranks[1:], "all_reduce")
+    suspend(ranks, 2)
+    for rank in ranks[1:]:
+        result = rank.result("all_reduce")
+        assert result.seconds >= TIMEOUT + 1
+        assert_blames(result, "straggler", "0")
