@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import random
 import socket
 import subprocess
 import tempfile
@@ -16,6 +15,7 @@ from harness.fabric import newer_libfabric
 from harness.job import Job
 from harness.network import Network
 from harness.observers import end_observers
+from harness.ports import claim_port
 from harness.process import PATIENCE, PREFIX, Process, wait_until
 
 DAEMON_PORT = 29700
@@ -70,16 +70,7 @@ def muster(run):
 def free_port():
     """free_port() is a loopback port that no other test has, below the ephemeral range."""
     with contextlib.ExitStack() as claims:
-
-        def claim():
-            for port in random.sample(range(12000, 20000), 200):
-                with contextlib.suppress(OSError), socket.socket() as probe:
-                    claims.enter_context(socket.socket(socket.AF_UNIX)).bind(f"\0test-port-{port}")
-                    probe.bind(("127.0.0.1", port))
-                    return port
-            raise AssertionError("no free port")
-
-        yield claim
+        yield functools.partial(claim_port, claims)
 
 
 @pytest.fixture
