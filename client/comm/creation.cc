@@ -222,17 +222,22 @@ Communicator::Result Shrink(Communicator& parent, std::span<const int> excluded)
       InitRanksOf(parent, gone.Complement(parent.size()).ToVector());
   const uint64_t id = NextChildId(parent, "shrink " + gone.ToString());
   uint32_t attempt = 0;
-  if (absl::Status read = init.Run([&](RankShell& shell) { attempt = shell.core().attempt(); });
-      !read.ok())
-    return read;
+  std::shared_ptr<const Hindsight> hindsight;
+  const auto read_core = [&](RankShell& shell) {
+    attempt = shell.core().attempt();
+    hindsight = shell.core().hindsight();
+  };
+  if (absl::Status read = init.Run(read_core); !read.ok()) return read;
   InitConfig config = ConfigForSurvivors(parent, ranks, id, attempt);
+  config.lineage.clear();
+  config.predecessors = {{hindsight}, ranks};
   if (config.root.hosted) return FormWorld(std::move(config));
 
   // An embedded root may have died with an excluded rank, so the lowest survivor starts another.
   config.root.host = net::IpText(init.table().host(ranks[0]).address);
   config.root_is_final = true;
   if (config.rank != 0) {
-    const auto located = init.Ask(event::LocateRoot{.shrink = id, .peer = ranks[0]});
+    const auto located = init.Ask(event::LocateRoot{{}, id, config.identity.init(), ranks});
     if (!located.ok()) return located.status();
     config.root.ports = {located->root_port};
     return FormWorld(std::move(config));

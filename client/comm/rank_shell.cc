@@ -129,7 +129,7 @@ void RankShell::Run(Event event) {
   armed_ = core_.next_wake();
   wake_.At(armed_, [this] {
     armed_ = kNever;
-    pace_.Look(net::Clock::now());
+    pace_.Look(loop_.now());
     Dispatch(event::Woken{});
   });
 }

@@ -1,6 +1,8 @@
 #include "client/comm/runtime.h"
 
+#include <algorithm>
 #include <cstdlib>
+#include <map>
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
@@ -14,6 +16,11 @@ namespace {
 struct Current {
   std::mutex mutex;
   std::weak_ptr<Runtime> runtime;
+};
+
+// Outlasts the runtime, which ends with the last init. Only the control thread uses it.
+struct Lineages {
+  std::map<std::string, std::vector<std::shared_ptr<const Hindsight>>> inits;
 };
 
 }  // namespace
@@ -84,7 +91,17 @@ RankShell& Runtime::AddShell(const InitConfig& init, RankConfig config) {
   config.foreign_states = [this, &shell = added.front()](Instant now) {
     return ForeignStates(*shell, now);
   };
+  auto* earlier = init.lineage.empty() ? nullptr : &net::PerProcess<Lineages>().inits[init.lineage];
+  if (earlier != nullptr) config.predecessors.inits = *earlier;
   added.front() = std::make_unique<RankShell>(*loop_, init, std::move(config));
+  if (earlier != nullptr) {
+    // An init that has ended, and saw no death, has nothing to add to the new one.
+    std::erase_if(*earlier, [&](const auto& each) {
+      const auto owns = [&](const auto& shell) { return shell->core().hindsight() == each; };
+      return each->dead.empty() && std::ranges::none_of(shells_, owns);
+    });
+    earlier->push_back(added.front()->core().hindsight());
+  }
   shells_.splice(shells_.end(), added);
   return *shells_.back();
 }

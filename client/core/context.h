@@ -32,6 +32,7 @@ class Context {
   void set_table(proto::ClusterTable table);
   // The launcher's attempt, or the root's count once a welcome has come.
   uint32_t attempt() const { return check_in_.identity().attempt(); }
+  const std::shared_ptr<Hindsight>& hindsight() const { return hindsight_; }
 
   void Emit(Effect effect) { effects_.push_back(std::move(effect)); }
   Effects TakeEffects() { return std::exchange(effects_, {}); }
@@ -59,6 +60,7 @@ class Context {
   const RankConfig config_;
   Instant now_;
   std::shared_ptr<const proto::ClusterTable> table_;
+  const std::shared_ptr<Hindsight> hindsight_ = std::make_shared<Hindsight>();
   v1::CheckIn check_in_;
   ConnectionId last_connection_ = 0;
   Effects effects_;

@@ -37,6 +37,7 @@ struct DialRoot {
   net::Target target;
   Duration timeout;
   std::optional<v1::RelayRequest> relay;  // If set, try the host's relay first.
+  Duration relay_patience{0};  // For the outcome of another rank's dial on the relay's behalf.
 };
 struct DialPeer {
   ConnectionId connection;

@@ -126,7 +126,8 @@ struct PublishRoot {
 struct LocateRoot {
   RequestId request;
   uint64_t shrink;
-  uint32_t peer;
+  std::string init;                 // The name of the shrink's init.
+  std::vector<uint32_t> survivors;  // In their new order.
 };
 // Says goodbye. Completes when the root has confirmed this rank's last calls, or cannot.
 struct Leave {

@@ -58,9 +58,20 @@ void FailureDetector::OnLinkFailed(const event::LinkFailed& failed) {
       context_.Blame(failed.cause, {context_.rank(), failed.peer},
                      failed.cause == Cause::kLinkDown ? confidence::kLikely : confidence::kUnknown,
                      failed.detail, failed.advice);
-  const bool asked = root_.SendTrouble(v1::Trouble::MISMATCH, failed.communicator, seen);
+  AskRoot(failed.request, failed.communicator, std::move(seen));
+}
+
+void FailureDetector::OnLinkNotMade(Setback link) {
+  AskRoot(std::nullopt, link.communicator, std::move(link.finding));
+}
+
+void FailureDetector::AskRoot(std::optional<RequestId> request, uint64_t communicator,
+                              v1::Finding seen) {
+  const bool asked = root_.SendTrouble(v1::Trouble::MISMATCH, communicator, seen);
+  // Only the root can tell a link that is down from one whose other end has died.
+  seen.set_confidence(confidence::kUnknown);
   broken_calls_.push_back(
-      {failed.request, failed.communicator, std::move(seen),
+      {request, communicator, std::move(seen),
        context_.now() + (asked ? root_.verdict_patience() : timeouts::kNeighbourVerdict)});
 }
 
@@ -92,7 +103,7 @@ void FailureDetector::Advance() {
         verdicts_.Decide({call.seen, call.communicator});
       }
     }
-    context_.Complete(call.request);
+    if (call.request) context_.Complete(*call.request);
     return true;
   });
 }
@@ -136,8 +147,7 @@ void FailureDetector::OnStalled(OpenCommunicator& communicator) {
     timeout.decide_at += root_.verdict_patience();
   }
   if (timeout.decide_at <= now) {
-    verdicts_.Decide(
-        {ExplainTimeout(communicator.Sample(now)), communicator.id(), /*timed_out=*/true});
+    verdicts_.Decide({ExplainTimeout(communicator), communicator.id(), /*timed_out=*/true});
   } else if (timeout.decide_at <= now + timeouts::kRootInquiry &&
              !std::exchange(timeout.asked_about_root, true)) {
     AskAboutRoot();
@@ -175,16 +185,19 @@ void FailureDetector::AskAboutRoot() {
 
 // The root has given no cause, so this rank knows only whether the root answers, and whom it is
 // itself waiting for.
-v1::Finding FailureDetector::ExplainTimeout(const v1::CommunicatorState& state) const {
+v1::Finding FailureDetector::ExplainTimeout(OpenCommunicator& communicator) const {
+  const v1::CommunicatorState state = communicator.Sample(context_.now());
   const std::string stall = absl::StrCat(
       "rank ", context_.rank(), " has waited ", proto::FormatDuration(Duration(state.stalled_ms())),
-      " in ", diagnosis::Describe(diagnosis::CurrentCall(state).value_or(diagnosis::Call())));
+      " in ",
+      communicator.neighbours.Describe(diagnosis::CurrentCall(state).value_or(diagnosis::Call())));
   const std::optional<uint32_t> holder = root_.root_rank();
   if (holder && root_.joined() &&
       !root_.HeardWithin(root_.verdict_patience() + timeouts::kHeartbeatPeriod)) {
     v1::Finding seen = diagnosis::ExplainAbsence({}, {}, {*holder}, root_testimonies_).findings[0];
     if (proto::HasCause(seen, Cause::kStopped)) return seen;
-    return context_.Blame(Cause::kSilent, {*holder}, confidence::kLikely,
+    return context_.Blame(Cause::kSilent, {*holder},
+                          root_.relay_in_doubt() ? confidence::kUnknown : confidence::kLikely,
                           "the root, which is in its process, does not answer, and " + stall);
   }
   std::vector<uint32_t> awaited;

@@ -27,6 +27,8 @@ class FailureDetector {
   // Takes the state in a neighbour's Progress or Goodbye.
   void OnNeighbourState(uint32_t peer, const v1::Frame& frame);
   void OnLinkFailed(const event::LinkFailed& failed);
+  // A dial that has been given up is explained in the same way as a link that has broken.
+  void OnLinkNotMade(Setback link);
   void OnExhausted();
   // The answer to an inquiry that this rank began by itself, which has the id 0.
   void OnTestimonies(const v1::Testimonies& testimonies) { root_testimonies_ = testimonies; }
@@ -42,18 +44,19 @@ class FailureDetector {
   };
   // A call that has failed on a link, and waits for the root's verdict.
   struct BrokenCall {
-    RequestId request;
+    std::optional<RequestId> request;
     uint64_t communicator;
     v1::Finding seen;
     Instant decide_at;
   };
 
+  void AskRoot(std::optional<RequestId> request, uint64_t communicator, v1::Finding seen);
   void Look();
   void OnStalled(OpenCommunicator& communicator);
   // Does what the root would do, with the few records that are at hand. True if it decided.
   bool CompareWithNeighbours(OpenCommunicator& communicator, const v1::CommunicatorState& state);
   void AskAboutRoot();
-  v1::Finding ExplainTimeout(const v1::CommunicatorState& state) const;
+  v1::Finding ExplainTimeout(OpenCommunicator& communicator) const;
 
   Context& context_;
   const JoinState& join_;

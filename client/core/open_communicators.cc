@@ -1,5 +1,7 @@
 #include "client/core/open_communicators.h"
 
+#include <algorithm>
+
 #include "proto/wire/timeouts.h"
 
 namespace muster::client {
@@ -14,10 +16,11 @@ constexpr size_t kMaxMembersBytes = size_t{64} << 10;
 
 }  // namespace
 
-OpenCommunicator::OpenCommunicator(const event::Open& open, Instant now)
-    : neighbours(open.members.size()),
+OpenCommunicator::OpenCommunicator(const event::Open& open, uint32_t rank, Instant now)
+    : neighbours(open.members),
       id_(open.communicator),
       members_(open.members),
+      own_rank_(std::ranges::find(members_, rank) - members_.begin()),
       source_(*open.source),
       exec_timeout_(open.exec_timeout),
       moved_(now) {}
@@ -32,6 +35,7 @@ v1::CommunicatorState OpenCommunicator::Sample(Instant now) {
   v1::CommunicatorState state;
   state.set_id(id_);
   state.set_size(members_.size());
+  state.set_own_rank(own_rank_);
   source_.ReadCalls(members_.size() > kLargeCommunicator ? kCallsInLargeCommunicator : kCalls,
                     state);
   // The wait is read second, so that a call which moves in between is not taken for stalled.

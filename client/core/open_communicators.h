@@ -12,7 +12,8 @@ namespace muster::client {
 
 class OpenCommunicator {
  public:
-  OpenCommunicator(const event::Open& open, Instant now);
+  // `rank` is this process's in the init.
+  OpenCommunicator(const event::Open& open, uint32_t rank, Instant now);
 
   uint64_t id() const { return id_; }
   // Their ranks in the init, in the communicator's order.
@@ -35,6 +36,7 @@ class OpenCommunicator {
  private:
   const uint64_t id_;
   const std::span<const uint32_t> members_;
+  const uint32_t own_rank_;  // In the communicator.
   const CallSource& source_;
   const Duration exec_timeout_;
   uint64_t ticks_ = 0;

@@ -60,9 +60,11 @@ void PeerLinks::DialControl(uint32_t peer) {
 }
 
 void PeerLinks::LocateRoot(const event::LocateRoot& locate) {
-  searches_[locate.shrink] = {locate.request, locate.peer,
+  searches_[locate.shrink] = {locate.request,
+                              locate.init,
+                              {{context_.hindsight()}, locate.survivors},
                               context_.now() + context_.config().connect_timeout};
-  Dial(NewAttempt(v1::Link::LOCATE_ROOT, locate.shrink, locate.peer));
+  Dial(NewAttempt(v1::Link::LOCATE_ROOT, locate.shrink, locate.survivors[0]));
 }
 
 void PeerLinks::PublishRoot(const event::PublishRoot& publish) {
@@ -208,19 +210,34 @@ void PeerLinks::GiveUp(const v1::Link& link, const std::string& error) {
     context_.Log(config::LogLevel::kInfo, std::move(detail));
     return;
   }
-  setback_ = {context_.Blame(Cause::kLinkDown, {link.from(), link.to()}, kObserved, detail,
-                             "let the hosts open connections to each other's ports "
-                             "(MUSTER_PORT_RANGE), and check MUSTER_SOCKET_IFNAME"),
-              link.communicator()};
+  failed_link_ = {context_.Blame(Cause::kLinkDown, {link.from(), link.to()}, kObserved, detail,
+                                 "let the hosts open connections to each other's ports "
+                                 "(MUSTER_PORT_RANGE), and check MUSTER_SOCKET_IFNAME"),
+                  link.communicator() == 0 ? link.session() : link.communicator()};
 }
 
 absl::Status PeerLinks::SearchFailure(uint64_t shrink, bool timed_out) const {
-  const v1::Finding finding =
-      context_.Blame(Cause::kRootUnreachable, {searches_.at(shrink).peer}, kObserved,
-                     timed_out ? "the lowest survivor has not called muster_comm_shrink alike"
-                               : "the lowest survivor cannot be reached",
-                     "exclude every rank that is gone, and the same ranks everywhere");
+  const v1::Finding finding = context_.Blame(
+      Cause::kRootUnreachable, {searches_.at(shrink).predecessors.former_ranks[0]}, kObserved,
+      timed_out ? "the lowest survivor has not called muster_comm_shrink alike"
+                : "the lowest survivor cannot be reached",
+      "exclude every rank that is gone, and the same ranks everywhere");
   return FailureOf(context_.NewVerdict({finding, 0, timed_out}), context_.rank());
+}
+
+std::optional<absl::Status> PeerLinks::FindDeadSurvivor(const Search& search) const {
+  std::optional<v1::Finding> dead = search.predecessors.FindDead();
+  if (!dead) return std::nullopt;
+  // The report is the shrink's, like that of a survivor which has got as far as joining.
+  const std::vector<uint32_t>& survivors = search.predecessors.former_ranks;
+  v1::Verdict verdict = context_.NewVerdict({*std::move(dead)});
+  v1::Report& report = *verdict.mutable_report();
+  report.set_init(search.init);
+  report.set_world_size(survivors.size());
+  report.clear_joined();
+  report.clear_root();
+  report.clear_elapsed_seconds();
+  return FailureOf(verdict, std::ranges::find(survivors, context_.rank()) - survivors.begin());
 }
 
 void PeerLinks::EndSearch(uint64_t shrink, absl::StatusOr<Reply> result) {
@@ -269,10 +286,16 @@ void PeerLinks::Advance() {
   while (!pausing_.empty() && pausing_.begin()->first <= context_.now()) {
     Dial(std::move(pausing_.extract(pausing_.begin()).mapped()));
   }
+}
+
+void PeerLinks::AdvanceSearches() {
   for (auto next = searches_.begin(); next != searches_.end();) {
     const auto& [shrink, search] = *next++;
-    if (search.until <= context_.now())
+    if (auto failure = FindDeadSurvivor(search)) {
+      EndSearch(shrink, *std::move(failure));
+    } else if (search.until <= context_.now()) {
       EndSearch(shrink, SearchFailure(shrink, /*timed_out=*/true));
+    }
   }
 }
 

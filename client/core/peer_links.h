@@ -37,9 +37,13 @@ class PeerLinks {
   void OnClosed(ConnectionId connection);
 
   void Advance();
+  // Ends the searches for a shrink's root that cannot succeed. Call it after verdicts are applied.
+  void AdvanceSearches();
   Instant next_wake() const;
-  // A neighbour's death, or a link that cannot be made.
+  // A neighbour's death.
   std::optional<Setback> TakeSetback() { return std::exchange(setback_, {}); }
+  // A link that cannot be made, which is also how a peer's death may look.
+  std::optional<Setback> TakeFailedLink() { return std::exchange(failed_link_, {}); }
 
  private:
   // A link that this rank is trying to make.
@@ -54,7 +58,8 @@ class PeerLinks {
   };
   struct Search {
     RequestId request;
-    uint32_t peer;
+    std::string init;
+    Predecessors predecessors;
     Instant until;
   };
 
@@ -67,6 +72,8 @@ class PeerLinks {
   void GiveUp(const v1::Link& link, const std::string& error);
   void EndSearch(uint64_t shrink, absl::StatusOr<Reply> result);
   absl::Status SearchFailure(uint64_t shrink, bool timed_out) const;
+  // Nothing unless a survivor is known to be dead, so that the shrink cannot succeed.
+  std::optional<absl::Status> FindDeadSurvivor(const Search& search) const;
   // False if the link must wait for a communicator or for a shrink's root.
   bool Answer(ConnectionId connection, const v1::Link& link);
 
@@ -74,6 +81,7 @@ class PeerLinks {
   JoinState& join_;
   const OpenCommunicators& communicators_;
   std::optional<Setback> setback_;
+  std::optional<Setback> failed_link_;
 
   std::map<ConnectionId, Attempt> dialing_;
   std::multimap<Instant, Attempt> pausing_;  // By the time of the next try.

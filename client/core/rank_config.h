@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "client/core/hindsight.h"
 #include "config/settings.h"
 #include "proto/wire.pb.h"
 #include "proto/wire/clock.h"
@@ -30,6 +31,7 @@ struct RankConfig {
   std::string expected_hosts;  // As in MUSTER_HOSTS.
   // MUSTER_RING_ORDER, if this rank is to send it apart from the hello.
   std::vector<int32_t> long_ring_order;
+  Predecessors predecessors;
 
   // Questions about the process, which change nothing.
   std::function<uint64_t()> descriptor_limit;

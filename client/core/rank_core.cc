@@ -35,6 +35,8 @@ class RankCore::Parts {
     peers_.Advance();
     if (auto setback = root_.TakeSetback()) verdicts_.Decide(*std::move(setback));
     if (auto setback = peers_.TakeSetback()) verdicts_.Decide(*std::move(setback));
+    peers_.AdvanceSearches();
+    if (auto link = peers_.TakeFailedLink()) detector_.OnLinkNotMade(*std::move(link));
     if (join_.BecomeReady()) {
       v1::Frame frame;
       frame.mutable_ready();
@@ -137,7 +139,8 @@ class RankCore::Parts {
 
   void Handle(const event::Open& open) {
     OpenCommunicator& communicator =
-        communicators_.try_emplace(open.communicator, open, context_.now()).first->second;
+        communicators_.try_emplace(open.communicator, open, context_.rank(), context_.now())
+            .first->second;
     verdicts_.OnOpened(communicator);
     if (communicator.failed()) return;
     if (join_.running()) {
@@ -220,6 +223,9 @@ Instant RankCore::next_wake() const { return parts_->next_wake(); }
 bool RankCore::forming() const { return parts_->join_.forming(); }
 std::shared_ptr<const proto::ClusterTable> RankCore::table() const {
   return parts_->context_.table();
+}
+std::shared_ptr<const Hindsight> RankCore::hindsight() const {
+  return parts_->context_.hindsight();
 }
 uint32_t RankCore::attempt() const { return parts_->context_.attempt(); }
 

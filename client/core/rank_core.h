@@ -29,6 +29,8 @@ class RankCore {
   std::shared_ptr<const proto::ClusterTable> table() const;
   // The launcher's attempt, or the root's count once the root has taken this rank.
   uint32_t attempt() const;
+  // For the RankConfig::predecessors of later inits.
+  std::shared_ptr<const Hindsight> hindsight() const;
   // The states of the communicators that have not failed, for RankConfig::foreign_states.
   std::vector<v1::CommunicatorState> States(Instant now);
 

@@ -50,6 +50,13 @@ void RootConnection::Dial() {
   connection_ = context_.NewConnection();
   effect::DialRoot dial{connection_, search_.target(), search_.DialTimeout()};
   if (tries_relay_) {
+    // The rank that dials for the relay may be frozen, and then this one must have time left.
+    dial.relay_patience = 2 * dial.timeout;
+    if (join_.forming()) {
+      dial.relay_patience =
+          std::min(dial.relay_patience, Between(context_.now(), join_.deadline()) / 3);
+    }
+    dial.relay_patience += timeouts::kRelayAnswer;
     v1::RelayRequest& request = dial.relay.emplace();
     *request.mutable_identity() = hello_.identity();
     request.set_session(context_.table() ? context_.table()->rendezvous_id : 0);
@@ -237,6 +244,8 @@ void RootConnection::CheckOwnAddress() {
 }
 
 void RootConnection::Beat() {
+  if (relayed_ && unanswered_beats_ > 0)
+    relay_doubted_until_ = context_.now() + timeouts::kRecovery;
   if (relayed_ && ++unanswered_beats_ > timeouts::kMaxUnansweredBeats) {
     AbandonRelay("musterd has stopped answering");
     return;
@@ -282,7 +291,8 @@ void RootConnection::OnError(const net::DialError& error) {
   if (retired_) return;
   RootSearch::Next next = search_.OnError(error);
   wake_at_ = next.dial_at;
-  if (next.give_up) GiveUp({*std::move(next.give_up)});
+  // The root's rank may have left because of an earlier death, which is then the cause.
+  if (next.give_up) GiveUp({context_.config().predecessors.FindDead().value_or(*next.give_up)});
 }
 
 void RootConnection::GiveUp(Setback setback) {
@@ -303,10 +313,22 @@ bool RootConnection::rejoining() const {
   return (state_ == State::kDialing || state_ == State::kGreeting) && search_.first_try();
 }
 
+void RootConnection::LookForTheDead() {
+  const Predecessors& predecessors = context_.config().predecessors;
+  const bool waits = !retired_ && join_.phase() == Phase::kJoining && !predecessors.inits.empty();
+  // Another init's core learns of a death, and no event tells this one.
+  next_look_ = waits ? context_.now() + timeouts::kWatchPeriod : kNever;
+  // The rank first tries to join, so that the root can tell those ranks that know of no death.
+  if (!waits || (!joined() && search_.first_try())) return;
+  if (auto dead = predecessors.FindDead()) GiveUp({*std::move(dead)});
+}
+
 void RootConnection::Advance() {
   if (!retired_ && join_.TimedOut()) {
-    GiveUp({search_.ExplainTimeout(state_ >= State::kGreeting), 0, /*timed_out=*/true});
+    GiveUp({search_.ExplainTimeout(state_ >= State::kGreeting, relay_in_doubt()), 0,
+            /*timed_out=*/true});
   }
+  LookForTheDead();
   if (wake_at_ <= context_.now()) state_ == State::kIdle ? Dial() : Beat();
 }
 

@@ -29,7 +29,7 @@ class RootConnection {
 
   // Dials and beats when that is due, and gives up at the init's deadline.
   void Advance();
-  Instant next_wake() const { return wake_at_; }
+  Instant next_wake() const { return std::min(wake_at_, next_look_); }
   // Why the init cannot succeed, once this connection has found that out.
   std::optional<Setback> TakeSetback() { return std::exchange(setback_, {}); }
 
@@ -43,6 +43,8 @@ class RootConnection {
   std::optional<uint32_t> root_rank() const { return search_.root_rank(); }
   uint32_t daemon_port() const { return hello_.profile().daemon_port(); }
   bool HeardWithin(Duration time) const { return context_.now() - heard_ < time; }
+  // The relay has lately left a heartbeat unanswered, so the root's silence may be the relay's.
+  bool relay_in_doubt() const { return context_.now() < relay_doubted_until_; }
   // How long to wait for the root's verdict on a trouble, before this rank decides by itself.
   Duration verdict_patience() const { return verdict_patience_; }
 
@@ -65,6 +67,8 @@ class RootConnection {
   void AbandonRelay(absl::string_view why);
   void Disconnect();
   void OnError(const net::DialError& error);
+  // Gives the init up if an earlier init has seen one of the ranks die.
+  void LookForTheDead();
   void GiveUp(Setback setback);
 
   Context& context_;
@@ -74,6 +78,7 @@ class RootConnection {
   State state_ = State::kIdle;
   bool retired_ = false;
   Instant wake_at_ = kNever;
+  Instant next_look_ = kNever;
   std::optional<Setback> setback_;
 
   ConnectionId connection_ = 0;
@@ -87,6 +92,7 @@ class RootConnection {
   bool tries_relay_ = false;
   bool relayed_ = false;
   int unanswered_beats_ = 0;
+  Instant relay_doubted_until_;
   // The connection to a frozen relay. It stays open until the root has taken the direct one, since
   // the relay would otherwise tell the root, on thawing, that this rank has gone.
   ConnectionId abandoned_ = 0;

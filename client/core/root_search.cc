@@ -29,6 +29,7 @@ void RootSearch::OnWelcome(const v1::Welcome& welcome, const std::string& reache
   uint32_t rank = 0;
   const bool named = absl::SimpleAtoi(welcome.root_rank(), &rank) && rank < context_.size();
   root_rank_ = named ? std::optional(rank) : std::nullopt;
+  if (named) context_.hindsight()->root_rank = rank;
   reached_ = reached;
   root_was_found_ = true;
   root_port_error_.reset();
@@ -60,9 +61,8 @@ RootSearch::Next RootSearch::OnError(const net::DialError& error) {
   // Of several ports, the first one's error is shown, unless a later port is more than just closed.
   if (port_index_ == 0 || error.kind != Kind::kRefused) {
     last_error_ = error.text;
-    root_is_busy_ = error.kind == Kind::kBusy;
+    last_kind_ = error.kind;
   }
-  name_is_unknown_ = error.kind == Kind::kResolve;
   if (!root_was_found_) {
     const bool host_answers = error.kind != Kind::kResolve && error.kind != Kind::kNoReply;
     if (host_answers && ++port_index_ < root.ports.size()) return {.dial_at = context_.now()};
@@ -75,7 +75,7 @@ RootSearch::Next RootSearch::OnError(const net::DialError& error) {
   ++tries_;
   if (!join_.running()) {
     const std::string doubt = DoubtAddress();
-    join_.NoteWait(name_is_unknown_ ? "DNS" : "connect",
+    join_.NoteWait(last_kind_ == Kind::kResolve ? "DNS" : "connect",
                    absl::StrCat(last_error_, doubt.empty() ? "" : "; ", doubt), 2s);
     context_.CheckInDialing(
         absl::StrCat(last_error_, ", ", tries_, tries_ == 1 ? " try" : " tries"));
@@ -123,9 +123,9 @@ std::optional<v1::Finding> RootSearch::Hopeless(const net::DialError& error) con
       "keep the process that called muster_get_root_info alive until init returns");
 }
 
-v1::Finding RootSearch::ExplainTimeout(bool connected) const {
+v1::Finding RootSearch::ExplainTimeout(bool connected, bool relay_in_doubt) const {
   const RankConfig& config = context_.config();
-  if (root_is_busy_ && !connected) {
+  if (last_kind_ == Kind::kBusy && !connected) {
     return proto::MakeFinding(
         Cause::kResourceLimit, {}, proto::confidence::kObserved,
         absl::StrCat("the root cannot take this rank: ", last_error_, ", ", tries_, " tries"),
@@ -135,6 +135,21 @@ v1::Finding RootSearch::ExplainTimeout(bool connected) const {
       connected ? absl::StrCat(reached_.empty() ? "the root" : reached_, " has stopped answering")
       : last_error_.empty() ? "no reply"
                             : absl::StrCat(last_error_, ", ", tries_, " tries");
+  const std::string detail =
+      absl::StrCat("topo exchange agent get socket timeout after ",
+                   proto::FormatDuration(Between(config.started, context_.now())), ", root ",
+                   ToString(config.root), ": ", error);
+  // If this rank has reached that process before, and its host answers now, then neither the
+  // address nor the path is what is wrong.
+  const std::optional<uint32_t> holder = root_rank_ ? root_rank_ : config.predecessors.RootRank();
+  const bool closed = !connected && last_kind_ == Kind::kRefused;
+  if (holder && holder != context_.rank() && !config.root.hosted && !refused_ &&
+      (connected || closed || last_kind_ == Kind::kNotMuster)) {
+    return context_.Blame(closed ? Cause::kNeverConnected : Cause::kSilent, {*holder},
+                          relay_in_doubt ? proto::confidence::kUnknown : proto::confidence::kLikely,
+                          absl::StrCat("the root is to run in its process; ", detail),
+                          "look at that process");
+  }
   const std::string doubt = connected ? "" : DoubtAddress();
   const std::string variable = diagnosis::RootVariable(config.hello.profile());
   std::string advice = doubt;
@@ -144,12 +159,7 @@ v1::Finding RootSearch::ExplainTimeout(bool connected) const {
     advice = absl::StrCat("check that the root's process was started and still runs, that ",
                           variable, " names its host, and the path to it");
   }
-  v1::Finding finding = context_.BlameSelf(
-      Cause::kRootUnreachable,
-      absl::StrCat("topo exchange agent get socket timeout after ",
-                   proto::FormatDuration(Between(config.started, context_.now())), ", root ",
-                   ToString(config.root), ": ", error),
-      advice);
+  v1::Finding finding = context_.BlameSelf(Cause::kRootUnreachable, detail, advice);
   if (!doubt.empty()) finding.clear_hosts();  // Any other host would fare the same.
   return finding;
 }
@@ -159,12 +169,13 @@ std::string RootSearch::DoubtAddress() const {
   const std::string variable = diagnosis::RootVariable(config.hello.profile());
   if (variable.empty() || config.root_is_final || root_was_found_ || refused_) return "";
   const std::string said = absl::StrCat(variable, " puts the root at ", config.root.host);
-  if (name_is_unknown_ && absl::StartsWith(variable, "SLURM_")) {
+  if (last_kind_ == Kind::kResolve && absl::StartsWith(variable, "SLURM_")) {
     return absl::StrCat(said,
                         ", a NodeName that does not resolve: set MUSTER_ROOT to the NodeAddr "
                         "from `scontrol show node`, and a port");
   }
-  if (name_is_unknown_) return absl::StrCat(said, ", which does not resolve: give its address");
+  if (last_kind_ == Kind::kResolve)
+    return absl::StrCat(said, ", which does not resolve: give its address");
   if (!config::IsLoopbackHost(config.root.host)) return "";
   return absl::StrCat(said,
                       ", which is this host: if the root is on another, give that host's "

@@ -27,7 +27,7 @@ class RootSearch {
   Next OnError(const net::DialError& error);
   // Why the init has run past its deadline without a verdict. `connected` is whether the rank has
   // a connection to the root at that moment.
-  v1::Finding ExplainTimeout(bool connected) const;
+  v1::Finding ExplainTimeout(bool connected, bool relay_in_doubt) const;
 
   net::Target target() const;
   Duration DialTimeout() const;
@@ -55,12 +55,11 @@ class RootSearch {
   size_t port_index_ = 0;
   int tries_ = 0;
   std::string last_error_;
-  bool name_is_unknown_ = false;
+  net::DialError::Kind last_kind_ = net::DialError::Kind::kNoReply;
   std::string reached_;
   std::optional<uint32_t> root_rank_;
   bool root_was_found_ = false;
   bool refused_ = false;
-  bool root_is_busy_ = false;  // The last try found the root out of descriptors.
   bool loss_logged_ = false;
 };
 

@@ -13,6 +13,7 @@ constexpr size_t kMaxVerdicts = 64;
 // Far more subjects than verdicts are remembered. A verdict whose subject was forgotten while it
 // went round the ring would be passed on for ever, and thousands of subgroups can fail at once.
 constexpr size_t kMaxSubjects = size_t{1} << 16;
+constexpr size_t kMaxDeaths = 1024;
 
 diagnosis::Findings FindingsOf(const v1::Verdict& verdict) {
   return {verdict.report().findings().begin(), verdict.report().findings().end()};
@@ -61,6 +62,7 @@ bool VerdictLog::Remember(const v1::Verdict& verdict, Source source) {
 
 void VerdictLog::Apply(const v1::Verdict& verdict, Source source) {
   if (verdict.report().findings().empty()) return;
+  NoteDeaths(verdict);
   if (Remember(verdict, source)) {
     aftermath_end_ = context_.now() + timeouts::kAftermath;
     v1::Frame frame;
@@ -82,6 +84,21 @@ void VerdictLog::Apply(const v1::Verdict& verdict, Source source) {
     for (auto& [id, communicator] : communicators_) Apply(verdict, communicator);
   } else if (OpenCommunicator* communicator = Find(communicators_, verdict.communicator())) {
     Apply(verdict, *communicator);
+  }
+}
+
+void VerdictLog::NoteDeaths(const v1::Verdict& verdict) {
+  const v1::Finding& finding = verdict.report().findings(0);
+  if (verdict.lost().empty() || !context_.table() ||
+      !proto::HasCause(finding, proto::Cause::kExited) ||
+      finding.confidence() != proto::confidence::kObserved) {
+    return;
+  }
+  std::map<uint32_t, std::string>& dead = context_.hindsight()->dead;
+  for (const uint32_t rank : proto::SuspectsOf(finding).ToVector()) {
+    if (rank >= context_.size() || dead.size() == kMaxDeaths) break;
+    // This rank is not dead, whatever a root that has lost it may say.
+    if (rank != context_.rank()) dead.emplace(rank, context_.table()->host(rank).name);
   }
 }
 

@@ -46,6 +46,7 @@ class VerdictLog {
   // False if a verdict on the same subject came before.
   bool Remember(const v1::Verdict& verdict, Source source);
   void Apply(const v1::Verdict& verdict, OpenCommunicator& communicator);
+  void NoteDeaths(const v1::Verdict& verdict);
   void LogFailure(const absl::Status& failure);
   void FailJob(const v1::Verdict& verdict);
   void LeaveReport(v1::Report report);

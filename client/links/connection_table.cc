@@ -53,7 +53,7 @@ void ConnectionTable::Do(const effect::DialRoot& dial) {
   // packet with this network's source address would be dropped by a strict reverse-path filter.
   if (init_.settings.interface.source.starts_with("NCCL_")) target.source_ip.clear();
   RootDialer::Options options{std::move(target), dial.timeout, dial.relay ? relay_socket_ : "",
-                              dial.relay.value_or(v1::RelayRequest())};
+                              dial.relay.value_or(v1::RelayRequest()), dial.relay_patience};
   entries_[dial.connection].root_dialer.emplace(
       loop_, init_, std::move(options), [this, id = dial.connection](RootDialer::Result result) {
         if (!result.connection) {

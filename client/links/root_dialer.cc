@@ -48,8 +48,7 @@ void RootDialer::OnOffer(const v1::RelayOffer& offer) {
     Finish({nullptr, {static_cast<net::DialError::Kind>(offer.error_kind()), offer.error()}});
   } else {
     // One rank dials for all, and may itself be frozen, so the wait for its outcome is bounded.
-    patience_.After(2 * options_.timeout + timeouts::kRelayAnswer,
-                    [this] { GoDirect("it has no route"); });
+    patience_.After(options_.relay_patience, [this] { GoDirect("it has no route"); });
     if (offer.state() == v1::RelayOffer::DIAL) DialRoot();
   }
 }

@@ -23,6 +23,7 @@ class RootDialer {
     net::Clock::duration timeout;
     std::string relay_socket;  // Empty to go direct.
     v1::RelayRequest request;
+    net::Clock::duration relay_patience;  // As in effect::DialRoot.
   };
 
   RootDialer(net::Loop& loop, const InitConfig& init, Options options,

@@ -249,7 +249,13 @@ absl::StatusOr<InitConfig> ConfigFromEnvironment(const muster_options* options) 
   if (identity.job().empty()) identity.set_job(ToString(init->root));
   identity.set_step(settings.step);
   identity.set_attempt(settings.attempt);
-  if (identity.init().empty()) identity.set_init(absl::StrCat(CountInit(*init)));
+  if (identity.init().empty()) {
+    identity.set_init(absl::StrCat(CountInit(*init)));
+    // A process that replaces a dead rank can join an init that has a name. It cannot join a
+    // numbered one, since it counts from 1.
+    init->lineage = absl::StrCat(identity.job(), " ", identity.step(), " ", identity.attempt(), " ",
+                                 ToString(init->root), " ", init->size, " ", init->rank);
+  }
   if (absl::Status status = Complete(*init, "muster_comm_init_env"); !status.ok()) return status;
   if (init->credentials.empty() && init->rank == 0 && identity.init() == "1") {
     init->log->Warn("the job has no MUSTER_TOKEN, so whoever can reach its root may join it");
@@ -306,6 +312,7 @@ RankConfig RankConfigFor(const InitConfig& init) {
                                         settings.interface.ifname),
       .connect_timeout = settings.connect_timeout,
       .expected_hosts = settings.hosts,
+      .predecessors = init.predecessors,
       .descriptor_limit = DescriptorLimit};
   if (init.rank == 0 && absl::StrJoin(settings.ring_order, ",").size() > kMaxSettingBytes) {
     config.long_ring_order = settings.ring_order;

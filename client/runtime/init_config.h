@@ -29,6 +29,9 @@ struct InitConfig {
   bool follows_another_secret = false;  // As in RankConfig.
   // This rank is to start the root.
   bool listens = false;
+  // Alike for the inits of this process whose ranks are sure to be the same processes; else empty.
+  std::string lineage;
+  Predecessors predecessors;  // For a shrink. Other inits find theirs by `lineage`.
   net::Credentials credentials;
   // What the settings choose; empty where the route to the root decides.
   std::string ip;

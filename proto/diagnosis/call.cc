@@ -36,11 +36,6 @@ bool Reduces(const Call& call) {
          call.kind == Record::REDUCE;
 }
 
-bool HasRoot(const Call& call) {
-  return call.kind == Record::REDUCE || call.kind == Record::BROADCAST ||
-         call.kind == Record::GATHER || call.kind == Record::SCATTER || call.is_transfer();
-}
-
 Call FromRecord(const Record& record) {
   return {record.kind(), record.type(), record.op(), record.root(), record.count()};
 }
@@ -81,7 +76,7 @@ std::string Describe(const Call& call) {
     absl::StrAppend(&text, "count=", call.count, ", ", NameOf(kTypeNames, call.type));
   }
   if (Reduces(call) || call.op != 0) absl::StrAppend(&text, ", ", NameOf(kOpNames, call.op));
-  if (HasRoot(call) || call.root != 0) {
+  if (call.has_root() || call.root != 0) {
     absl::StrAppend(&text, call.is_transfer() ? ", peer=" : ", root=", call.root);
   }
   return text + ")";

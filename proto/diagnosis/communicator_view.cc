@@ -35,6 +35,9 @@ void CommunicatorView::Record(uint32_t rank, const v1::CommunicatorState& state,
                           link.awaits_send(), link.awaits_recv()});
   }
   foreign_ = state.foreign();
+  if (state.has_own_rank() && state.own_rank() != rank && renumbered_.size() < ranks_.size()) {
+    renumbered_[state.own_rank()] = rank;
+  }
   if (departure != Departure::kNone) ++departed_;
   if (named_members_.empty() && !state.members().empty()) {
     const auto members = proto::RankSet::Parse(state.members());
@@ -71,6 +74,16 @@ proto::RankSet CommunicatorView::KnownMembers() const {
   std::vector<uint32_t> members = Unopened();
   for (const auto& [rank, view] : ranks_) members.push_back(rank);
   return proto::RankSet::Of(std::move(members));
+}
+
+std::string CommunicatorView::Describe(Call call) const {
+  const auto root = static_cast<uint32_t>(call.root);
+  if (call.has_root() && root < members_.size()) {
+    call.root = static_cast<int32_t>(members_[root]);
+  } else if (call.has_root() && renumbered_.contains(root)) {
+    call.root = static_cast<int32_t>(renumbered_.at(root));
+  }
+  return diagnosis::Describe(call);
 }
 
 const LinkView* CommunicatorView::FarEnd(uint32_t rank, const LinkView& link) const {

@@ -4,6 +4,8 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "proto/diagnosis/call.h"
@@ -62,6 +64,9 @@ struct RankView {
 class CommunicatorView {
  public:
   explicit CommunicatorView(uint32_t size) : size_(size) {}
+  // For one who knows the members: their ranks in the init, which must outlive the view.
+  explicit CommunicatorView(std::span<const uint32_t> members)
+      : size_(members.size()), members_(members) {}
   // Not copyable, because the ranks point at the keys of classes_.
   CommunicatorView(CommunicatorView&&) = default;
   CommunicatorView& operator=(CommunicatorView&&) = default;
@@ -91,6 +96,8 @@ class CommunicatorView {
   std::vector<uint32_t> Unopened() const;
   // Those that have reported, and the unopened.
   proto::RankSet KnownMembers() const;
+  // As diagnosis::Describe, but with the call's root or peer as a rank of the init.
+  std::string Describe(Call call) const;
 
   // The other end of a link of `rank`, or null if the peer has not reported that link.
   const LinkView* FarEnd(uint32_t rank, const LinkView& link) const;
@@ -101,6 +108,9 @@ class CommunicatorView {
 
  private:
   uint32_t size_;
+  std::span<const uint32_t> members_;
+  // Without members_: the rank in the init of each member whose rank here is another.
+  std::map<uint32_t, uint32_t> renumbered_;
   bool failed_ = false;
   bool failed_before_round_ = false;
   bool foreign_ = false;

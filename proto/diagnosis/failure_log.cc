@@ -15,14 +15,15 @@ bool IsAbort(const Findings& findings) {
   return proto::HasCause(findings.front(), proto::Cause::kAborted);
 }
 
-// Several communicators may fail for one reason.
+// Several communicators may fail for one reason. They then differ in how long they waited for a
+// straggler, and in which call.
 bool HasRoomFor(const Findings& findings, const v1::Finding& finding) {
-  return findings.size() < kMaxFindings && std::ranges::none_of(
-                                               findings,
-                                               [&](const v1::Finding& earlier) {
-                                                 return earlier.detail() == finding.detail() &&
-                                                        earlier.ranks() == finding.ranks();
-                                               });
+  const auto repeats = [&](const v1::Finding& earlier) {
+    return earlier.ranks() == finding.ranks() && earlier.cause() == finding.cause() &&
+           (earlier.detail() == finding.detail() ||
+            proto::HasCause(finding, proto::Cause::kStraggler));
+  };
+  return findings.size() < kMaxFindings && std::ranges::none_of(findings, repeats);
 }
 
 }  // namespace

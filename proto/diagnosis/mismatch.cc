@@ -43,7 +43,7 @@ Mismatch ExplainDivergence(const Roster& roster, const CommunicatorView& communi
       Ranks& left = history.departure == Departure::kExited ? exited : destroyed;
       left.insert(left.end(), ranks.begin(), ranks.end());
     }
-    vote.Add(Describe(*call), ranks);
+    vote.Add(communicator.Describe(*call), ranks);
   }
   if (!exited.empty()) {
     return {roster.Blame(Cause::kExited, exited, kObserved,
@@ -99,11 +99,11 @@ std::optional<Mismatch> FindDesertion(const Roster& roster, const CommunicatorVi
       const Member* member = roster.Find(link.peer);
       if (peer != nullptr && peer->departed() && link.lane == kTransferLane) {
         const bool exited = peer->history->departure == Departure::kExited;
-        return Mismatch{roster.Blame(exited ? Cause::kExited : Cause::kCollectiveMismatch,
-                                     {link.peer}, kObserved,
-                                     absl::StrCat("it has left the communicator, while rank ", rank,
-                                                  " waits for it in ", Describe(*view.current)),
-                                     "match every send with a receive")};
+        return Mismatch{roster.Blame(
+            exited ? Cause::kExited : Cause::kCollectiveMismatch, {link.peer}, kObserved,
+            absl::StrCat("it has left the communicator, while rank ", rank, " waits for it in ",
+                         communicator.Describe(*view.current)),
+            "match every send with a receive")};
       }
       if (peer == nullptr && view.current->kind == v1::CallRecord::CONNECT && member != nullptr &&
           member->presence != Member::Presence::kHere) {
@@ -141,6 +141,17 @@ void KeepDeadlocked(const CommunicatorView& communicator, std::set<uint32_t>& bl
   }
 }
 
+// Counts the members that are in one of these calls, under the call's text and `suffix`. Those that
+// have only just entered count too, since they could tip the majority.
+void AddCallers(const CommunicatorView& communicator, const std::set<Call>& calls,
+                absl::string_view suffix, Vote& vote) {
+  for (const auto& [rank, view] : communicator.ranks()) {
+    if (view.in_call() && calls.contains(*view.current)) {
+      vote.Add(absl::StrCat(communicator.Describe(*view.current), suffix), rank);
+    }
+  }
+}
+
 // A call that nothing can ever match, because its peer has left, or waits for the caller in turn.
 std::optional<Mismatch> FindDeadlock(const Roster& roster, const CommunicatorView& communicator) {
   std::set<uint32_t> blocked;
@@ -157,11 +168,8 @@ std::optional<Mismatch> FindDeadlock(const Roster& roster, const CommunicatorVie
   std::set<Call> calls;
   for (const uint32_t rank : blocked) calls.insert(*communicator.ranks().at(rank).current);
   if (std::ranges::none_of(calls, &Call::is_transfer)) return std::nullopt;
-  // Ranks that came to the same calls a moment later count towards the majority too.
   Vote vote;
-  for (const auto& [rank, view] : communicator.ranks()) {
-    if (view.in_call() && calls.contains(*view.current)) vote.Add(Describe(*view.current), rank);
-  }
+  AddCallers(communicator, calls, "", vote);
   if (!vote.split()) return std::nullopt;
   return Mismatch{vote.Blame(roster, Cause::kCollectiveMismatch, "ranks wait for each other, in",
                              "match every send with a receive, and put exchanges in a group")};
@@ -222,18 +230,13 @@ std::optional<Crossing> FindCrossing(const Roster& roster, const CommunicatorVie
   std::vector<uint64_t> cycle = FindCycle(Dependencies(communicators));
   Vote vote;
   for (const uint64_t id : cycle) {
-    const auto& ranks = communicators.at(id).ranks();
-    std::set<std::string> stalled_calls;
-    for (const auto& [rank, view] : ranks) {
-      if (view.stalled()) stalled_calls.insert(Describe(*view.current));
+    const CommunicatorView& communicator = communicators.at(id);
+    std::set<Call> stalled_calls;
+    for (const auto& [rank, view] : communicator.ranks()) {
+      if (view.stalled()) stalled_calls.insert(*view.current);
     }
-    // A rank that came to the same call a moment later counts too, or it could tip the majority.
-    for (const auto& [rank, view] : ranks) {
-      if (!view.in_call() || !stalled_calls.contains(Describe(*view.current))) continue;
-      vote.Add(absl::StrCat(Describe(*view.current), " of communicator ",
-                            absl::Hex(id >> 48, absl::kZeroPad4)),
-               rank);
-    }
+    AddCallers(communicator, stalled_calls,
+               absl::StrCat(" of communicator ", absl::Hex(id >> 48, absl::kZeroPad4)), vote);
   }
   if (!vote.split()) return std::nullopt;
   return Crossing{vote.Blame(roster, Cause::kCollectiveMismatch,

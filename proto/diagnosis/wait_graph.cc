@@ -13,18 +13,16 @@ namespace confidence = proto::confidence;
 
 // What the stalled calls of one communicator wait for.
 struct Waits {
-  std::optional<Call> call;  // Of the first stalled member.
+  bool connecting = false;  // Some member waits for the communicator to form.
   Ranks awaited;
   Ranks link_ends;  // Of the links that are down: a receiver and then its sender, for each.
 };
 
 Waits WaitsOf(const CommunicatorView& communicator) {
   Waits waits;
-  bool connecting = false;
   for (const auto& [rank, view] : communicator.ranks()) {
     if (!view.stalled()) continue;
-    if (!waits.call) waits.call = view.current;
-    connecting |= view.current->kind == v1::CallRecord::CONNECT;
+    waits.connecting |= view.current->kind == v1::CallRecord::CONNECT;
     for (const LinkView& link : view.links) {
       if (communicator.IsDown(rank, link)) {
         waits.link_ends.insert(waits.link_ends.end(), {rank, link.peer});
@@ -43,14 +41,16 @@ Waits WaitsOf(const CommunicatorView& communicator) {
     const RankView* view = communicator.Find(rank);
     return view == nullptr || !view->fresh;
   });
-  if (connecting) std::ranges::copy(communicator.Unopened(), std::back_inserter(waits.awaited));
+  if (waits.connecting)
+    std::ranges::copy(communicator.Unopened(), std::back_inserter(waits.awaited));
   return waits;
 }
 
 }  // namespace
 
-WaitGraph::WaitGraph(const Roster& roster, const CommunicatorViews& communicators)
-    : roster_(roster), communicators_(communicators) {
+WaitGraph::WaitGraph(const Roster& roster, const CommunicatorViews& communicators,
+                     std::map<uint32_t, Duration> released)
+    : roster_(roster), communicators_(communicators), released_(std::move(released)) {
   for (const auto& [id, communicator] : communicators) {
     for (const auto& [rank, view] : communicator.ranks()) {
       if (view.fresh) answering_.insert(answering_.end(), rank);
@@ -80,8 +80,9 @@ Stall WaitGraph::Follow(std::vector<uint64_t> pending) const {
   Stall stall;
   Ranks involved;
   Ranks link_ends;
-  Ranks stragglers;
-  std::optional<Call> awaited_call;
+  Laggards laggards;
+  std::set<uint64_t> entangled;  // Forming, and waiting for a member that is forming another.
+  bool all_answer = true;
   std::set<uint64_t> seen(pending.begin(), pending.end());
   for (size_t next = 0; next < pending.size(); ++next) {
     const CommunicatorView& communicator = communicators_.at(pending[next]);
@@ -101,10 +102,13 @@ Stall WaitGraph::Follow(std::vector<uint64_t> pending) const {
       const auto [first, end] = calls_.equal_range(rank);
       for (auto call = first; call != end; ++call) {
         if (seen.insert(call->second).second) pending.push_back(call->second);
+        const RankView& there = *communicators_.at(call->second).Find(rank);
+        if (waits.connecting && there.stalled() && there.current->kind == v1::CallRecord::CONNECT) {
+          entangled.insert({pending[next], call->second});
+        }
       }
-      if (first != end || !answering_.contains(rank)) continue;
-      stragglers.push_back(rank);
-      if (!awaited_call) awaited_call = waits.call;
+      all_answer &= answering_.contains(rank);
+      if (first == end && answering_.contains(rank)) laggards.emplace(rank, &communicator);
     }
   }
   stall.involved = proto::RankSet::Of(std::move(involved));
@@ -116,18 +120,62 @@ Stall WaitGraph::Follow(std::vector<uint64_t> pending) const {
         "check the path between them with `muster preflight`; on EFA, the security group must "
         "allow all traffic to and from itself");
   }
-  if (awaited_call) {
-    // A rank in a call of another init may be waiting there in turn, which this root cannot see.
-    const bool elsewhere = std::ranges::any_of(
-        stragglers, [&](uint32_t rank) { return in_foreign_call_.contains(rank); });
-    stall.stragglers = roster_.Blame(
-        Cause::kStraggler, stragglers, elsewhere ? confidence::kLikely : confidence::kObserved,
-        absl::StrCat("alive, and not yet in the call for which others have waited ",
-                     proto::FormatDuration(stall.longest), ": ", Describe(*awaited_call)));
-    if (elsewhere)
-      proto::AddEvidence(*stall.stragglers, "busy", "in a communicator of another init");
+  if (!laggards.empty()) stall.stragglers = BlameStragglers(laggards, stall.longest);
+  if (link_ends.empty() && laggards.empty() && all_answer) {
+    stall.differing_subgroups = CompareSubgroups(entangled);
+    if (stall.differing_subgroups) stall.subgroups = std::move(entangled);
   }
   return stall;
+}
+
+v1::Finding WaitGraph::BlameStragglers(const Laggards& laggards, Duration longest) const {
+  Ranks stragglers;
+  Ranks excused;
+  for (const auto& [rank, communicator] : laggards) {
+    const auto released = released_.find(rank);
+    (released != released_.end() && released->second < longest ? excused : stragglers)
+        .push_back(rank);
+  }
+  const bool unsure = stragglers.empty();
+  if (unsure) stragglers = std::move(excused);
+  const CommunicatorView& communicator = *laggards.at(stragglers[0]);
+  const auto waiter = std::ranges::find_if(communicator.ranks(),
+                                           [](const auto& each) { return each.second.stalled(); });
+  // A rank in a call of another init may be waiting there in turn, which this root cannot see.
+  const bool elsewhere = std::ranges::any_of(
+      stragglers, [&](uint32_t rank) { return in_foreign_call_.contains(rank); });
+  v1::Finding finding =
+      roster_.Blame(Cause::kStraggler, stragglers,
+                    unsure      ? confidence::kUnknown
+                    : elsewhere ? confidence::kLikely
+                                : confidence::kObserved,
+                    absl::StrCat(unsure ? "itself held up until a moment ago" : "alive",
+                                 ", and not yet in the call for which others have waited ",
+                                 proto::FormatDuration(longest), ": ",
+                                 communicator.Describe(*waiter->second.current)));
+  if (elsewhere) proto::AddEvidence(finding, "busy", "in a communicator of another init");
+  AddGroup(roster_, communicator, finding);
+  return finding;
+}
+
+std::optional<v1::Finding> WaitGraph::CompareSubgroups(const std::set<uint64_t>& subgroups) const {
+  Vote vote;
+  for (const uint64_t id : subgroups) {
+    const CommunicatorView& subgroup = communicators_.at(id);
+    const std::string text = absl::StrCat("subgroup ", absl::Hex(id >> 48, absl::kZeroPad4),
+                                          " with members ", subgroup.KnownMembers().ToString());
+    for (const auto& [rank, view] : subgroup.ranks()) vote.Add(text, rank);
+  }
+  if (!vote.split()) return std::nullopt;
+  return vote.Blame(roster_, Cause::kCollectiveMismatch,
+                    "ranks wait for each other to form different subgroups:",
+                    "give every member the same ranks, in the same order, and the same name; and "
+                    "make subgroups in the same order everywhere");
+}
+
+void AddGroup(const Roster& roster, const CommunicatorView& communicator, v1::Finding& finding) {
+  if (communicator.size() >= roster.world_size()) return;
+  proto::AddEvidence(finding, "group", communicator.KnownMembers().Phrase());
 }
 
 }  // namespace muster::diagnosis

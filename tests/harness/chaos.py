@@ -204,7 +204,10 @@ class Trial(contextlib.ExitStack):
                 self.judge_failure(number, failure)
 
     def has_joined(self, rank):
-        wait_until(lambda: "waiting for" in rank.stderr, "a first dial", PATIENCE)
+        def dialed():
+            return "waiting for" in rank.stderr or rank.returncode is not None
+
+        wait_until(dialed, "a first dial", PATIENCE)
         return JOINED in rank.stderr
 
     def await_results(self, number):

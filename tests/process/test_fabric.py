@@ -21,6 +21,15 @@ def test_a_killed_rank_is_named_though_the_fabric_says_nothing(new_job):
         assert rank.wait() > 0
 
 
+def test_four_jobs_that_open_libfabric_at_once_all_form(new_job):
+    env = {"MUSTER_TRANSPORT": "ofi", "MUSTER_PROVIDER": "tcp;ofi_rxm"}
+    jobs = [new_job(5, MUSTER_CONNECT_TIMEOUT="200s", **env) for _ in range(4)]
+    for job in jobs:
+        job.start_all("init", "all_reduce count=3")
+    for job in jobs:
+        job.assert_succeeds(timeout=200)
+
+
 @pytest.mark.unsanitized
 def test_the_suites_pass_on_libfabric_2(run, efa):
     env = efa.env(nics=0, version="2") | {"TEST_PROVIDER": "tcp;ofi_rxm"}

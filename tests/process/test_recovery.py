@@ -84,15 +84,47 @@ def test_shrink_leaves_out_a_frozen_root(new_job):
     assert all(rank.result("all_reduce").ok for rank in ranks[1:])
 
 
-def test_shrink_fails_when_a_survivor_is_dead_too(new_job):
-    ranks = form(new_job(4, MUSTER_CONNECT_TIMEOUT="5s"))
-    ranks[2].kill()
-    ranks[3].kill()
-    tell(ranks[:2], "shrink exclude=3 as=rest")
-    for rank in ranks[:2]:
+@pytest.mark.parametrize("hosted", [False, True])
+@pytest.mark.parametrize(("excluded", "dead"), [(4, 2), (0, 1), (0, 3), (2, 0)])
+def test_a_shrink_names_a_dead_survivor_at_once(new_job, musterd, hosted, excluded, dead):
+    root = musterd().root if hosted else None
+    ranks = form(new_job(5, root=root, MUSTER_JOB="train", MUSTER_CONNECT_TIMEOUT="10min"))
+    ranks[excluded].kill()
+    ranks[dead].kill()
+    rest = without(ranks, excluded, dead)
+    tell(rest, f"shrink exclude={excluded} as=rest")
+    for rank in rest:
         result = rank.result("shrink")
-        assert not result.ok
-        assert result.report["findings"][0]["ranks"] == "2"
+        assert result.status == Status.PEER_FAILED
+        finding = assert_blames(result, "exited", [dead - (dead > excluded)])
+        assert f"rank {dead} of the init before" in finding["detail"]
+
+
+@pytest.mark.parametrize("dead", [0, 2])
+def test_a_rank_that_dies_between_two_inits_is_named_at_once(new_job, dead):
+    ranks = form(new_job(4, MUSTER_CONNECT_TIMEOUT="10min"))
+    ranks[3].do("init as=second")
+    ranks[dead].kill()
+    tell(without(ranks, dead, 3), "init as=second")
+    for rank in without(ranks, dead):
+        assert_blames(rank.result("init", 1), "exited", [dead])
+
+
+def test_the_roots_rank_is_named_if_it_dies_after_destroy_and_before_the_next_init(new_job):
+    ranks = form(new_job(3), "destroy")
+    ranks[0].kill()
+    tell(ranks[1:], "init timeout_ms=2000")
+    for rank in ranks[1:]:
+        assert_blames(rank.result("init", 1), "never_connected", "0")
+
+
+def test_a_dead_rank_may_be_replaced_in_an_init_with_a_name(new_job):
+    job = new_job(3)
+    ranks = form(job)
+    ranks[2].kill()
+    tell(ranks[:2], "barrier", "init name=again as=again", "all_reduce comm=again")
+    job.start(2, "init name=again", "all_reduce").assert_succeeds()
+    assert all(rank.result("all_reduce").ok for rank in ranks[:2])
 
 
 @pytest.mark.parametrize("excluded", ["2", "-1", "0"])

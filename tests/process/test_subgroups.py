@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Status, assert_blames
+from harness import Status, assert_blames, wait_until
 from harness.daemons import why
 from harness.running import TRANSPORTS, await_finding, form, tell
 
@@ -99,6 +99,42 @@ def test_a_timeout_in_one_split_names_nobody_from_another(new_job, cause):
         assert result.status == Status.TIMEOUT
         assert_blames(result, expected, [waiting + 1])
         assert result.report["waiting"] == str(waiting)
+
+
+def test_a_straggler_of_a_subgroup_is_shown_once_with_global_ranks(new_job, muster):
+    job = new_job(4)
+    ranks = form(job)
+    tell(ranks[2:], "subgroup ranks=3,2 as=pair timeout_ms=2000")
+    assert ranks[2].result("subgroup").ok
+    ranks[2].do("broadcast comm=pair root=0", "barrier")
+    finding = assert_blames(ranks[2].result("broadcast"), "straggler", "3")
+    assert "root=3" in finding["detail"]
+    assert finding["evidence"] == [{"label": "group", "text": "ranks 2-3"}]
+    tell(ranks[:2], "barrier")
+
+    def stuck():
+        report = muster("why", "--root", job.root, "--json").json
+        return report["state"] == "stuck" and report
+
+    assert [(f["cause"], f["ranks"]) for f in wait_until(stuck)["findings"]] == [("straggler", "3")]
+
+
+def test_a_mismatch_in_a_subgroup_gives_roots_as_global_ranks(new_job):
+    members = form(new_job(5, MUSTER_TRANSPORT="tcp"))[2:]
+    tell(members, "subgroup ranks=2,3,4 as=three")
+    tell(members, "reduce comm=three root=1 only=2,3", "reduce comm=three root=2 only=4")
+    tell(members, "barrier comm=three")
+    finding = assert_blames(members[0].result("barrier"), "collective_mismatch", "4")
+    assert "root=3) on ranks 2-3" in finding["detail"]
+    assert "root=4) on rank 4" in finding["detail"]
+
+
+def test_members_that_give_a_subgroup_different_lists_are_told_so(new_job):
+    ranks = form(new_job(4, MUSTER_EXEC_TIMEOUT="4s"))
+    tell(ranks[1:], "subgroup ranks=1,2,3 as=some only=1,2", "subgroup ranks=2,3 as=some only=3")
+    finding = assert_blames(ranks[3].result("subgroup"), "collective_mismatch", "3")
+    assert "members 1-3 on ranks 1-2" in finding["detail"]
+    assert "members 2-3 on rank 3" in finding["detail"]
 
 
 def test_a_timeout_follows_the_waiting_into_another_communicator(new_job):

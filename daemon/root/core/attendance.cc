@@ -33,9 +33,10 @@ diagnosis::Ranks Attendance::DetachAll(ConnectionId connection) {
   return ranks;
 }
 
-void Attendance::Hear(ConnectionId connection, Instant now) {
-  if (const auto it = connections_.find(connection); it != connections_.end()) {
+void Attendance::Hear(Stream stream, Instant now) {
+  if (const auto it = connections_.find(stream.connection); it != connections_.end()) {
     it->second.heard = now;
+    it->second.silent_streams.erase(stream.id);
   }
 }
 

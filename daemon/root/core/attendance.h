@@ -17,7 +17,8 @@ class Attendance {
   diagnosis::Ranks Detach(Stream stream);
   diagnosis::Ranks DetachAll(ConnectionId connection);
 
-  void Hear(ConnectionId connection, Instant now);
+  // A frame of a rank is also news that the rank is silent no longer, whatever its relay said.
+  void Hear(Stream stream, Instant now);
   void SetSilentStreams(ConnectionId connection, const v1::Heartbeat& heartbeat);
 
   std::optional<uint32_t> RankOf(Stream stream) const;

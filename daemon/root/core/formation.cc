@@ -82,7 +82,7 @@ proto::Payload Formation::WelcomeFrame(bool wants_hosts, Instant now) const {
   welcome.set_attempt(config_.identity.attempt());
   welcome.set_remaining_ms(std::max(Between(now, deadline_), Duration(0)).count());
   welcome.set_wants_hosts(wants_hosts);
-  welcome.set_root_rank(root_rank_);
+  welcome.set_root_rank(root_rank());
   welcome.set_verdict_ms(timeouts::RootVerdict(roster_.world_size()).count());
   welcome.set_reads_call_records(true);
   welcome.set_store_recovers(true);
@@ -126,15 +126,22 @@ void Formation::Extend(Duration time, Instant now) {
 void Formation::OnRankHeard(Instant now) {
   const auto silence = now - std::exchange(heard_, now);
   if (formed() || silence < timeouts::kRelayedSilence || attendance_.ranks() == 0) return;
-  for (Instant* time : {&deadline_, &earliest_, &latest_}) *time += silence;
-  AnnounceDeadline(now);
+  Postpone(silence, now);
 }
 
 void Formation::OnResumed(Duration asleep, Instant now) {
-  // The ranks' grace covers a short sleep. And in a large job, the broadcast itself keeps the root
-  // so busy that it looks like one.
+  // The ranks' grace covers a short sleep. And in a large job, a broadcast keeps the root so busy
+  // that it looks like one.
   unannounced_sleep_ += asleep;
-  if (unannounced_sleep_ >= 4 * timeouts::ProbeRound(attendance_.ranks())) AnnounceDeadline(now);
+  if (unannounced_sleep_ < 4 * timeouts::ProbeRound(attendance_.ranks())) return;
+  asleep < timeouts::kRelayedSilence ? AnnounceDeadline(now) : Postpone({}, now);
+}
+
+void Formation::Postpone(Instant::duration time, Instant now) {
+  // Ranks do not all resume at once, and a relay calls them silent until its next heartbeat.
+  time = std::max<Instant::duration>(time, now + timeouts::kSilence - deadline_);
+  for (Instant* each : {&deadline_, &earliest_, &latest_}) *each += time;
+  AnnounceDeadline(now);
 }
 
 void Formation::AnnounceDeadline(Instant now) {

@@ -53,6 +53,10 @@ class Formation {
   Instant expiry() const;
   Instant last_arrival() const { return last_arrival_; }
   uint32_t last_arrived() const { return last_arrived_; }
+  // The rank in whose process the root runs; empty if there is none, or it is not known yet.
+  const std::string& root_rank() const {
+    return root_rank_.empty() ? config_.root_rank : root_rank_;
+  }
   // These two are empty and 0 until every rank has joined.
   const std::string& table() const { return table_; }
   uint64_t rendezvous_id() const { return rendezvous_id_; }
@@ -61,6 +65,8 @@ class Formation {
 
  private:
   proto::Payload WelcomeFrame(bool wants_hosts, Instant now) const;
+  // After a suspension: by `time`, and by more if the deadline would be too near.
+  void Postpone(Instant::duration time, Instant now);
   void AnnounceDeadline(Instant now);
   void BuildTable();
   void SendTable();

@@ -20,6 +20,8 @@ using Presence = Member::Presence;
 constexpr size_t kMaxVerdicts = 64;
 // What a root's process needs beside a descriptor for each rank.
 constexpr uint64_t kSpareDescriptors = 32;
+// A launcher may be ending every rank, and each announcement goes to all that are left.
+constexpr size_t kMaxFurtherLosses = 32;
 constexpr size_t kMaxReasonBytes = 1024;
 constexpr uint64_t kMaxExtensionMs = uint64_t{1} << 36;
 
@@ -60,12 +62,13 @@ void Job::OnHello(Stream stream, const v1::Hello& hello, const Origin& origin, I
   liveness_.OnHello(stream, hello, rival, now);
   formation_.Welcome(stream, hello, now);
   if (rival) return;
+  if (hello.phase() >= v1::Hello::READY) monitor_.NoteHeldUp(hello.rank(), now);
   for (const proto::Payload& verdict : verdicts_) effects_.sends.push_back({stream, verdict});
   formation_.CatchUp(stream, hello);
 }
 
 void Job::OnFrame(Stream stream, const v1::Frame& frame, Instant now) {
-  attendance_.Hear(stream.connection, now);
+  attendance_.Hear(stream, now);
   if (frame.has_heartbeat()) {
     attendance_.SetSilentStreams(stream.connection, frame.heartbeat());
     if (attendance_.AnyHeardOn(stream.connection)) formation_.OnRankHeard(now);
@@ -128,7 +131,9 @@ void Job::OnTrouble(const v1::Trouble& trouble, Instant now) {
   if (trouble.kind() == v1::Trouble::FINDING) monitor_.NoteFailure(now);
   if (trouble.kind() == v1::Trouble::TIMEOUT) {
     investigation_.OnTimeout(communicator, now);
-  } else if (trouble.kind() == v1::Trouble::MISMATCH && phase() != Phase::kJoining) {
+  } else if (trouble.kind() == v1::Trouble::MISMATCH) {
+    // A root that has restarted, and still misses ranks, cannot judge. The rank decides by itself.
+    if (phase() == Phase::kJoining) return;
     // A link also breaks when its other end dies, and the monitor's pause lets that be seen first.
     monitor_.OnMismatch(communicator, trouble.finding(), now);
   } else if (!formed()) {
@@ -246,6 +251,9 @@ void Job::Advance(Instant now) {
   investigation_.CheckUp(now);
   Monitor::Changes changes = monitor_.Advance(now);
   for (Monitor::Failure& failure : changes.failures) {
+    if (proto::HasCause(failure.findings[0], Cause::kLinkDown)) {
+      failure.findings = ReporterAt(now).ExplainBrokenLink(failure.findings[0]);
+    }
     FailCommunicator(std::move(failure), /*timed_out=*/false, now);
   }
   for (const uint64_t communicator : changes.destroyed) failures_.Close(communicator);
@@ -289,14 +297,22 @@ bool Job::Waiting() const {
 
 void Job::Conclude(const Investigation::Askers& askers, Instant now) {
   if (!askers.timeouts.empty() && phase() == Phase::kRunning) {
-    const diagnosis::WaitGraph graph(roster_, monitor_.communicators());
+    const diagnosis::WaitGraph graph = monitor_.Graph(now);
     const diagnosis::Ranks silent = liveness_.Silent(now);
     for (const uint64_t communicator : askers.timeouts) {
       Findings findings = ReporterAt(now).ExplainTimeout(graph, communicator, silent);
       // With nothing to add, the root leaves it to the rank to say what it saw.
       if (findings.empty()) continue;
-      if (auto failure = monitor_.Fail(communicator, std::move(findings))) {
-        FailCommunicator(*std::move(failure), /*timed_out=*/true, now);
+      // Subgroups that wait for each other fail together, or the last would find no cause left.
+      std::set<uint64_t> failing;
+      if (proto::HasCause(findings[0], Cause::kCollectiveMismatch)) {
+        failing = graph.Explain(communicator).subgroups;
+      }
+      failing.insert(communicator);
+      for (const uint64_t id : failing) {
+        if (auto failure = monitor_.Fail(id, findings)) {
+          FailCommunicator(*std::move(failure), /*timed_out=*/true, now);
+        }
       }
     }
   }
@@ -326,8 +342,7 @@ void Job::ConcludeWhileForming(const v1::Report& report, Instant now) {
   const v1::Finding& first = report.findings(0);
   if (proto::HasCause(first, Cause::kExited) ||
       (proto::HasCause(first, Cause::kLinkDown) &&
-       diagnosis::WaitGraph(roster_, monitor_.communicators()).ExplainAll().longest >=
-           timeouts::kDeadLink)) {
+       monitor_.Graph(now).ExplainAll().longest >= timeouts::kDeadLink)) {
     Fail({first}, now);
   }
 }
@@ -394,15 +409,18 @@ void Job::FailCommunicator(Monitor::Failure failure, bool timed_out, Instant now
 void Job::Lose(const v1::Finding& finding, Instant now) {
   const auto lost = proto::RankSet::Parse(finding.ranks());
   if (!lost.ok() || lost->size() > roster_.world_size()) return;
-  for (const uint32_t rank : lost->ToVector()) liveness_.Depart(rank, Presence::kExited);
+  bool news = false;
+  for (const uint32_t rank : lost->ToVector()) news |= liveness_.Depart(rank, Presence::kExited);
+  v1::Verdict verdict;
+  verdict.set_lost(lost->ToString());
   if (!formed()) {
     Fail({finding}, now);
   } else if (monitor_.FailThoseOf(*lost) || !failed()) {
-    // Further losses that fail nothing new are not announced: a launcher may be ending every rank.
     failures_.FailJob({finding}, now);
-    v1::Verdict verdict;
-    verdict.set_lost(lost->ToString());
     Announce(std::move(verdict), {finding}, roster_.Joined(), now);
+  } else if (news && ++further_losses_ <= kMaxFurtherLosses) {
+    // The loss fails nothing that the root knows of, but a subgroup or a shrink may be forming.
+    Broadcast(std::move(verdict), {finding}, roster_.Joined(), now);
   }
 }
 
@@ -410,12 +428,17 @@ void Job::Announce(v1::Verdict verdict, const Findings& findings, const proto::R
                    Instant now) {
   Log(LogLevel::kError, proto::RenderLine(findings[0]));
   monitor_.NoteFailure(now);
+  Broadcast(std::move(verdict), findings, members, now);
+  if (formed() && failed()) effects_.outcomes.push_back({config_.key, Summary(now)});
+}
+
+void Job::Broadcast(v1::Verdict verdict, const Findings& findings, const proto::RankSet& members,
+                    Instant now) {
   v1::Frame frame;
   *frame.mutable_verdict() = std::move(verdict);
   *frame.mutable_verdict()->mutable_report() = ReporterAt(now).ForVerdict(findings, members);
   if (verdicts_.size() == kMaxVerdicts) verdicts_.pop_front();
   attendance_.Broadcast(verdicts_.emplace_back(proto::Encode(frame)), effects_);
-  if (formed() && failed()) effects_.outcomes.push_back({config_.key, Summary(now)});
 }
 
 void Job::End(Instant now) {

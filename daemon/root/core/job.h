@@ -49,6 +49,7 @@ class Job {
   Instant failed_at() const { return failures_.failed_at(); }
   Instant ended() const { return ended_; }
   Instant deadline() const { return formation_.deadline(); }
+  const std::string& root_rank() const { return formation_.root_rank(); }
   // For a job that failed to form: the frame that said so.
   const proto::Payload& verdict() const { return verdicts_.back(); }
   // The job's state and its failures so far, without any diagnosis.
@@ -67,8 +68,11 @@ class Job {
   void FailCommunicator(Monitor::Failure failure, bool timed_out, Instant now);
   // Fails the communicators of the finding's suspects, which have gone.
   void Lose(const v1::Finding& finding, Instant now);
+  // Logs and records the failure, besides broadcasting the verdict.
   void Announce(v1::Verdict verdict, const diagnosis::Findings& findings,
                 const proto::RankSet& members, Instant now);
+  void Broadcast(v1::Verdict verdict, const diagnosis::Findings& findings,
+                 const proto::RankSet& members, Instant now);
   void End(Instant now);
   void SendReplies(const StoreService::Replies& replies);
   void Log(config::LogLevel level, absl::string_view text);
@@ -91,6 +95,7 @@ class Job {
   // Why ranks are missing, for as long as the root keeps turning callers away.
   v1::Finding shortage_;
   Instant shortage_until_ = Instant::min();
+  size_t further_losses_ = 0;
   bool timed_out_ = false;
   Instant ended_ = kNever;
 };

@@ -16,6 +16,8 @@ struct JobConfig {
   std::string root;                            // The root's address, as reports show it.
   uint16_t daemon_port = 0;                    // The root's port if the root is a daemon, else 0.
   const std::map<uint32_t, Launch>& launches;  // By rank. The root keeps them up to date.
+  // The rank in whose process the root runs, as an earlier init of the job has shown; else empty.
+  std::string root_rank;
 };
 
 // docs/protocol.md has the diagram.

@@ -49,11 +49,12 @@ void Liveness::Suspect(const diagnosis::Ranks& ranks, bool orderly, Instant now)
   }
 }
 
-void Liveness::Depart(uint32_t rank, Presence presence) {
+bool Liveness::Depart(uint32_t rank, Presence presence) {
   const diagnosis::Member* member = roster_.Find(rank);
-  if (member == nullptr || member->presence != Presence::kHere) return;
+  if (member == nullptr || member->presence != Presence::kHere) return false;
   roster_.SetPresence(rank, presence);
   ++departed_;
+  return true;
 }
 
 std::optional<v1::Finding> Liveness::DecideLosses(Instant now) {

@@ -20,8 +20,8 @@ class Liveness {
   // that the rank's connection to the relay has closed.
   diagnosis::Ranks OnStreamClosed(Stream stream, Instant now);
   diagnosis::Ranks OnDisconnect(ConnectionId connection, Closure closure, Instant now);
-  // Does nothing for a rank that has not joined, or has departed before.
-  void Depart(uint32_t rank, diagnosis::Member::Presence presence);
+  // Does nothing, and returns false, for a rank that has not joined or has departed before.
+  bool Depart(uint32_t rank, diagnosis::Member::Presence presence);
 
   // The finding about ranks whose time to come back has run out, if there are any.
   std::optional<v1::Finding> DecideLosses(Instant now);

@@ -47,9 +47,9 @@ void Monitor::OnProgress(uint32_t rank, const v1::Progress& progress, Instant no
   for (const v1::CommunicatorState& state : progress.communicators()) {
     const CommunicatorView* communicator =
         Record(rank, state, !progress.opening(), Departure::kNone);
-    if (communicator != nullptr && round_end_ == kNever && communicator->Find(rank)->stalled()) {
-      Schedule(now, kPauseAfterFirstStall);
-    }
+    if (communicator == nullptr || !communicator->Find(rank)->stalled()) continue;
+    if (!state.foreign()) NoteHeldUp(rank, now);
+    if (round_end_ == kNever) Schedule(now, kPauseAfterFirstStall);
   }
   if (progress.opening()) return;
   if (round_end_ != kNever) answered_.insert(rank);
@@ -69,6 +69,7 @@ void Monitor::OnGoodbye(uint32_t rank, const v1::Goodbye& goodbye, Instant now) 
   if (communicator->all_departed()) emptied_.push_back(id);
   if (communicator->failed()) return;
   if (leavers_.empty()) last_round_ = std::max(last_round_, now);
+  NoteHeldUp(rank, now);
   leavers_[id][rank] = now + timeouts::kFarewellWindow;
   Schedule(now, kPauseAfterGoodbye);
 }
@@ -153,6 +154,14 @@ std::optional<v1::Finding> Monitor::FindSlow() const {
                        finding->confidence(), finding->detail());
 }
 
+diagnosis::WaitGraph Monitor::Graph(Instant now) const {
+  std::map<uint32_t, Duration> released;
+  for (const auto& [rank, when] : held_up_) {
+    if (now - when < timeouts::kStuck) released.emplace(rank, Between(when, now));
+  }
+  return {roster_, communicators_, std::move(released)};
+}
+
 uint64_t Monitor::RequestRound(Instant now) {
   if (round_end_ == kNever) next_round_ = now;
   return rounds_done_ + 1;
@@ -203,6 +212,9 @@ void Monitor::EndRound(Instant now, Changes& changes) {
   for (const auto& [rank, member] : roster_.members()) {
     if (member.presence == diagnosis::Member::Presence::kHere && !answered_.contains(rank)) {
       unanswered_.push_back(rank);
+      if (!attendance_.Attached(rank) || attendance_.BehindSilentRelay(rank, now)) {
+        NoteHeldUp(rank, now);
+      }
     }
   }
   bool stalled = false;
@@ -240,6 +252,7 @@ void Monitor::Examine(uint64_t id, Instant now, Changes& changes) {
   if (!settled && now < suspicion.until) return;
   std::optional finding = mismatch ? std::move(mismatch->finding) : std::move(suspicion.fallback);
   suspicions_.erase(id);
+  if (mismatch) diagnosis::AddGroup(roster_, communicator, *finding);
   if (finding) changes.failures.push_back(Fail(id, {*std::move(finding)}).value());
 }
 

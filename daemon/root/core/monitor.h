@@ -9,6 +9,7 @@
 #include "daemon/root/core/attendance.h"
 #include "proto/diagnosis/communicator_view.h"
 #include "proto/diagnosis/roster.h"
+#include "proto/diagnosis/wait_graph.h"
 
 namespace muster::root {
 
@@ -32,6 +33,9 @@ class Monitor {
   void Open(uint64_t id, uint32_t size);
   void OnProgress(uint32_t rank, const v1::Progress& progress, Instant now);
   void OnGoodbye(uint32_t rank, const v1::Goodbye& goodbye, Instant now);
+  // The rank has had to wait until now for something that is not its own doing, such as its way to
+  // the root. If it is late for a call in the next moments, that does not make it a straggler.
+  void NoteHeldUp(uint32_t rank, Instant now) { held_up_[rank] = now; }
   // A round ends when the attached ranks have answered, so these ranks' answers no longer count.
   void OnDetached(const diagnosis::Ranks& ranks);
   // A rank's engine has failed on data or a link. `finding` stands unless the records say more.
@@ -56,6 +60,8 @@ class Monitor {
   Instant next_wake() const { return round_end_ != kNever ? round_end_ : next_round_; }
 
   const diagnosis::CommunicatorViews& communicators() const { return communicators_; }
+  // Valid until the next event.
+  diagnosis::WaitGraph Graph(Instant now) const;
   // Whether some communicator has not failed, and whether a call in such a one was last stalled.
   bool AnyAlive() const;
   bool AnyStalled() const;
@@ -90,6 +96,7 @@ class Monitor {
   // By communicator, the ranks that wait for a farewell, and until when.
   std::map<uint64_t, std::map<uint32_t, Instant>> leavers_;
   std::map<uint64_t, Suspicion> suspicions_;
+  std::map<uint32_t, Instant> held_up_;  // By rank, when last.
   Instant aftermath_end_;
   std::map<uint32_t, v1::Pace> paces_;  // By rank.
 

@@ -100,11 +100,12 @@ v1::Report Reporter::Diagnose() const {
   Findings& findings = explanation.findings;
   diagnosis::DoubtRootAddress(roster, config.root, findings);
   if (roster.conflicted()) findings = diagnosis::FindConflicts(roster);
-  const diagnosis::Stall stall = diagnosis::WaitGraph(roster, monitor.communicators()).ExplainAll();
+  const diagnosis::Stall stall = monitor.Graph(now).ExplainAll();
   const bool stuck = stall.longest >= timeouts::kStuck;
   if (stuck && stall.link_down) findings.push_back(*stall.link_down);
   // Before the go, a rank that has not connected yet is late, and no straggler.
   if (stuck && stall.stragglers && formed) findings.push_back(*stall.stragglers);
+  if (stuck && stall.differing_subgroups) findings.push_back(*stall.differing_subgroups);
   if (!roster.conflicted()) PutUnknownLast(findings);
 
   if (failures.job_failed()) {
@@ -125,7 +126,13 @@ v1::Report Reporter::Diagnose() const {
   report.mutable_not_checked()->Add(explanation.not_checked.begin(), explanation.not_checked.end());
   AddFindings(findings, report);
   SetWaiting(roster, formed ? proto::RankSet::Of(stall.waiting) : roster.Joined(), report);
-  AddFindings(failures.Current(now), report);
+  // A rank that keeps others waiting now may already have made a child time out.
+  for (const v1::Finding& earlier : failures.Current(now)) {
+    const auto repeats = [&](const v1::Finding& finding) {
+      return finding.cause() == earlier.cause() && finding.ranks() == earlier.ranks();
+    };
+    if (std::ranges::none_of(findings, repeats)) *report.add_findings() = earlier;
+  }
   if (report.state() == proto::state::kRunning && report.findings().empty()) {
     if (auto slow = monitor.FindSlow()) *report.add_findings() = *std::move(slow);
   }
@@ -144,9 +151,34 @@ Findings Reporter::ExplainTimeout(const diagnosis::WaitGraph& graph, uint64_t co
   Findings findings = explain(silent);
   if (stall.link_down) findings.push_back(*stall.link_down);
   if (stall.stragglers) findings.push_back(*stall.stragglers);
+  if (stall.differing_subgroups) findings.push_back(*stall.differing_subgroups);
   PutUnknownLast(findings);
   // A timeout may be shorter than the time that missed heartbeats take to tell.
   return findings.empty() ? explain(monitor.unanswered()) : findings;
+}
+
+Findings Reporter::ExplainBrokenLink(const v1::Finding& link_down) const {
+  Ranks gone;
+  Ranks unheard;
+  for (const uint32_t rank : proto::SuspectsOf(link_down).ToVector()) {
+    const diagnosis::Member* member = roster.Find(rank);
+    if (member != nullptr && member->presence != Presence::kHere) {
+      gone.push_back(rank);
+    } else if (member == nullptr || std::ranges::binary_search(monitor.unanswered(), rank)) {
+      unheard.push_back(rank);
+    }
+  }
+  if (gone.empty() && unheard.empty()) return {link_down};
+  v1::Finding finding =
+      gone.empty()
+          ? roster.Blame(proto::Cause::kSilent, unheard,
+                         liveness.CutOff(unheard, now).empty() ? proto::confidence::kLikely
+                                                               : proto::confidence::kUnknown,
+                         "a link to it has failed, and it does not answer the root either")
+          : roster.Blame(proto::Cause::kExited, gone, proto::confidence::kObserved,
+                         "it has left the job, while another rank needs a link to it");
+  proto::AddEvidence(finding, "error", link_down.detail());
+  return {finding};
 }
 
 v1::Report Reporter::ForVerdict(const Findings& findings, const proto::RankSet& members) const {
@@ -187,7 +219,7 @@ v1::Answer Reporter::Rows(uint32_t first_rank) const {
       const uint32_t index = rank - first_rank;
       if (!view.stalled() || index >= static_cast<uint32_t>(answer.rows_size())) continue;
       v1::RankRow& row = *answer.mutable_rows(static_cast<int>(index));
-      row.set_call(diagnosis::Describe(*view.current));
+      row.set_call(communicator.Describe(*view.current));
       if (row.state() == "running") row.set_state("waiting");
     }
   }

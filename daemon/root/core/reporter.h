@@ -19,6 +19,9 @@ struct Reporter {
   // Why a call in that communicator has timed out. Empty if the root cannot tell.
   diagnosis::Findings ExplainTimeout(const diagnosis::WaitGraph& graph, uint64_t communicator,
                                      const diagnosis::Ranks& silent) const;
+  // What a rank's finding that a link is down comes to, after a round of probes. A link is down
+  // only if both its ends are there.
+  diagnosis::Findings ExplainBrokenLink(const v1::Finding& link_down) const;
   // The report in a verdict, which tells `members` only what has failed their communicator.
   v1::Report ForVerdict(const diagnosis::Findings& findings, const proto::RankSet& members) const;
   // One page of `muster ranks`.

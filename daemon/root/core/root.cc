@@ -358,6 +358,9 @@ void Root::Start(Stream stream, const v1::Hello& hello, uint32_t attempt, Instan
   const Series series = SeriesOf(config.key, config.identity);
   for (const JobId id : JobsOf(series)) {
     Job& older = job(id);
+    if (config.root_rank.empty() && older.roster().world_size() == hello.world_size()) {
+      config.root_rank = older.root_rank();
+    }
     const uint32_t its = older.config().identity.attempt();
     if (its >= attempt || older.phase() > Phase::kLinking) continue;
     older.Fail({Stale(older.roster().Joined(), its, attempt)}, now);

@@ -197,6 +197,27 @@ TEST_F(Rank, BeatsAtOnceWhenItResumes) {
   EXPECT_EQ(Sent(Root(), v1::Frame::kHeartbeat).size(), 1);
 }
 
+TEST_F(Rank, DoesNotCallALinkDownForCertainWithoutTheRoot) {
+  Form();
+  On(event::Closed{Root(), "closed"});
+  On(event::LinkFailed{kOther, kWorld, 3, proto::Cause::kLinkDown, "it broke"});
+  Advance(1s);
+  EXPECT_EQ(FailureOf(kWorld), "link_down 1,3 unknown");
+}
+
+TEST_F(Rank, TellsAShrinksRootOfASurvivorThatTheInitBeforeSeesDie) {
+  const auto before = std::make_shared<Hindsight>(Hindsight{.dead = {{0, "n0"}}});
+  config_.predecessors = {{before}, {1, 2, 3, 4}};
+  Start();
+  Welcome();
+  Advance(1s);
+  EXPECT_EQ(Outcome(kJoin), "pending");
+  before->dead[4] = "n2";
+  Advance(1s);
+  EXPECT_EQ(Outcome(kJoin), "exited 3 observed");
+  EXPECT_EQ(Sent(Root(), v1::Frame::kTrouble).size(), 1);
+}
+
 TEST_F(Rank, NamesTheRankWhoseRootHasGone) {
   config_.root.hosted = false;
   welcome_.set_root_rank("0");

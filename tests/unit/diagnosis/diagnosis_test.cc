@@ -128,6 +128,15 @@ TEST_F(Waiting, LeadsThroughAMemberThatWaitsElsewhere) {
   EXPECT_EQ(Explain(20).involved.ToString(), "1-2");
 }
 
+TEST_F(Waiting, ExcusesARankThatHasOnlyJustBeenReleased) {
+  AddPair(10, 0, 1);
+  AddPair(20, 2, 3);
+  const WaitGraph graph(roster_, views_, {{1, Duration(100)}});
+  EXPECT_EQ(Brief(graph.ExplainAll().stragglers.value()), "straggler 3");
+  EXPECT_EQ(graph.ExplainAll().stragglers.value().confidence(), "observed");
+  EXPECT_EQ(graph.Explain(10).stragglers.value().confidence(), "unknown");
+}
+
 TEST_F(Waiting, StillLeadsThroughACommunicatorThatHasJustFailed) {
   AddPair(10, 0, 1);
   AddPair(20, 1, 2);

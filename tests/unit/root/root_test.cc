@@ -413,6 +413,41 @@ TEST_F(Story, ALinkThatBreaksDuringInitIsNotBlamedIfItsOtherEndHasDied) {
   EXPECT_EQ(Outcome(1), "exited 2 observed");
 }
 
+TEST_F(Story, ALinkIsDownOnlyIfBothItsEndsAnswer) {
+  for (const bool far_end_answers : {true, false}) {
+    const ConnectionId near = Join(0, 2);
+    const ConnectionId far = Join(1, 2);
+    v1::Frame frame;
+    frame.mutable_trouble()->set_kind(v1::Trouble::MISMATCH);
+    frame.mutable_trouble()->set_communicator(TableOf(near).rendezvous_id);
+    *frame.mutable_trouble()->mutable_finding() =
+        proto::MakeFinding(proto::Cause::kLinkDown, proto::RankSet::Of({0, 1}), "likely", "");
+    Say(near, frame);
+    frame.mutable_progress();
+    for (int i = 0; i < 20; ++i, Advance(100ms)) {
+      Say(near, frame);
+      if (far_end_answers) Say(far, frame);
+    }
+    EXPECT_EQ(Outcome(near), far_end_answers ? "link_down 0-1 likely" : "silent 1 likely");
+  }
+}
+
+TEST_F(Story, ASecondDeathIsAnnouncedThoughItFailsNothingThatTheRootKnows) {
+  Form(3);
+  for (const ConnectionId id : {2, 3}) {
+    On(event::Disconnected{id, Closure::kClosed});
+    Advance(1s);
+    EXPECT_EQ(Outcome(1), absl::StrCat("exited ", id - 1, " observed"));
+  }
+  EXPECT_EQ(Ask(v1::Query::REPORT).reports(0).findings_size(), 1);
+}
+
+TEST_F(Story, ALaterInitIsToldWhoHoldsTheRootBeforeThatRankHasJoined) {
+  Join(0, 2, [](v1::Hello& hello) { hello.set_holds_root(true); });
+  const auto later = Join(1, 2, [](v1::Hello& hello) { hello.mutable_identity()->set_init("2"); });
+  EXPECT_EQ(Heard(later, v1::Frame::kWelcome).welcome().root_rank(), "0");
+}
+
 TEST_F(Story, ARootThatWasSuspendedTellsTheRanksItsDeadlineAgain) {
   const auto first = Join(0, 2);
   Advance(10s);

@@ -57,7 +57,7 @@ void Node::Post(Instant when, Action action) {
                              Network::Appointment{this, std::move(action)});
 }
 
-Instant Node::now() const { return network_.now() - asleep_; }
+Instant Node::now() const { return (frozen() ? frozen_at_ : network_.now()) - asleep_; }
 
 void Node::At(Instant when, Action action) {
   Post(when + asleep_, [this, when, action = std::move(action)]() mutable {

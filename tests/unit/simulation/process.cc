@@ -91,7 +91,6 @@ Engine::Done Process::Continue() {
 
 void Process::OnStepDone(const absl::Status& status) {
   if (exiting_) return;
-  last_moved_ = node_.network().now();
   const Step step = steps_[step_];
   if (status.ok()) {
     formed_ = true;
@@ -165,6 +164,10 @@ void Process::Shrink() {
   client::RankConfig config =
       NewConfig("shrink", rank_ - (rank_ > excluded ? 1 : 0), job_.scenario.size - 1);
   config.hello.mutable_identity()->set_attempt(parent.core().attempt());
+  std::vector<uint32_t> survivors(job_.scenario.size);
+  std::iota(survivors.begin(), survivors.end(), 0);
+  std::erase(survivors, excluded);
+  config.predecessors = {{parent.core().hindsight()}, survivors};
   if (job_.scenario.hosted) {
     Form(std::move(config), {});
     return;
@@ -178,7 +181,7 @@ void Process::Shrink() {
     Form(std::move(config), {.own_root_port = port});
     return;
   }
-  parent.Ask(event::LocateRoot{{}, kShrinkId, lowest},
+  parent.Ask(event::LocateRoot{{}, kShrinkId, "shrink", survivors},
              [this, config](const Reply& located) mutable {
                if (!located.ok() || exiting_) return OnStepDone(located.status());
                config.root.ports = {located->root_port};

@@ -44,8 +44,6 @@ class Process {
   bool struck() const { return struck_; }
   // The step in which a kill struck, if one did.
   std::optional<Step> killed_in() const { return killed_in_; }
-  // When the latest step ended.
-  Instant last_moved() const { return last_moved_; }
 
  private:
   struct Communicator {
@@ -89,7 +87,6 @@ class Process {
   bool gave_up_ = false;
   bool succeeded_ = false;
   std::optional<Step> killed_in_;
-  Instant last_moved_;
 };
 
 }  // namespace muster::simulation

@@ -122,7 +122,7 @@ void RankShell::AskRelay(const std::shared_ptr<RootDial>& dial, Socket& relay) {
            net::DialError{static_cast<net::DialError::Kind>(offer.error_kind()), offer.error()}},
           nullptr);
     } else {
-      GoDirectAfter(dial, 2 * effect.timeout + timeouts::kRelayAnswer);
+      GoDirectAfter(dial, effect.relay_patience);
       if (offer.state() == v1::RelayOffer::DIAL)
         node_.network().Dial(node_, AddressOf(effect.target), effect.timeout, offer_socket);
     }

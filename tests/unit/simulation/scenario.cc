@@ -63,6 +63,15 @@ Scenario::Scenario(Network& network)
                           (kind == Disturbance::Kind::kRestartRoot ? hosted : relays);
     if (possible) disturbances.push_back({kind, network.UpTo(network.OneIn(4) ? 5s : 400ms)});
   }
+  // A suspended rank cannot mend its way to the root, and a daemon cannot know why it does not.
+  const auto suspends = [](const Disturbance& d) {
+    return d.kind >= Disturbance::Kind::kSuspendJob;
+  };
+  if (std::ranges::any_of(disturbances, suspends)) {
+    std::erase_if(disturbances, [](const Disturbance& d) {
+      return d.kind == Disturbance::Kind::kReset || d.kind == Disturbance::Kind::kFreezeRelay;
+    });
+  }
 }
 
 const Fault* Scenario::Find(uint32_t rank, Kind kind) const {

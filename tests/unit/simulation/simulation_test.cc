@@ -106,6 +106,9 @@ class Simulation {
   // Longer than any timeout. The processes do not all wake in the same moment.
   void Suspend(bool daemons_too) {
     const Duration time = network_.UpTo(15s);
+    // A relay passes the news on with its next heartbeat.
+    suspended_until_ =
+        std::max(suspended_until_, network_.now() + time + 200ms + timeouts::kHeartbeatPeriod);
     const auto suspend = [&](Node& node) { FreezeFor(node, time + network_.UpTo(100ms)); };
     for (const Process& process : processes_) suspend(process.node());
     if (!daemons_too) return;
@@ -138,15 +141,6 @@ class Simulation {
 
   bool HoldsRoot(uint32_t rank) const { return rank == 0 && !scenario_.hosted; }
 
-  bool HasFrozenDialer(uint32_t rank) const {
-    return scenario_.relays && scenario_.Find(rank ^ 1U, Kind::kFreeze) != nullptr;
-  }
-
-  bool IsFaultyOrGone(uint32_t rank) const {
-    return rank >= scenario_.size || scenario_.IsFaulty(rank) ||
-           std::ranges::find(processes_, rank, &Process::rank)->gave_up();
-  }
-
   // Whether the finding may name this rank.
   bool MayBlame(const v1::Report& report, const v1::Finding& finding, uint32_t rank) const {
     if (rank >= scenario_.size || scenario_.IsFaulty(rank)) return true;
@@ -161,28 +155,11 @@ class Simulation {
     if (process.succeeded() &&
         (HasCause(finding, Cause::kNeverConnected) || HasCause(finding, Cause::kSilent)))
       return true;
-    // Behind a relay that freezes just as a call times out, a rank takes the root for silent.
-    if (HasCause(finding, Cause::kSilent) && HoldsRoot(rank) && !scenario_.faults.empty()) {
-      return std::ranges::count(scenario_.disturbances, Disturbance::Kind::kFreezeRelay,
-                                &Disturbance::kind) != 0;
-    }
-    // A rank that has only just been released, by a slow rank or a frozen relay, is itself late for
-    // the next call.
-    if (HasCause(finding, Cause::kStraggler))
-      return network_.now() - process.last_moved() < timeouts::kStuck;
-    // If the root has missed a death, a rank cannot tell the dead peer's closed port from a
-    // firewall, and names both ends of the link.
-    if (HasCause(finding, Cause::kLinkDown)) {
-      const auto is_gone = [&](uint32_t end) { return IsFaultyOrGone(FirstRank(report, end)); };
-      const bool root_may_miss = !scenario_.disturbances.empty() ||
-                                 (HoldsRoot(0) && IsFaultyOrGone(0)) || report.init() == "shrink";
-      return root_may_miss && std::ranges::any_of(proto::SuspectsOf(finding).ToVector(), is_gone);
-    }
-    // A rank may be on its way while the job joins. It may also be held up until the deadline, by
-    // a root that came late, or by a frozen rank that is to dial for its host's relay.
-    const bool held_up = (HoldsRoot(0) && scenario_.IsFaulty(0)) || HasFrozenDialer(rank);
-    return HasCause(finding, Cause::kNeverConnected) &&
-           (report.state() == proto::state::kJoining || held_up);
+    // Whoever asks about a suspended job is rightly told that its ranks are silent.
+    if (HasCause(finding, Cause::kSilent) && network_.now() < suspended_until_)
+      return report.state() != proto::state::kFailed || finding.consequence();
+    // A rank may be on its way while the job joins.
+    return HasCause(finding, Cause::kNeverConnected) && report.state() == proto::state::kJoining;
   }
 
   // The promise: a finding names no healthy rank, unless it says that it does not know.
@@ -234,12 +211,10 @@ class Simulation {
     if ((holds_root && step == Step::kInit) || fault.kind == Kind::kWrongSize ||
         fault.kind == Kind::kTwin)
       return;
-    // The exceptions of MayBlame hold here too: a frozen dialer, and a slow rank that has caught
-    // up.
-    if (step == Step::kInit && HasFrozenDialer(process.rank())) return;
+    // A slow rank may have caught up, and left only those that it held up to be named as unknown.
     const bool passes = (fault.kind == Kind::kLag || fault.kind == Kind::kFreeze) &&
                         fault.duration < kExecTimeout + timeouts::kStuck;
-    if (passes && HasCause(first, Cause::kStraggler)) return;
+    if (passes && first.confidence() == proto::confidence::kUnknown) return;
     Expect(
         suspects.contains(fault.rank) ||
             (holds_root && first.confidence() == proto::confidence::kUnknown),
@@ -272,6 +247,7 @@ class Simulation {
   std::list<RelayServer> all_relays_;
   std::map<uint32_t, RelayServer*> relays_;
   std::list<Process> processes_;
+  Instant suspended_until_;
   bool failed_before_ = false;
   std::string wrong_;
 };
