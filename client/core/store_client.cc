@@ -44,14 +44,17 @@ void StoreClient::Send(Pending& pending) {
   if (Writes(pending.operation)) NoteWritten(pending.operation.key());
   v1::Frame frame;
   v1::StoreRequest& request = *frame.mutable_store_request() = pending.operation;
-  const Duration left =
-      BoundedDuration(request.timeout_ms()) - Between(pending.asked, context_.now());
-  request.set_timeout_ms(std::max(left, Duration(0)).count());
+  request.set_timeout_ms(TimeLeft(pending).count());
   // A get may wait for long, and the root need not remember the later writes for its sake.
   const auto oldest = std::ranges::find_if(
       pending_, [](const auto& entry) { return Writes(entry.second.operation); });
   request.set_oldest_id(oldest == pending_.end() ? last_id_ : oldest->first);
   root_.Send(std::move(frame));
+}
+
+Duration StoreClient::TimeLeft(const Pending& pending) const {
+  const Duration timeout = BoundedDuration(pending.operation.timeout_ms());
+  return std::max(timeout - Between(pending.asked, context_.now()), Duration(0));
 }
 
 void StoreClient::NoteWritten(const std::string& key) {
@@ -86,13 +89,21 @@ void StoreClient::OnJoined(bool recovers) {
 
 void StoreClient::OnReply(v1::StoreReply reply) {
   reply.set_value(std::exchange(value_, {}));
-  const auto answered = pending_.extract(reply.id());
-  if (answered.empty()) return;
-  if (reply.lost()) {
-    context_.Complete(answered.mapped().request, MakeFailure(MUSTER_PEER_FAILED, reply.error()));
-  } else {
-    context_.Complete(answered.mapped().request, Reply{std::move(reply)});
+  const auto answered = pending_.find(reply.id());
+  if (answered == pending_.end()) return;
+  Pending& pending = answered->second;
+  // The root's time has gone on while this rank was suspended, so the root has given up too soon.
+  if (IsGet(pending.operation) && !reply.found() && reply.error().empty() &&
+      TimeLeft(pending) > timeouts::kGapCharge) {
+    Send(pending);
+    return;
   }
+  if (reply.lost()) {
+    context_.Complete(pending.request, MakeFailure(MUSTER_PEER_FAILED, reply.error()));
+  } else {
+    context_.Complete(pending.request, Reply{std::move(reply)});
+  }
+  pending_.erase(answered);
 }
 
 absl::Status StoreClient::Obstacle(const Pending& pending) {

@@ -38,6 +38,8 @@ class StoreClient {
   };
 
   void Send(Pending& pending);
+  // Of the time for which the caller is willing to wait for a key.
+  Duration TimeLeft(const Pending& pending) const;
   void NoteWritten(const std::string& key);
   absl::Status Obstacle(const Pending& pending);
 

@@ -53,9 +53,9 @@ struct Resumed {
 };
 }  // namespace event
 
-using Event = std::variant<event::Connected, event::Received, event::Disconnected, event::Asked,
-                           event::Exited, event::Launched, event::Exhausted, event::Woken,
-                           event::Resumed>;
+using Event =
+    std::variant<event::Connected, event::Received, event::Disconnected, event::Asked,
+                 event::Exited, event::Launched, event::Exhausted, event::Woken, event::Resumed>;
 
 class Root {
  public:

@@ -218,6 +218,23 @@ TEST_F(Rank, TellsAShrinksRootOfASurvivorThatTheInitBeforeSeesDie) {
   EXPECT_EQ(Sent(Root(), v1::Frame::kTrouble).size(), 1);
 }
 
+TEST_F(Rank, AsksForAKeyAgainIfTheRootGaveUpWhileThisRankWasSuspended) {
+  Form();
+  v1::StoreRequest get;
+  get.set_timeout_ms(5000);
+  On(event::Store{kOther, kWorld, get});
+  v1::Frame not_found;
+  not_found.mutable_store_reply()->set_id(
+      Sent(Root(), v1::Frame::kStoreRequest).at(0).store_request().id());
+  Advance(1s);
+  Receive(Root(), not_found);
+  EXPECT_EQ(Outcome(kOther), "pending");
+  EXPECT_EQ(Sent(Root(), v1::Frame::kStoreRequest).at(1).store_request().timeout_ms(), 4000);
+  Advance(4s);
+  Receive(Root(), not_found);
+  EXPECT_EQ(Outcome(kOther), "ok");
+}
+
 TEST_F(Rank, NamesTheRankWhoseRootHasGone) {
   config_.root.hosted = false;
   welcome_.set_root_rank("0");
