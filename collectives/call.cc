@@ -23,11 +23,6 @@ std::string Name(const std::array<const char*, N>& names, Enum value) {
   return index < N ? names[index] : absl::StrCat("unknown ", index);
 }
 
-bool HasRoot(Kind kind) {
-  return kind == Kind::kReduce || kind == Kind::kBroadcast || kind == Kind::kGather ||
-         kind == Kind::kScatter || IsPointToPoint(kind);
-}
-
 const char* RootName(Kind kind) { return IsPointToPoint(kind) ? "peer" : "root"; }
 
 // How many times `count` elements each buffer holds on one rank.

@@ -68,6 +68,11 @@ constexpr size_t SizeOf(DataType type) { return kTypeSizes[static_cast<size_t>(t
 // Whether the kind combines its inputs with an operator.
 constexpr bool Reduces(Kind kind) { return kind <= Kind::kReduce; }
 constexpr bool IsPointToPoint(Kind kind) { return kind == Kind::kSend || kind == Kind::kRecv; }
+// Whether `root` is a rank: the root of a collective, or the peer of a transfer.
+constexpr bool HasRoot(Kind kind) {
+  return kind == Kind::kReduce || kind == Kind::kBroadcast || kind == Kind::kGather ||
+         kind == Kind::kScatter || IsPointToPoint(kind);
+}
 // Whether `count` is that of a whole buffer, not of one rank's block in it.
 constexpr bool CountsWholeBuffer(Kind kind) {
   return kind == Kind::kAllReduce || kind == Kind::kReduce || kind == Kind::kBroadcast;

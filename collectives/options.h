@@ -38,6 +38,8 @@ struct EngineOptions {
   Rank self = 0;
   // For each rank, its host, numbered from 0 without gaps. Ranks of one host share memory.
   std::vector<int32_t> host_of;
+  // For each rank, the number by which messages name it. Empty if that is the rank itself.
+  std::vector<uint32_t> shown_ranks;
   std::vector<Rank> ring_order;  // Empty, or a permutation that every ring follows.
   // The cores that the ranks of this rank's host may use together. They all give the same number.
   int cores = 1;
@@ -57,6 +59,11 @@ struct EngineOptions {
   // Asks, without blocking, for a connection; both ends ask, each when it first needs the link.
   // The answer is Engine::Adopt or Engine::Interrupt, and may come before the question.
   std::function<void(Rank peer, Lane lane)> request_link;
+
+  Rank Shown(Rank rank) const {
+    return rank >= 0 && rank < std::ssize(shown_ranks) ? static_cast<Rank>(shown_ranks[rank])
+                                                       : rank;
+  }
 };
 
 // Why an engine stopped, beyond the text of the status that it returned.

@@ -32,6 +32,7 @@ collectives::EngineOptions EngineOptionsFor(Init& init, uint64_t id,
   return {.communicator = id,
           .self = self,
           .host_of = proto::DomainsOf(table, ranks),
+          .shown_ranks = id == table.rendezvous_id ? std::vector<uint32_t>() : ranks,
           .ring_order = RingOrderAmong(config, ranks),
           // The table has no count if the root, or a rank of this host, is of release 0.1.0. Such a
           // rank counts every processor of the host, and this one must choose the same algorithms.

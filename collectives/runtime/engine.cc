@@ -40,25 +40,30 @@ std::string DescribeChoice(const Header& header) {
 }
 
 // Names the first thing, in the order that helps a user, in which the headers differ.
-std::string DescribeMismatch(const Signature& mine, const SlotError& failure) {
+std::string DescribeMismatch(const EngineOptions& options, const Signature& mine,
+                             const SlotError& failure) {
+  const auto describe = [&](Signature signature) {
+    if (HasRoot(signature.kind)) signature.root = options.Shown(signature.root);
+    return Describe(signature);
+  };
   const Header& ours = failure.expected;
   const Header& theirs = failure.error.received;
-  const std::string peer = absl::StrCat("rank ", failure.peer);
-  const std::string call = Describe(SignatureOf(theirs));
+  const std::string peer = absl::StrCat("rank ", options.Shown(failure.peer));
+  const std::string call = describe(SignatureOf(theirs));
   if (theirs.communicator != ours.communicator) {
     return absl::StrCat(peer, " sent data of another communicator");
   }
   if (theirs.fused != ours.fused) {
     return absl::StrCat(peer, " grouped its calls otherwise: it runs ", theirs.fused + 1,
                         " together, from ", call, ", and this rank ", ours.fused + 1, ", from ",
-                        Describe(mine));
+                        describe(mine));
   }
   if (theirs.sequence != ours.sequence) {
     return absl::StrCat(peer, " sent data of its call ", theirs.sequence, ", ", call,
-                        ", to this rank's call ", ours.sequence, ", ", Describe(mine));
+                        ", to this rank's call ", ours.sequence, ", ", describe(mine));
   }
   if (SignatureOf(theirs) != SignatureOf(ours)) {
-    return absl::StrCat(peer, " called ", call, " where this rank called ", Describe(mine));
+    return absl::StrCat(peer, " called ", call, " where this rank called ", describe(mine));
   }
   if (DescribeChoice(theirs) != DescribeChoice(ours)) {
     return absl::StrCat(peer, " runs ", call, " as ", DescribeChoice(theirs), ", and this rank as ",
@@ -209,11 +214,11 @@ void Engine::Impl::FailFromBatch() {
   std::string message = error.what;
   if (error.kind == Fault::Kind::kMismatch) {
     fault.peer = failure.peer;
-    message = DescribeMismatch(batch_.current(), failure);
+    message = DescribeMismatch(options_, batch_.current(), failure);
   } else if (error.kind == Fault::Kind::kLink) {
     fault.peer = failure.peer;
     message = absl::StrCat("the ", NameOf(links_.TransportTo(failure.peer)), " link to rank ",
-                           failure.peer, " broke: ", error.what);
+                           options_.Shown(failure.peer), " broke: ", error.what);
   }
   Fail(std::move(fault), message);
 }

@@ -129,6 +129,15 @@ def test_a_mismatch_in_a_subgroup_gives_roots_as_global_ranks(new_job):
     assert "root=4) on rank 4" in finding["detail"]
 
 
+def test_a_mismatch_of_a_send_in_a_subgroup_gives_global_ranks(new_job):
+    members = form(new_job(4))[2:]
+    tell(members, "subgroup ranks=2,3 as=pair", "send comm=pair peer=1 count=5 only=2")
+    members[1].do("recv comm=pair peer=0 count=7")
+    finding = assert_blames(members[1].result("recv"), "collective_mismatch", "2-3")
+    assert "rank 2 called send(count=5, float32" in finding["detail"]
+    assert "recv(count=7, float32, peer=2)" in finding["detail"]
+
+
 def test_members_that_give_a_subgroup_different_lists_are_told_so(new_job):
     ranks = form(new_job(4, MUSTER_EXEC_TIMEOUT="4s"))
     tell(ranks[1:], "subgroup ranks=1,2,3 as=some only=1,2", "subgroup ranks=2,3 as=some only=3")

@@ -151,8 +151,9 @@ class OfiLink final : public Link {
     warned_ = true;
     if (!path.rail->domain().is_efa() || !common_.options.log) return;
     const std::string far = path.peer_nic.empty() ? "a NIC" : absl::CHexEscape(path.peer_nic);
-    common_.options.log(LogLevel::kWarn, absl::StrCat(kSilentNicWarning, path.rail->domain().name(),
-                                                      " here and ", far, " of rank ", peer_));
+    common_.options.log(LogLevel::kWarn,
+                        absl::StrCat(kSilentNicWarning, path.rail->domain().name(), " here and ",
+                                     far, " of rank ", common_.options.Shown(peer_)));
   }
 
   Common& common_;

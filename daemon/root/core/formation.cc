@@ -125,7 +125,7 @@ void Formation::Extend(Duration time, Instant now) {
 
 void Formation::OnRankHeard(Instant now) {
   const auto silence = now - std::exchange(heard_, now);
-  if (formed() || silence < timeouts::kRelayedSilence || attendance_.ranks() == 0) return;
+  if (formed() || silence < timeouts::kRelayedSilence) return;
   Postpone(silence, now);
 }
 
@@ -150,7 +150,9 @@ void Formation::AnnounceDeadline(Instant now) {
 }
 
 Instant Formation::expiry() const {
-  return heard_ >= deadline_ || attendance_.ranks() == 0 ? deadline_ : kNever;
+  if (heard_ >= deadline_) return deadline_;
+  // Suspended ranks whose relay has restarted cannot come back before they resume.
+  return attendance_.ranks() == 0 ? std::max(deadline_, heard_ + timeouts::kAbandonment) : kNever;
 }
 
 Instant Formation::next_wake() const {

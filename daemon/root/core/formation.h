@@ -48,8 +48,8 @@ class Formation {
   bool IsReady(uint32_t rank) const { return ready_.contains(rank); }
   Instant started() const { return started_; }
   Instant deadline() const { return deadline_; }
-  // When the job times out: the deadline, or kNever until some rank has shown that it was still
-  // running then.
+  // When the job times out: at the deadline, once some rank has shown that it was still running
+  // then. Until then this is kNever, unless no rank is connected any more.
   Instant expiry() const;
   Instant last_arrival() const { return last_arrival_; }
   uint32_t last_arrived() const { return last_arrived_; }
