@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "client/core/failure.h"
 #include "collectives/transport/ofi/efa_sysfs.h"
 #include "config/hosts.h"
 #include "proto/net/ip.h"
@@ -151,15 +152,22 @@ Communicator::Result Split(Communicator& parent, int color, int key) {
   using Choice = std::array<int32_t, 2>;
   const Choice own = {color, key};
   std::vector<Choice> choices(parent.size());
+  if (absl::Status usable = parent.Check(); !usable.ok()) return usable;
   const absl::Status status = parent.Run({{.kind = collectives::Kind::kSplit,
                                            .type = collectives::DataType::kInt32,
                                            .count = own.size()},
                                           own.data(),
                                           choices.data()});
-  if (!status.ok()) return status;
+  const std::optional<v1::Report> failure = ReportOf(status);
+  if (!status.ok() && !failure) return status;
   // All ranks of the parent count every split, whatever their color.
   const uint64_t id =
       DeriveId(absl::StrCat(parent.membership().id(), " split ", parent.CountChild(0), " ", color));
+  // The all-gather may have succeeded on other members, which would wait for this one in the child.
+  if (failure && color != MUSTER_SPLIT_NOCOLOR) {
+    parent.init()->Ask(event::FailAlong{id, failure->findings(0)}).IgnoreError();
+  }
+  if (failure) return status;
   if (color == MUSTER_SPLIT_NOCOLOR) return nullptr;
 
   std::vector<int> members;

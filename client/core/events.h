@@ -107,7 +107,8 @@ struct LocalFailure {
   std::string detail;
   std::string advice;
 };
-// A call on the communicator was in a group with a call on another, which failed with `finding`.
+// The communicator fails because another has failed with `finding`: calls on both were in one
+// group, or this one, which is then not open, was being split from the other.
 struct FailAlong {
   uint64_t communicator;
   v1::Finding finding;

@@ -186,7 +186,7 @@ class RankCore::Parts {
 
   void Handle(event::FailAlong& along) {
     const OpenCommunicator* communicator = Find(communicators_, along.communicator);
-    if (communicator != nullptr && !communicator->failed())
+    if (communicator == nullptr || !communicator->failed())
       verdicts_.Decide({std::move(along.finding), along.communicator});
   }
 

@@ -235,6 +235,15 @@ TEST_F(Rank, AsksForAKeyAgainIfTheRootGaveUpWhileThisRankWasSuspended) {
   EXPECT_EQ(Outcome(kOther), "ok");
 }
 
+TEST_F(Rank, TellsTheOthersOfAChildThatItWillNeverOpen) {
+  Form();
+  const v1::Verdict loss = Verdict(proto::Cause::kExited, 3, 0).verdict();
+  On(event::FailAlong{kChild, loss.report().findings(0)});
+  const v1::Verdict told = Sent(successor_, v1::Frame::kVerdict).at(0).verdict();
+  EXPECT_EQ(told.communicator(), kChild);
+  EXPECT_EQ(told.report().findings(0).ranks(), "3");
+}
+
 TEST_F(Rank, NamesTheRankWhoseRootHasGone) {
   config_.root.hosted = false;
   welcome_.set_root_rank("0");
