@@ -193,9 +193,10 @@ class Trial(contextlib.ExitStack):
 
     def judge(self):
         plan = self.plan
-        root_is_lost = plan.phase == "init" and plan.fatal and plan.victim == 0 and not plan.hosted
+        # The root goes with rank 0, whether that is the victim or exits because its init failed.
+        may_lose_root = plan.phase == "init" and plan.fatal and not plan.hosted
         for number, rank in self.ranks.items():
-            if root_is_lost and not self.has_joined(rank):
+            if may_lose_root and number != 0 and self.missed_root(rank):
                 self.strangers += 1
                 continue
             failures = [result for result in self.await_results(number) if not result.ok]
@@ -203,12 +204,13 @@ class Trial(contextlib.ExitStack):
             for failure in failures:
                 self.judge_failure(number, failure)
 
-    def has_joined(self, rank):
+    def missed_root(self, rank):
         def dialed():
             return "waiting for" in rank.stderr or rank.returncode is not None
 
         wait_until(dialed, "a first dial", PATIENCE)
-        return JOINED in rank.stderr
+        log = rank.stderr
+        return JOINED not in log and ("waiting for connect" in log or "root_unreachable" in log)
 
     def await_results(self, number):
         rank = self.ranks[number]
