@@ -158,9 +158,9 @@ def test_the_rank_that_ended_first_is_named(job, name, rank, text):
     wait_until(lambda: any(text in each.stderr for each in job.ranks), "the printed report")
 
 
-@pytest.mark.parametrize("scheme", ["env", "tcp", "file"])
+@pytest.mark.parametrize("scheme", ["env", "tcp", "file", "muster"])
 def test_a_rank_that_never_comes_is_named(job, scheme):
-    place = {"env": "", "tcp": f"127.0.0.1:{job.port}", "file": job.folder / "store"}[scheme]
+    place = {"env": "", "file": job.folder / "store"}.get(scheme, f"127.0.0.1:{job.port}")
     for rank in (0, 2):
         master = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": job.port} if scheme == "env" else {}
         method = f"{scheme}://{place}?rank={rank}&world_size=3"

@@ -210,7 +210,9 @@ def _end_waiting_for_buckets(calls: list[_Open]) -> None:
     with _session.guarded():
         for entry in calls:
             # DDP waits for a Work's future, which completes a moment before the Work does.
-            if entry.kind not in _UNPOLLABLE and _get_future(entry.work).done():
+            if _is_completed(entry.work) or (
+                entry.kind not in _UNPOLLABLE and _get_future(entry.work).done()
+            ):
                 _close(entry, DONE)
             else:  # This pass was nested in DDP's, or the call was not DDP's.
                 _set(entry, NEEDED)
