@@ -113,6 +113,10 @@ v1::Arrival ArrivalFor(const config::ObservingSettings& settings, absl::string_v
   arrival.set_attempt(rank.attempt);
   if (settings.root) {
     arrival.set_root_host(settings.root->host);
+    // Scripts that spawn their own ranks write "localhost", and need no port on the network.
+    const std::string& host = settings.root->host;
+    arrival.set_listen_ip(
+        config::RootListenAddress(rank, host == "localhost" ? "127.0.0.1" : host));
     arrival.mutable_root_ports()->Add(settings.root->ports.begin(), settings.root->ports.end());
   }
   arrival.set_hosts_root(settings.hosts_root);

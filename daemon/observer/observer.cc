@@ -50,7 +50,7 @@ void Observer::OnArrival(const v1::Arrival& arrival) {
     if (!arrival.hosts_root()) uplink_.emplace(loop_, arrival, host_);
   }
   if (was_root || !arrival.hosts_root()) return;
-  standing_.arrival.set_hosts_root(true);
+  standing_.arrival = arrival;
   uplink_.reset();
   if (arrival.root_host().empty()) return;
   if (const absl::Status listening = root_->Listen(); !listening.ok()) {

@@ -10,11 +10,8 @@ RootServer::RootServer(net::Loop& loop, const Standing& standing, Host& host, Op
 
 absl::Status RootServer::Listen() {
   const v1::Arrival& arrival = standing_.arrival;
-  const std::string host = arrival.root_host() == "localhost" ? "127.0.0.1" : arrival.root_host();
-  const std::optional<net::Endpoint> literal = net::Endpoint::FromIp(host, 0);
   const std::vector<uint16_t> ports(arrival.root_ports().begin(), arrival.root_ports().end());
-  absl::StatusOr<net::ForkClosedFd> listener =
-      net::ListenTcp(literal && literal->local() ? host : "", ports);
+  absl::StatusOr<net::ForkClosedFd> listener = net::ListenTcp(arrival.listen_ip(), ports);
   if (!listener.ok()) return listener.status();
   gate_.emplace(loop_,
                 net::Gate::Options{.credentials = net::Credentials(arrival.token()),

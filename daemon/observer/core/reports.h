@@ -8,7 +8,7 @@ namespace muster::observer {
 
 // What the observer's own process knows of the job.
 struct Standing {
-  // From the first local process. `hosts_root` is set if any local process has set it.
+  // Of the local process that hosts the root, or else of the first.
   v1::Arrival arrival;
   // Why an observer that is not the root cannot reach the root.
   std::string root_trouble;
