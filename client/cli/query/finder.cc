@@ -208,7 +208,9 @@ absl::StatusOr<v1::Answer> Finder::AskUnobserved(v1::Query query, const v1::Iden
   }
   const bool report = query.kind() == v1::Query::REPORT;
   absl::StatusOr<v1::Answer> answer = AskRoots(std::move(query));
-  if (!report || (answer.ok() ? !HasEnded(answer->reports(0)) : root_was_named_)) return answer;
+  // No other job's record may pass for the job of a root that does not answer.
+  const bool means_root = root_was_named_ || (settings_.root && !names_job());
+  if (!report || (answer.ok() ? !HasEnded(answer->reports(0)) : means_root)) return answer;
   const std::vector<v1::Record> records = FindObservedRecords(identity);
   if (records.empty() ||
       (answer.ok() && !RecordKnowsBetter(records[0].report(), answer->reports(0)))) {

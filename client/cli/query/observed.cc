@@ -64,6 +64,13 @@ bool ObserverKnowsBetter(const v1::Answer& observed, const v1::Answer& other) {
   const v1::Report& ours = observed.reports(0);
   const v1::Report& theirs = other.reports(0);
   if (!observed.observed()) return archive::HasEnded(theirs) && theirs.job() != ours.job();
+  // A rank that the observer finds in no call may be waiting in one of Muster's own.
+  if (theirs.state() == state::kStuck && !ours.findings().empty() &&
+      proto::HasCause(ours.findings(0), proto::Cause::kStraggler)) {
+    const auto waiting = proto::RankSet::Parse(theirs.waiting()).value_or(proto::RankSet());
+    return !std::ranges::all_of(proto::SuspectsOf(ours.findings(0)).ToVector(),
+                                [&](uint32_t rank) { return waiting.contains(rank); });
+  }
   if (!ours.findings().empty() && ours.state() != state::kJoining && !BlamesOnlyAnExit(ours)) {
     return true;
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <functional>
 
 #include "absl/strings/str_cat.h"
 #include "daemon/observer/core/stall.h"
@@ -62,6 +63,7 @@ Ranks FirstToEnd(const Scene& scene, const Ranks& awaited) {
   const std::vector<RankView>& ranks = scene.ranks();
   Ranks candidates = scene.RanksWhere(HasFailed);
   candidates.insert(candidates.end(), awaited.begin(), awaited.end());
+  if (candidates.empty()) candidates = scene.RanksWhere(std::mem_fn(&RankView::ended));
   // A rank that gave up has only noticed another's end, and a launcher cancels only after one.
   const auto order = [&](uint32_t rank) {
     const bool reacts = GaveUp(ranks[rank]) || WasCancelled(ranks[rank]);

@@ -15,7 +15,8 @@ bool DiedIn(const RankView& rank, uint64_t group);
 // The rank ended as one does that times out, is aborted by its library, or is cancelled.
 bool MayFollowFromAStall(const RankView& rank);
 
-// Of the ranks that have failed or are `awaited`, which must not both be none.
+// Of the ranks that have failed or are `awaited`; failing those, of all that have ended. Some rank
+// must have ended.
 Ranks FirstToEnd(const Scene& scene, const Ranks& awaited);
 v1::Finding ExplainEnding(const Scene& scene, const WaitGraph& graph, const Ranks& ranks);
 

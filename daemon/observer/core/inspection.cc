@@ -1,5 +1,6 @@
 #include "daemon/observer/core/inspection.h"
 
+#include <algorithm>
 #include <set>
 
 #include "daemon/observer/core/times.h"
@@ -24,7 +25,8 @@ void Inspection::OnReply(ObserverId observer, v1::PollReply reply, Instant now) 
   for (v1::RankSnapshot& snapshot : *reply.mutable_snapshots()) {
     if (current || snapshot.has_ending()) Take(observer, std::move(snapshot), now);
   }
-  if (!current) return;
+  const auto own = [&](const auto& digest) { return observers_.Has(observer, digest.rank()); };
+  if (!current || !std::ranges::all_of(reply.digests(), own)) return;
   audit_.OnReply(reply);
   for (const v1::PollReply::History& history : reply.histories()) {
     scene_.SetListedMembers(history.group(),

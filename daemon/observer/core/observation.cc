@@ -204,7 +204,10 @@ void Observation::Publish(Instant now) {
   if (!is_news) return;
   v1::ObserverFrame frame;
   frame.set_notice(proto::RenderText(report));
-  observers_.SendTo(scene_.roster().members().begin()->first, frame);
+  const auto& members = scene_.roster().members();
+  const auto alive =
+      std::ranges::find_if(members, [&](const auto& m) { return IsAlive(m.first, now); });
+  observers_.SendTo((alive == members.end() ? members.begin() : alive)->first, frame);
   if (!aborted_) return;
   frame.set_kill(true);
   observers_.SendToAll(frame);

@@ -18,7 +18,9 @@ class Observers {
   void Seat(ObserverId observer, uint32_t rank, Instant now);
   void Hear(ObserverId observer, Instant now);
   void Drop(ObserverId observer);
-  bool Has(ObserverId observer, uint32_t rank) const { return of_rank_[rank] == observer; }
+  bool Has(ObserverId observer, uint32_t rank) const {
+    return rank < of_rank_.size() && of_rank_[rank] == observer;
+  }
   // For how long the rank's observer has not been heard; nothing if the rank has none.
   std::optional<Duration> Silence(uint32_t rank, Instant now) const;
 

@@ -106,9 +106,13 @@ void WaitGraph::AddTransfer(const Party& waiter) {
   }
   const RankView& other = scene_.ranks()[peer];
   const auto counterpart = std::ranges::find_if(other.snapshot.calls(), [&](const auto& theirs) {
-    return theirs.group() == own.group() && IsTransfer(theirs.shape()) &&
-           theirs.shape().kind() != own.shape().kind() &&
-           theirs.shape().tag() == own.shape().tag() && theirs.sequence() >= own.sequence() &&
+    if (theirs.group() != own.group() || !IsTransfer(theirs.shape()) ||
+        theirs.shape().kind() == own.shape().kind() || theirs.shape().tag() != own.shape().tag()) {
+      return false;
+    }
+    // A receive from any source has no turn, and may be taking this very send.
+    if (theirs.shape().peer() < 0) return theirs.state() != ObservedCall::DONE;
+    return theirs.sequence() >= own.sequence() &&
            std::cmp_equal(scene_.PeerOf(theirs), waiter.rank);
   });
   if (counterpart == other.snapshot.calls().end()) {
@@ -117,7 +121,7 @@ void WaitGraph::AddTransfer(const Party& waiter) {
   call.parties.push_back({static_cast<uint32_t>(peer), &*counterpart});
   const bool sends = own.shape().kind() == CallShape::SEND;
   call.differs =
-      counterpart->sequence() == own.sequence() &&
+      counterpart->shape().peer() >= 0 && counterpart->sequence() == own.sequence() &&
       !(sends ? Fits(own.shape(), counterpart->shape()) : Fits(counterpart->shape(), own.shape()));
   const bool blind = group->second.blind;
   AddCall(std::move(call), !blind && HoldsUp(other, *counterpart) ? Ranks(1, peer) : Ranks(),

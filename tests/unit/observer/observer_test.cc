@@ -144,6 +144,20 @@ TEST_F(ThreeRanks, ATransferMeetsOnlyItsOwnTagAndTurn) {
   EXPECT_EQ(After(job_, 3s), "stuck: collective_mismatch 0-1");
 }
 
+TEST_F(ThreeRanks, ALongSendToAReceiveFromAnySourceBlamesNobody) {
+  job_.Enter(1, world_, {.kind = Kind::RECV, .count = 100'000'000, .peer = -1});
+  job_.Enter(0, world_, {.kind = Kind::SEND, .count = 100'000'000, .peer = 1});
+  EXPECT_EQ(After(job_, 10s), "running:");
+}
+
+TEST_F(ThreeRanks, ARankThatGaveUpOnAStragglerIsOnlyAConsequence) {
+  job_.Update(1, job_.Enter(1, job_.Group("pair", {1, 2})), State::FAILED);
+  job_.End(1);
+  job_.Enter(0, world_, {.kind = Kind::RECV, .peer = 1});
+  job_.Pass(4s);
+  EXPECT_EQ(Verdict(job_.Why()), "failed: straggler 2");
+}
+
 TEST_F(ThreeRanks, WhenAllHaveEnteredAlikeNoRankIsNamed) {
   for (const int rank : {0, 1}) job_.Enter(rank, world_);
   job_.Pass(10s);
