@@ -124,7 +124,7 @@ def test_a_second_rank_0_waits_for_the_root_at_the_address(network, new_job):
 @pytest.mark.parametrize(
     ("root", "interface"), [("fe80::1%eth0", None), ("fe80::1", "=eth0"), ("fe80::1", None)]
 )
-def test_link_local_addresses(network, new_job, root, interface):
+def test_link_local_addresses(network, new_job, muster, root, interface):
     hosts = network.add_hosts(3, ipv4=False)
     for number, host in enumerate(hosts, start=1):
         if root != "fe80::1" or interface:
@@ -135,6 +135,7 @@ def test_link_local_addresses(network, new_job, root, interface):
     for rank in (1, 2):
         job.start(rank, *STEPS, "shrink exclude=0 as=b", "all_reduce comm=b", host=hosts[rank])
     job.assert_succeeds()
+    assert "a listener can be opened" in muster("doctor", env=job.env, host=hosts[1]).stdout
 
 
 @pytest.mark.parametrize("root", ["fe80::1%ens5", "fe80::1"])

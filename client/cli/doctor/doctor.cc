@@ -99,7 +99,8 @@ Checks CheckAddress(const config::Settings& settings) {
     checks.back().text += "; other hosts cannot reach it";
   }
   if (!choice->warning.empty()) checks.push_back({Level::kWarn, "variable", choice->warning});
-  const absl::StatusOr<net::ForkClosedFd> listener = net::ListenTcp(chosen.ip, settings.ports);
+  const std::string ip = config::NeedsZone(chosen.ip) ? chosen.ip + "%" + chosen.name : chosen.ip;
+  const absl::StatusOr<net::ForkClosedFd> listener = net::ListenTcp(ip, settings.ports);
   if (listener.ok()) {
     checks.push_back({Level::kOk, "ports", "a listener can be opened"});
   } else {
