@@ -1,8 +1,5 @@
 #include "proto/net/credentials.h"
 
-// For SHA256_Init. OpenSSL's newer calls take 2 ms to start, which a job without a secret is
-// spared.
-#define OPENSSL_SUPPRESS_DEPRECATED
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
@@ -32,15 +29,17 @@ const unsigned char* In(absl::string_view s) {
 }
 unsigned char* Out(std::string& s) { return reinterpret_cast<unsigned char*>(s.data()); }
 
-// OpenSSL would free its state when the process exits, while Muster's threads may still use it.
-const EVP_MD* Sha256Algorithm() {
-  [[maybe_unused]] static const int kStarted = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
-  return EVP_sha256();
-}
+// This copy of OpenSSL is Muster's own, so these flags do not reach the program's. They save 2 ms
+// in each process, and keep OpenSSL from freeing its state at exit, while Muster's threads may use
+// it.
+[[maybe_unused]] const int kStarted = OPENSSL_init_crypto(
+    OPENSSL_INIT_NO_ATEXIT | OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_LOAD_CRYPTO_STRINGS |
+        OPENSSL_INIT_NO_ADD_ALL_CIPHERS | OPENSSL_INIT_NO_ADD_ALL_DIGESTS,
+    nullptr);
 
 std::string Hmac(absl::string_view key, absl::string_view message) {
   std::string mac(SHA256_DIGEST_LENGTH, '\0');
-  if (HMAC(Sha256Algorithm(), key.data(), static_cast<int>(key.size()), In(message), message.size(),
+  if (HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()), In(message), message.size(),
            Out(mac), nullptr) == nullptr) {
     throw std::runtime_error("OpenSSL cannot compute HMAC-SHA-256");
   }
@@ -102,10 +101,9 @@ uint64_t RandomId() {
 
 std::string Sha256(absl::string_view bytes) {
   std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  SHA256_CTX context;
-  SHA256_Init(&context);
-  SHA256_Update(&context, bytes.data(), bytes.size());
-  SHA256_Final(Out(digest), &context);
+  if (SHA256(In(bytes), bytes.size(), Out(digest)) == nullptr) {
+    throw std::runtime_error("OpenSSL cannot compute SHA-256");
+  }
   return digest;
 }
 

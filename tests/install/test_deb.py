@@ -23,7 +23,7 @@ def test_installs_runs_the_main_job_and_purges(network, run, tmp_path):
         return done.stdout
 
     depends = sh(f"dpkg-deb --field {deb} Depends")
-    assert all(name in depends for name in ("libprotobuf", "libgrpc", "libssl", "libsystemd"))
+    assert all(name in depends for name in ("libprotobuf", "libgrpc", "libsystemd"))
     sh(f"dpkg --no-triggers --path-include='/usr/share/*' --install {deb}")
     sh("test -L /etc/systemd/system/sockets.target.wants/musterd.socket")
     sh("musterd --config /etc/muster/musterd.toml --check-config")

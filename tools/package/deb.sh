@@ -14,6 +14,7 @@ version=$(sed -n 's/^Version: //p' "$prefix/lib/pkgconfig/muster.pc")
 
 add_programs() {
   mkdir -p "$tree/usr"
+  install -D -m 644 /usr/share/doc/libssl-dev/copyright "$tree/usr/share/doc/muster/copyright.openssl"
   install -D -t "$tree/usr/libexec" "$prefix/libexec/muster-observer"
   cp -r --no-dereference "$prefix"/{bin,include,lib} "$tree/usr"
   strip --strip-unneeded --remove-section=.comment \
