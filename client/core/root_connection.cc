@@ -40,7 +40,9 @@ RootConnection::RootConnection(Context& context, JoinState& join)
 void RootConnection::Begin(const event::Listening& listening) {
   search_.Begin(listening);
   hello_.set_port(listening.port);
-  tries_relay_ = context_.config().has_relay && !listening.root_port_error;
+  // A shorter deadline would pass before this rank had got past a relay that freezes.
+  tries_relay_ = context_.config().has_relay && !listening.root_port_error &&
+                 context_.config().connect_timeout > timeouts::kRecovery;
   if (!retired_) Dial();
 }
 

@@ -267,6 +267,13 @@ TEST_F(Rank, GoesPastAFrozenRelayAndKeepsItOpenUntilWelcomed) {
   EXPECT_EQ(All<effect::Close>().at(0).connection, relay);
 }
 
+TEST_F(Rank, UsesNoRelayThatItsDeadlineCouldNotOutwait) {
+  config_.has_relay = true;
+  config_.connect_timeout = 3s;
+  Start();
+  EXPECT_FALSE(All<effect::DialRoot>().back().relay);
+}
+
 TEST_F(Rank, LetsTheRootDecideWhenANeighboursVerdictOvertakesTheGo) {
   BecomeReady();
   Receive(successor_, Verdict(proto::Cause::kExited, 3, 0));
