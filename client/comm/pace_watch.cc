@@ -16,9 +16,6 @@ namespace {
 using collectives::Kind;
 using std::chrono::nanoseconds;
 
-// After this time and two steps without a collective, a communicator's windows tell of the past.
-constexpr std::chrono::seconds kIdle(3);
-
 // Unlike absl::Hash, this gives the same value in every process.
 uint64_t Hash(std::initializer_list<uint64_t> values) {
   uint64_t hash = 0;
@@ -97,8 +94,7 @@ std::optional<v1::Pace> PaceWatch::Read(Instant now) const {
                                  static_cast<uint64_t>(call.root), call.count}));
     }
     v1::Pace own = watched.meter.Read(signatures, id);
-    const auto patience = kIdle + 2 * std::chrono::microseconds(own.step_us());
-    if (own.busy().empty() || now - watched.advanced > patience) continue;
+    if (own.busy().empty() || diagnosis::IsStale(own, now - watched.advanced)) continue;
     // A communicator that is seldom used has few windows, and must not displace a smaller one.
     if (chosen == nullptr || std::pair(own.busy_size(), Preference(membership)) >
                                  std::pair(pace.busy_size(), Preference(*chosen->membership))) {
@@ -109,10 +105,9 @@ std::optional<v1::Pace> PaceWatch::Read(Instant now) const {
   if (chosen == nullptr) return std::nullopt;
 
   // The chosen thread may be late only because another thread waits, which its totals do not show.
-  const auto patience = kIdle + 2 * std::chrono::microseconds(pace.step_us());
   for (const auto& [id, watched] : watched_) {
     const CallEntry entry = watched.membership->latest_entry();
-    if (entry.thread != chosen->thread && now - Instant(entry.time) <= patience)
+    if (entry.thread != chosen->thread && !diagnosis::IsStale(pace, now - Instant(entry.time)))
       return std::nullopt;
   }
   pace.set_role(Hash({pace.role(), HashTransfers()}));

@@ -22,9 +22,9 @@ Observer::Observer(net::Loop& loop, net::ForkClosedFd door, net::ForkClosedFd de
 }
 
 void Observer::Tick() {
-  // A longer gap means that the observer was suspended or starved, which counts against no rank.
-  const net::Clock::time_point now = net::Clock::now();
-  const Duration elapsed = std::min(Between(std::exchange(last_tick_, now), now), 3 * kTick);
+  // The loop's time leaves out suspensions, which count against no rank.
+  const Duration elapsed = Between(last_tick_, loop_.now());
+  last_tick_ += elapsed;
   host_.Tick(elapsed);
   if (root_) root_->Tick(elapsed);
   if (uplink_) WatchUplink(elapsed);

@@ -34,7 +34,7 @@ class Observer {
   net::Gate desk_;
   std::list<std::shared_ptr<net::Connection>> visitors_;
   net::Timer timer_;
-  net::Clock::time_point last_tick_ = net::Clock::now();
+  net::Clock::time_point last_tick_ = loop_.now();
   Duration cut_off_for_{};
   bool warned_ = false;
 };

@@ -53,7 +53,7 @@ class RootServer {
   const Standing& standing_;
   Host& host_;
   const Options options_;
-  Instant now_ = net::Clock::now();  // Only Tick moves it.
+  Instant now_ = loop_.now();  // Only Tick moves it, in step with the ranks' logs.
   Root core_{standing_, now_};
   std::optional<net::Gate> gate_;
   uint64_t last_id_ = kLocal;

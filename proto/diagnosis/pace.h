@@ -37,6 +37,11 @@ class PaceMeter {
   std::vector<Totals> edges_;
 };
 
+// Whether the windows tell only of the past, for a rank that has made no call for this long.
+inline bool IsStale(const v1::Pace& pace, std::chrono::nanoseconds idle) {
+  return idle > std::chrono::seconds(3) + 2 * std::chrono::microseconds(pace.step_us());
+}
+
 // Ranks that make collectives together, and so wait for each other.
 using PaceGroup = std::vector<std::pair<uint32_t, const v1::Pace*>>;
 

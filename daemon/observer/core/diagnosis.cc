@@ -49,8 +49,13 @@ std::optional<v1::Finding> FindSlowRanks(const Scene& scene) {
 }
 
 v1::Finding BlameStragglers(const Scene& scene, const WaitGraph& graph, const Ranks& ranks) {
+  // In a blind group a small send or a broadcast may have completed without its partner.
+  const bool surely_awaited = std::ranges::any_of(graph.CallsLacking(ranks[0]), [&](auto node) {
+    return !scene.groups().at(graph.CallAt(node).waiters[0].call->group()).blind;
+  });
   v1::Finding finding = BlameAwaited(
-      scene, graph, Cause::kStraggler, ranks, kObserved, "alive, and not yet in the call",
+      scene, graph, Cause::kStraggler, ranks, surely_awaited ? kObserved : kLikely,
+      "alive, and not yet in the call",
       "see why it takes so long there; `muster stacks` shows every rank's whole stack");
   const v1::RankSnapshot& first = scene.ranks()[ranks[0]].snapshot;
   const std::string who = ranks.size() > 1 ? Phrase({ranks[0]}) + ": " : "";

@@ -195,7 +195,8 @@ v1::RankSnapshot RankLog::Snapshot() const {
   for (const auto& [id, group] : groups_) *snapshot.add_groups() = group.Snapshot();
   snapshot.set_total_calls(total_calls_);
   snapshot.set_idle_ms((now_ - last_activity_).count());
-  *snapshot.mutable_pace() = wait_clock_.Read(role_);
+  v1::Pace& pace = *snapshot.mutable_pace() = wait_clock_.Read(role_);
+  if (diagnosis::IsStale(pace, now_ - last_activity_)) pace.clear_busy();
 
   for (const Call& call : failed_) *snapshot.add_calls() = Describe(call);
   // By queue, whether the open calls so far are all transfers. Those may run side by side.

@@ -377,6 +377,7 @@ TEST_F(Mesh, ASlowRankIsNamedAndNotThePeerThatInheritsItsLateness) {
   }
   EXPECT_EQ(Verdict(job_.Why()), "running: slow 3");
   EXPECT_THAT(Text(job_.Why()), HasSubstr("100ms"));
+  EXPECT_EQ(After(job_, 5s), "running:");
 }
 
 }  // namespace
