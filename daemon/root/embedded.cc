@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <system_error>
 
 #include "absl/strings/escaping.h"
@@ -16,6 +17,8 @@ namespace muster::root {
 
 namespace {
 
+// Longer than a root owes a verdict.
+constexpr std::chrono::seconds kStopLimit{6};
 constexpr size_t kSpareDescriptors = 16;
 constexpr std::chrono::seconds kStopPatience{5};
 
@@ -59,6 +62,15 @@ struct EmbeddedRoot::State {
     if (holds == 0 && !awaits_rendezvous && server->idle()) Stop();
   }
 
+  // Call it on the root's thread. A latecomer that found no root would wait for its whole deadline.
+  void StopOnceAllAreTold() {
+    if (server->owes_verdict()) {
+      return patience->After(std::chrono::milliseconds(10), [this] { StopOnceAllAreTold(); });
+    }
+    const std::lock_guard lock(home->mutex);
+    Stop();
+  }
+
   // Call it with the registry's lock held.
   void Stop() {
     stopping = true;
@@ -68,6 +80,7 @@ struct EmbeddedRoot::State {
   static void Serve(const std::shared_ptr<State>& state) {
     state->loop->Run();
     state->sign = {};
+    state->patience.reset();
     state->server.reset();
     state->loop.reset();
     const std::lock_guard lock(state->home->mutex);
@@ -82,6 +95,7 @@ struct EmbeddedRoot::State {
   net::ForkClosedFd sign;
   std::unique_ptr<net::Loop> loop;
   std::unique_ptr<Server> server;
+  std::optional<net::Timer> patience;
   int holds = 1;
   bool awaits_rendezvous = false;
   bool stopping = false;
@@ -116,6 +130,7 @@ absl::StatusOr<EmbeddedRoot> EmbeddedRoot::Start(Options options) {
   auto state = std::make_shared<State>();
   state->port = net::Endpoint::LocalOf(listener->get()).port();
   state->loop = *std::move(loop);
+  state->patience.emplace(*state->loop);
   state->server = std::make_unique<Server>(
       *state->loop,
       Server::Options{.address = ToString(config::HostPort{options.host, state->port}),
@@ -206,12 +221,9 @@ void EmbeddedRoot::StopAll() {
   std::unique_lock lock(registry.mutex);
   for (const auto& root : registry.roots) {
     // The stop is posted, so that what was posted before it still runs.
-    root->Post([raw = root.get()] {
-      const std::lock_guard inner(raw->home->mutex);
-      raw->Stop();
-    });
+    root->Post([raw = root.get()] { raw->StopOnceAllAreTold(); });
   }
-  registry.stopped.wait_for(lock, std::chrono::seconds(1), [&] { return registry.roots.empty(); });
+  registry.stopped.wait_for(lock, kStopLimit, [&] { return registry.roots.empty(); });
 }
 
 }  // namespace muster::root

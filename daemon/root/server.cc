@@ -103,6 +103,8 @@ class Server::Impl {
 
   bool idle() const { return clients_.empty() && core_.Idle(); }
 
+  bool owes_verdict() const { return core_.OwesVerdict(); }
+
   Stats stats() const {
     using Phase = Job::Phase;
     return {core_.Count(Phase::kJoining) + core_.Count(Phase::kLinking),
@@ -263,6 +265,7 @@ void Server::TellExit(const std::string& key, const v1::Exit& exit) {
 void Server::TellLaunch(const Launch& launch) { impl_->Apply(event::Launched{launch}); }
 
 bool Server::idle() const { return impl_->idle(); }
+bool Server::owes_verdict() const { return impl_->owes_verdict(); }
 Server::Stats Server::stats() const { return impl_->stats(); }
 
 }  // namespace muster::root

@@ -62,6 +62,8 @@ class Server {
   void TellLaunch(const Launch& launch);
 
   bool idle() const;
+  // For some seconds after a rank has died in a join, if others have not come to hear of it.
+  bool owes_verdict() const;
   Stats stats() const;
 
  private:

@@ -193,10 +193,9 @@ class Trial(contextlib.ExitStack):
 
     def judge(self):
         plan = self.plan
-        # The root goes with rank 0, whether that is the victim or exits because its init failed.
-        may_lose_root = plan.phase == "init" and plan.fatal and not plan.hosted
+        may_lose_root = plan.phase == "init" and plan.fatal and not plan.hosted and plan.victim == 0
         for number, rank in self.ranks.items():
-            if may_lose_root and number != 0 and self.missed_root(rank):
+            if may_lose_root and self.missed_root(rank):
                 self.strangers += 1
                 continue
             failures = [result for result in self.await_results(number) if not result.ok]

@@ -118,6 +118,19 @@ def test_the_roots_rank_is_named_if_it_dies_after_destroy_and_before_the_next_in
         assert_blames(rank.result("init", 1), "never_connected", "0")
 
 
+def test_a_rank_that_comes_after_a_death_has_failed_the_join_is_told(new_job):
+    job = new_job(3, MUSTER_DEBUG="info")
+    first, victim = job.start(0, "init"), job.start(1, "init")
+    late = job.start(2, "stdin")
+    victim.wait_for_log("joined the root")
+    first.wait_for_log("joined the root")
+    victim.kill()
+    assert_blames(first.result("init"), "exited", "1")
+    late.do("init")
+    assert_blames(late.result("init"), "exited", "1")
+    assert first.wait() != 0
+
+
 def test_a_dead_rank_may_be_replaced_in_an_init_with_a_name(new_job):
     job = new_job(3)
     ranks = form(job)

@@ -49,6 +49,18 @@ bool TookPart(const Job& job, uint32_t rank, Instant now) {
          now - job.ended() > kLateWindow;
 }
 
+std::set<uint32_t> RanksUnawareOfADeath(const Job& job, Instant now) {
+  const v1::Report report = job.Summary(now);
+  if (job.timed_out() || job.formed() || report.findings().empty() ||
+      !proto::HasCause(report.findings(0), Cause::kExited)) {
+    return {};
+  }
+  const diagnosis::Ranks missing = job.roster().Missing();
+  std::set<uint32_t> ranks(missing.begin(), missing.end());
+  for (const uint32_t dead : proto::SuspectsOf(report.findings(0)).ToVector()) ranks.erase(dead);
+  return ranks;
+}
+
 }  // namespace
 
 Root::Root(Config config)
@@ -313,6 +325,7 @@ void Root::AssignToJob(Stream stream, const v1::Hello& hello, bool may_hold, Ins
   } else {
     // The rank belongs to the attempt that failed, and is told why.
     effects_.sends.push_back({stream, found.verdict()});
+    untold_.erase(hello.rank());
   }
 }
 
@@ -428,6 +441,7 @@ void Root::Settle(JobId id, Instant now) {
   if (ended && ended_.insert(id).second && config_.daemon_port == 0 &&
       job.roster().members().size() < job.roster().world_size()) {
     latecomers_until_ = now + (job.timed_out() ? kLateWindow : kFailureWindow);
+    untold_ = RanksUnawareOfADeath(job, now);
   }
   const Instant wake = ended ? job.ended() + kMemory : job.next_wake();
   if (wake == entry.wake) return;

@@ -82,6 +82,8 @@ class Root {
   size_t Count(Job::Phase phase) const;
   // No job is under way, or waits for latecomers.
   bool Idle() const;
+  // A rank has died in a join, and others that would wait for their deadline have yet to be told.
+  bool OwesVerdict() const { return latecomers_until_ != kNever && !untold_.empty(); }
   bool served() const { return last_job_ != 0; }
 
  private:
@@ -147,6 +149,7 @@ class Root {
   std::deque<HeldHello> held_;
   std::deque<EarlyExit> early_exits_;
   Instant latecomers_until_ = kNever;
+  std::set<uint32_t> untold_;
 };
 
 }  // namespace muster::root
