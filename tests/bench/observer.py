@@ -1,11 +1,12 @@
 """What the observer costs a PyTorch job, and how soon it names each fault."""
 
+import subprocess
 import time
 from pathlib import Path
 
 from _stage import Stage, unused_address
 
-from harness import wait_until
+from harness import REPOSITORY, wait_until
 from harness.observed import ForkServer, ObservedJob, named_lines
 from harness.python import torch_python
 
@@ -49,6 +50,7 @@ def seconds_until_named(job, name, size, cause):
 
 
 def main():
+    subprocess.run([REPOSITORY / "bazel-bin/tests/bench/large_observed_job"], check=True)
     if torch_python() is None:
         print("skipped: no PyTorch; with micromamba present, ./dev test installs it")
         return

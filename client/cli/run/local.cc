@@ -43,6 +43,7 @@ struct LocalJob {
   config::Variables environment;
   config::Settings settings;
   std::string loopback;
+  std::chrono::system_clock::time_point started = std::chrono::system_clock::now();
 };
 
 void SetRank(config::Variables& environment, int rank) {
@@ -73,6 +74,18 @@ absl::StatusOr<LocalJob> DescribeJob(int size) {
   return LocalJob{size, std::move(environment), *std::move(settings), ipv6 ? "::1" : "127.0.0.1"};
 }
 
+// The report that the job's observer has stored, and has already printed, if the job failed there.
+std::optional<v1::Report> ObservedFailure(const LocalJob& job) {
+  const auto scan = archive::ReadRecords(config::ObservedReportsDirectory(job.environment));
+  if (!scan.ok()) return std::nullopt;
+  for (const v1::Record& record : scan->records) {
+    if (std::chrono::milliseconds(record.unix_ms()) < job.started.time_since_epoch()) break;
+    const v1::Report& report = record.report();
+    if (report.job() == job.settings.job && report.state() == proto::state::kFailed) return report;
+  }
+  return std::nullopt;
+}
+
 absl::StatusOr<root::EmbeddedRoot> StartRoot(const LocalJob& job) {
   return root::EmbeddedRoot::Start({
       .host = job.loopback,
@@ -80,8 +93,10 @@ absl::StatusOr<root::EmbeddedRoot> StartRoot(const LocalJob& job) {
       .ports = job.settings.ports,
       .credentials = net::Credentials(job.settings.token),
       .log =
-          [most = job.settings.log_level](config::LogLevel level, const std::string& line) {
-            if (level <= most) Say(line);
+          [job](config::LogLevel level, const std::string& line) {
+            // The root takes the ranks that the observer has ended for the cause.
+            if (level == config::LogLevel::kError && ObservedFailure(job)) return;
+            if (level <= job.settings.log_level) Say(line);
           },
   });
 }
@@ -251,19 +266,6 @@ std::optional<v1::Report> FailureReport(const LocalJob& job, uint16_t port) {
   return report;
 }
 
-// The report that the job's observer has stored, and has already printed, if the job failed there.
-std::optional<v1::Report> ObservedFailure(const LocalJob& job,
-                                          std::chrono::system_clock::time_point started) {
-  const auto scan = archive::ReadRecords(config::ObservedReportsDirectory(job.environment));
-  if (!scan.ok()) return std::nullopt;
-  for (const v1::Record& record : scan->records) {
-    if (std::chrono::milliseconds(record.unix_ms()) < started.time_since_epoch()) break;
-    const v1::Report& report = record.report();
-    if (report.job() == job.settings.job && report.state() == proto::state::kFailed) return report;
-  }
-  return std::nullopt;
-}
-
 // The rank that ends first may be one that only noticed, so a suspect of the root's comes first.
 int Conclude(const std::vector<Failure>& failures, const std::optional<v1::Report>& report) {
   auto chosen = failures.end();
@@ -283,7 +285,6 @@ int Conclude(const std::vector<Failure>& failures, const std::optional<v1::Repor
 int RunLocalJob(const std::vector<std::string>& command, int size) {
   absl::StatusOr<LocalJob> job = DescribeJob(size);
   if (!job.ok()) return Fail(job.status());
-  const auto started = std::chrono::system_clock::now();
   const rlimit open_files = RaiseOpenFiles();
   // This is free only before there are threads.
   net::ReserveDescriptors(4 * size_t{static_cast<unsigned>(size)} + 32);
@@ -303,7 +304,7 @@ int RunLocalJob(const std::vector<std::string>& command, int size) {
   group.reset();
   output.reset();
   if (failures.empty()) return kExitOk;
-  if (const auto observed = ObservedFailure(*job, started)) return Conclude(failures, observed);
+  if (const auto observed = ObservedFailure(*job)) return Conclude(failures, observed);
   const std::optional<v1::Report> report = FailureReport(*job, root->port());
   if (report) std::fputs(proto::RenderText(*report).c_str(), stderr);
   return Conclude(failures, report);
