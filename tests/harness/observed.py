@@ -9,6 +9,7 @@ import time
 import uuid
 from pathlib import Path
 
+from harness.observers import observers_of
 from harness.process import PREFIX, REPOSITORY, wait_until
 from harness.python import package_environment, torch_python
 
@@ -151,10 +152,4 @@ class ObservedJob(contextlib.ExitStack):
 
     def observers(self):
         """The ids of this job's observer processes."""
-        found = []
-        for process in Path("/proc").glob("[0-9]*"):
-            with contextlib.suppress(OSError):
-                is_observer = (process / "comm").read_text() == "muster-observer\n"
-                if is_observer and self.name.encode() in (process / "environ").read_bytes():
-                    found.append(int(process.name))
-        return found
+        return observers_of(self.folder)

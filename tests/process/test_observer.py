@@ -12,6 +12,8 @@ from harness.observers import observers_of
 PROGRAM = ["/usr/bin/python3", Path(__file__).with_name("observed_rank.py")]
 LIBRARY = PREFIX / "lib/libmuster.so"
 
+pytestmark = pytest.mark.unsanitized  # The ranks load the library into Python.
+
 
 def tell(ranks, *steps):
     for rank in ranks:

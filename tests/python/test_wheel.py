@@ -32,8 +32,11 @@ def test_the_installed_wheel_runs_the_main_job(run, tmp_path):
 
     (bundle,) = venv.glob("lib/*/site-packages/muster/_bundle")
     assert f"=> {bundle}/lib/" in run(["ldd", bundle / "lib/libnccl-profiler-muster.so"]).stdout
-    for line in run(["ldd", bundle / "lib/libmuster.so.0", bundle / "bin/muster"]).stdout.split(
-        "\n"
-    ):
+    rank = [REPOSITORY / "tests/process/observed_rank.py", bundle / "lib/libmuster.so.0", "toy"]
+    muster_run("python", *rank)
+    assert run([venv / "bin/muster", "why", "--json"]).json["state"] == "finished"
+
+    programs = ("lib/libmuster.so.0", "bin/muster", "libexec/muster-observer")
+    for line in run(["ldd", *(bundle / name for name in programs)]).stdout.split("\n"):
         name, found, path = line.strip().partition(" => ")
         assert not found or name.startswith(SYSTEM_LIBRARIES) or path.startswith(str(venv)), line
