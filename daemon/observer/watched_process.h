@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "absl/strings/string_view.h"
 #include "daemon/observer/core/testimony.h"
 #include "proto/journal/door.h"
 #include "proto/journal/journal.h"

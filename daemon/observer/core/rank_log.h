@@ -6,8 +6,11 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <tuple>
 #include <unordered_map>
+#include <vector>
 
+#include "absl/strings/string_view.h"
 #include "daemon/observer/core/group_log.h"
 #include "daemon/observer/core/wait_clock.h"
 #include "proto/wire/clock.h"
