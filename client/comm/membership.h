@@ -41,13 +41,18 @@ class Membership final : public CallSource {
   // Claims the communicator for `call`, which is about to run.
   void Enter(const TimedCall& call) {
     Claim();
-    entry_thread_.store(call.entry().thread, std::memory_order_relaxed);
-    entry_time_.store(call.entry().time, std::memory_order_relaxed);
-    entry_waited_.store(call.entry().waited, std::memory_order_relaxed);
+    const CallEntry* entry = call.entry();
+    if (entry == nullptr) return;
+    entry_thread_.store(entry->thread, std::memory_order_relaxed);
+    entry_time_.store(entry->time, std::memory_order_relaxed);
+    entry_waited_.store(entry->waited, std::memory_order_relaxed);
+    entry_stretch_.store(entry->stretch, std::memory_order_relaxed);
   }
 
   // For the control thread. Rarely, the fields are of two successive calls, which blurs one window.
-  CallEntry latest_entry() const { return {entry_thread_, entry_time_, entry_waited_}; }
+  CallEntry latest_entry() const {
+    return {entry_thread_, entry_time_, entry_waited_, entry_stretch_};
+  }
 
   bool failed() const { return failed_.load(std::memory_order_acquire); }
   absl::Status failure() const { return failed() ? failure_ : absl::OkStatus(); }
@@ -65,6 +70,7 @@ class Membership final : public CallSource {
   const std::unique_ptr<collectives::Engine> engine_;
   std::atomic<uint64_t> thread_ = 0;
   std::atomic<pid_t> entry_thread_ = 0;
+  std::atomic<uint32_t> entry_stretch_ = 0;
   std::atomic<std::chrono::nanoseconds> entry_time_ = std::chrono::nanoseconds(0);
   std::atomic<std::chrono::nanoseconds> entry_waited_ = std::chrono::nanoseconds(0);
   std::atomic<bool> connecting_ = true;

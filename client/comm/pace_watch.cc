@@ -71,9 +71,11 @@ void PaceWatch::Look(Instant now) {
     const CallEntry entry = watched.membership->latest_entry();
     // Without the time starved, a crowded host's scheduler would pass for a slow rank.
     const std::optional starved = crowded_ == true ? ReadStarved(entry.thread) : nanoseconds(0);
-    if (std::exchange(watched.thread, entry.thread) != entry.thread || !starved) {
+    if (watched.thread != entry.thread || watched.stretch != entry.stretch || !starved) {
       watched.meter.Reset();
     }
+    watched.thread = entry.thread;
+    watched.stretch = entry.stretch;
     if (!starved) continue;
     watched.meter.Add(
         {.elapsed = entry.time, .waited = entry.waited, .starved = *starved, .calls = sequence});

@@ -30,6 +30,7 @@ class PaceWatch {
     const Membership* membership = nullptr;
     diagnosis::PaceMeter meter;
     pid_t thread = 0;  // Whose totals the meter has.
+    uint32_t stretch = 0;
     uint64_t sequence = 0;
     Instant advanced;  // When `sequence` last grew.
   };

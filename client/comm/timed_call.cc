@@ -7,43 +7,45 @@ namespace {
 
 using std::chrono::nanoseconds;
 
-// The precise clock would add a few percent to the smallest collectives. So only this many calls in
-// each tick of the kernel are timed with it, and the rest with the coarse clock. That clock gives a
-// whole tick to the call in which the tick ends, which is right on average.
-constexpr int kPreciseCallsInTick = 16;
+// Two readings of the clock would show in calls of a microsecond. So after this many calls within
+// this time, the thread's next calls are not timed.
+constexpr int kBurstCalls = 128;
+constexpr std::chrono::microseconds kBurstTime(500);
+constexpr int kUntimedCalls = 4096;
 
 struct ThreadTotals {
-  pid_t thread = 0;
-  nanoseconds waited{};
-  nanoseconds tick{};
-  int calls_in_tick = 0;
+  CallEntry latest;
+  nanoseconds burst_start{};
+  int burst_calls = 0;
+  int untimed_calls = 0;
 };
 
 thread_local ThreadTotals thread_totals;
 
-nanoseconds Read(clockid_t clock) {
-  timespec time{};
-  clock_gettime(clock, &time);
-  return std::chrono::seconds(time.tv_sec) + nanoseconds(time.tv_nsec);
-}
+nanoseconds Now() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
 }  // namespace
 
-TimedCall::TimedCall() : total_(&thread_totals.waited) {
+TimedCall::TimedCall() {
   ThreadTotals& totals = thread_totals;
-  nanoseconds now = Read(clock_);
-  if (now != totals.tick) {
-    totals.tick = now;
-    totals.calls_in_tick = 0;
-    totals.thread = gettid();  // Asked again, because a fork changes it.
+  CallEntry& latest = totals.latest;
+  if (totals.untimed_calls > 0) {
+    if (--totals.untimed_calls == 0) ++latest.stretch;
+    return;
   }
-  if (++totals.calls_in_tick <= kPreciseCallsInTick) {
-    clock_ = CLOCK_MONOTONIC;
-    now = Read(clock_);
+  entry_ = &latest;
+  latest.time = Now();
+  if (latest.time - totals.burst_start > kBurstTime || totals.burst_calls == kBurstCalls) {
+    totals.burst_start = latest.time;
+    totals.burst_calls = 0;
+    latest.thread = gettid();  // Asked again, because a fork changes it.
   }
-  entry_ = {.thread = totals.thread, .time = now, .waited = totals.waited};
+  if (++totals.burst_calls == kBurstCalls) {
+    totals.untimed_calls = kUntimedCalls;
+    ++latest.stretch;
+  }
 }
 
-TimedCall::~TimedCall() { *total_ += Read(clock_) - entry_.time; }
+void TimedCall::AddWait() { entry_->waited += Now() - entry_->time; }
 
 }  // namespace muster::client

@@ -4,7 +4,7 @@
 #include <sys/types.h>
 
 #include <chrono>
-#include <ctime>
+#include <cstdint>
 
 namespace muster::client {
 
@@ -13,22 +13,27 @@ struct CallEntry {
   pid_t thread = 0;
   std::chrono::nanoseconds time{};    // On the steady clock.
   std::chrono::nanoseconds waited{};  // In all of the thread's earlier calls.
+  // Changes before and after calls that are not timed. Only totals of one stretch can be compared.
+  uint32_t stretch = 0;
 };
 
-// Adds its own lifetime to the calling thread's total.
+// Adds its own lifetime to the calling thread's total, except in a tight loop of tiny calls.
 class TimedCall {
  public:
   TimedCall();
   TimedCall(const TimedCall&) = delete;
   TimedCall& operator=(const TimedCall&) = delete;
-  ~TimedCall();
+  ~TimedCall() {
+    if (entry_ != nullptr) AddWait();
+  }
 
-  const CallEntry& entry() const { return entry_; }
+  // Null if this call is not timed.
+  const CallEntry* entry() const { return entry_; }
 
  private:
-  std::chrono::nanoseconds* total_;
-  clockid_t clock_ = CLOCK_MONOTONIC_COARSE;
-  CallEntry entry_;
+  void AddWait();
+
+  CallEntry* entry_ = nullptr;
 };
 
 }  // namespace muster::client
