@@ -324,7 +324,7 @@ def test_runs_for_an_ordinary_user_with_no_config(network, spawn, new_job, run, 
     home.mkdir()
     os.chown(home, 60001, 60001)
     host.sh("mount -t tmpfs tmpfs /run")
-    env = {"HOME": home, "XDG_RUNTIME_DIR": home, "MUSTER_DAEMON": None}
+    env = {"HOME": home, "XDG_RUNTIME_DIR": home, "XDG_STATE_HOME": None, "MUSTER_DAEMON": None}
     daemon = spawn([*as_user(60001), install / "bin/musterd"], env=env, host=host)
     daemon.wait_for_log("is listening")
     job = new_job(2, root=f"musterd://{host.name}", MUSTER_JOB="train", **env)

@@ -173,13 +173,23 @@ def test_a_stalled_reader_does_not_hold_up_signals(spawn, tmp_path):
         (["-n", 0, "--", "true"], {}, 2, "-n"),
         (["-n", 10**8, "--", "true"], {}, 2, "WORLD_SIZE"),
         (["-n", 2, "--", "true"], {"MUSTER_ALGO": "tree"}, 2, "MUSTER_ALGO"),
-        (["--", "true"], {}, 2, "muster run -n"),
+        (["--", "true"], {"MUSTER_RANK": 0}, 2, "muster run -n"),
+        (["--roll-call", "--", "true"], {}, 2, "muster run -n"),
+        (["--", "no-such-program"], {}, 127, "no-such-program: no such file"),
     ],
 )
 def test_bad_input_is_named(muster, arguments, env, status, text):
     job = muster("run", *arguments, env=env)
     assert job.returncode == status
     assert text in job.stderr
+
+
+@pytest.mark.parametrize(("given", "seen"), [(None, "1"), (0, "0")])
+def test_a_command_that_is_no_rank_runs_with_the_observer(muster, given, seen):
+    job = muster(
+        "run", "--", "sh", "-c", "echo $MUSTER_OBSERVE; exit 5", env={"MUSTER_OBSERVE": given}
+    )
+    assert (job.returncode, job.stdout) == (5, f"{seen}\n")
 
 
 def test_running_out_of_descriptors_is_an_error(run):

@@ -50,7 +50,7 @@ def _add_programs(bundle: Path, prefix: Path) -> None:
         if disposable and shutil.which("bazel"):
             subprocess.run(["bazel", "clean", "--expunge"], check=False)
     for name in _BUNDLED:
-        (bundle / name).parent.mkdir(parents=True)
+        (bundle / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(prefix / name, bundle / name)
 
 
