@@ -28,8 +28,13 @@ absl::Status ReadOwnSettings(Sources& sources, ObservingSettings& settings) {
   });
   sources.Read({"MUSTER_HANG_TIMEOUT"}, [&](const std::string&, const Value& value) {
     const auto timeout = ParseDuration(value.text);
-    if (timeout.ok()) settings.hang_timeout = *timeout;
-    return timeout.status();
+    settings.hang_timeout = timeout.value_or(std::chrono::milliseconds(0));
+    // A job that hangs needs its observer more than its timeout.
+    if (!timeout.ok()) {
+      settings.rank.warnings.push_back(
+          absl::StrCat(value.source, " is ignored: ", timeout.status().message()));
+    }
+    return absl::OkStatus();
   });
   sources.Read({"MUSTER_OBSERVE_ROOT"}, [&](const std::string&, const Value& value) {
     const absl::StatusOr<RootAddress> root = ParseRoot(value.text);
@@ -49,6 +54,7 @@ absl::StatusOr<ObservingSettings> LoadObservingSettings(const Variables& options
   absl::StatusOr<Settings> loaded = LoadSettings(options, environment);
   if (!loaded.ok()) return loaded.status();
   ObservingSettings settings{.rank = *std::move(loaded)};
+  settings.rank.warnings.clear();  // They are about settings that the observer does not use.
   const Settings& rank = settings.rank;
   const Launch launch = DetectLaunch(environment);
   Sources sources(options, environment, launch);

@@ -70,6 +70,7 @@ absl::Status Recorder::Start(const muster_observed_job* job) {
   arrival_ = std::move(arrival);
   log_level_ = rank.log_level;
   ended_ = false;
+  for (const std::string& warning : rank.warnings) Warn(warning);
   [[maybe_unused]] static const int registered = on_exit(OnExit, nullptr);
   return absl::OkStatus();
 }
@@ -148,8 +149,11 @@ void Recorder::Append(v1::JournalEvent& event) {
   }
   if (trouble == nullptr) return;
   attachment_.reset();
-  Log(log_level_, absl::StrCat("rank ", arrival_.rank(), ": "), nullptr, nullptr)
-      .Warn(absl::StrCat("the observer ", trouble, "; this rank goes on unobserved"));
+  Warn(absl::StrCat("the observer ", trouble, "; this rank goes on unobserved"));
+}
+
+void Recorder::Warn(absl::string_view text) const {
+  Log(log_level_, absl::StrCat("rank ", arrival_.rank(), ": "), nullptr, nullptr).Warn(text);
 }
 
 }  // namespace muster::client

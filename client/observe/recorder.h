@@ -27,6 +27,7 @@ class Recorder {
   bool recording() const { return attachment_ && !ended_; }
   // Appends `event`, or warns and steps aside if the observer reads no more. Needs the lock.
   void Append(v1::JournalEvent& event);
+  void Warn(absl::string_view text) const;
 
   std::mutex mutex_;
   std::optional<Attachment> attachment_;

@@ -52,12 +52,17 @@ void Observer::OnArrival(const v1::Arrival& arrival) {
   if (was_root || !arrival.hosts_root()) return;
   standing_.arrival = arrival;
   uplink_.reset();
-  if (arrival.root_host().empty()) return;
-  if (const absl::Status listening = root_->Listen(); !listening.ok()) {
-    standing_.arrival.set_partial(true);
-    host_.Print(absl::StrCat("the observer ", proto::Printable(listening.message()),
-                             "; it will not see other hosts\n"));
-  }
+  if (!arrival.root_host().empty()) Listen(/*tries=*/timeouts::kRecovery / kTick);
+}
+
+// The observer of the ranks' previous job may still have the port.
+void Observer::Listen(int64_t tries) {
+  const absl::Status listening = root_->Listen();
+  if (listening.ok()) return;
+  if (tries > 1) return listen_again_.After(kTick, [=, this] { Listen(tries - 1); });
+  standing_.arrival.set_partial(true);
+  host_.Print(absl::StrCat("the observer ", proto::Printable(listening.message()),
+                           "; it will not see other hosts\n"));
 }
 
 void Observer::Broadcast(const v1::ObserverFrame& frame) {

@@ -19,6 +19,7 @@ class Observer {
   void Tick();
   bool IsDone() const;
   void OnArrival(const v1::Arrival& arrival);
+  void Listen(int64_t tries);
   void Broadcast(const v1::ObserverFrame& frame);
   void OnVisitor(std::unique_ptr<net::Connection> connection, const v1::Frame& first);
   void Ask(const v1::Query& query, const RootServer::Reply& reply);
@@ -34,6 +35,7 @@ class Observer {
   net::Gate desk_;
   std::list<std::shared_ptr<net::Connection>> visitors_;
   net::Timer timer_;
+  net::Timer listen_again_{loop_};
   net::Clock::time_point last_tick_ = loop_.now();
   Duration cut_off_for_{};
   bool warned_ = false;

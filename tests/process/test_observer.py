@@ -143,15 +143,23 @@ def test_ranks_warn_once_and_go_on_when_their_observer_is_killed(start, why, tmp
         assert rank.stderr.count("\n") == rank.stderr.count("goes on unobserved") == 1
 
 
-@pytest.mark.parametrize(
-    ("env", "complaint"),
-    [({"MUSTER_OBSERVE": 0}, ""), ({"MUSTER_HANG_TIMEOUT": "soon"}, "MUSTER_HANG_TIMEOUT")],
-)
-def test_a_job_runs_without_an_observer_that_is_off_or_badly_set(start, tmp_path, env, complaint):
-    ranks = start(**env)
-    assert not observers_of(tmp_path)
-    assert complaint in ranks[0].stderr
-    assert bool(complaint) == bool(ranks[0].stderr)
+def test_a_job_runs_without_an_observer_that_is_off(start, tmp_path):
+    ranks = start(MUSTER_OBSERVE=0)
+    assert (observers_of(tmp_path), ranks[0].stderr) == ([], "")
+
+
+def test_a_bad_hang_timeout_is_a_warning_and_the_job_is_still_observed(start, why):
+    ranks = start(MUSTER_HANG_TIMEOUT="soon")
+    assert "MUSTER_HANG_TIMEOUT is ignored" in ranks[0].stderr
+    assert why("running")["findings"] == []
+
+
+def test_a_bare_abort_ends_the_survivors_of_a_job_that_has_failed(start, why, muster):
+    ranks = start()
+    ranks[1].kill()
+    assert_blames(why("failed"), "exited", [1])
+    assert muster("abort").returncode == 0
+    assert [rank.wait() for rank in ranks] == [-signal.SIGKILL] * 3
 
 
 def test_any_host_answers_for_the_whole_job_and_can_end_it(start, why, muster, network):

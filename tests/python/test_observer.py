@@ -95,6 +95,7 @@ HANGS = [
     ("mesh_gathers_on_one_rank", 4, MISMATCH, "0", ["DTensor"]),
     ("stuck_stage", 3, "straggler", "1", ["the pipeline schedule"]),
     ("skipped_new_group", 3, "straggler", "2", ["forming the group"]),
+    ("only_its_own_group", 4, MISMATCH, "0-3", ["new_group for every group"]),
     ("late_under_a_hook", 3, "straggler", "0", ["DDP's communication hook"]),
     ("late_for_a_thread_of_autograd", 3, "straggler", "2", []),
     ("holds_the_gil", 3, "straggler", "1", []),
@@ -223,7 +224,11 @@ def test_the_hang_timeout_ends_the_job_and_keeps_its_report(job):
 
 HEALTHY = {
     "ddp": (3, "plain_ddp no_sync join hooks nested_backward sparse loader again"),
-    "calls": (3, "collectives objects transfers opposite_orders subgroups threads freed_tensors"),
+    "calls": (
+        3,
+        "collectives objects transfers opposite_orders subgroups threads freed_tensors"
+        " listed_threads",
+    ),
     "errors": (3, "errors"),
     "mesh": (4, "fsdp_on_a_mesh"),
     "pipeline": (3, "stages"),

@@ -128,6 +128,11 @@ void Finder::Pin(const v1::Report& report) {
   if (report.init() != proto::kNodesInit) identity_ = archive::IdentityOf(report);
 }
 
+std::vector<LiveObserver> Finder::Observers() const {
+  if (root_was_named_) return {};
+  return FindObservers(observed_identity_, timeout_).found;
+}
+
 void Finder::NameJob(const std::string& job) {
   identity_.set_job(job);
   observed_identity_.set_job(job);
@@ -316,8 +321,10 @@ absl::StatusOr<v1::Answer> Finder::RootFirst(const config::RootAddress& root, v1
 absl::StatusOr<v1::Answer> Finder::DaemonFirst(v1::Query query) {
   absl::StatusOr<v1::Answer> answer = AskDaemon(query);
   if (absl::IsUnavailable(answer.status())) {
-    return absl::UnavailableError(absl::StrCat(
-        answer.status().message(), "; name the root with --root, --root-info or MUSTER_ROOT"));
+    return absl::UnavailableError(
+        absl::StrCat(answer.status().message(),
+                     "; name the root with --root, --root-info or MUSTER_ROOT, or "
+                     "start a PyTorch job with MUSTER_OBSERVE=1 and ask on its host"));
   }
   absl::StatusOr<v1::Answer> record = answer;
   if (query.kind() == v1::Query::REPORT) {

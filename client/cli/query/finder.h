@@ -48,6 +48,9 @@ class Finder {
   void NameJob(const std::string& job);
   bool names_job() const { return !identity_.job().empty(); }
 
+  // Those on this host, unless a flag has named a root.
+  std::vector<LiveObserver> Observers() const;
+
   // These two ask one party, and send the query as it is.
   absl::StatusOr<v1::Answer> AskRoot(const config::RootAddress& root, const v1::Query& query) const;
   absl::StatusOr<v1::Answer> AskDaemon(const v1::Query& query) const;

@@ -184,6 +184,10 @@ absl::Status NameOnlyJob(Finder& finder) {
     }
     only = &report;
   }
+  // The ranks of an observed job that has failed may still hang.
+  const std::vector<LiveObserver> observers =
+      only == nullptr ? finder.Observers() : std::vector<LiveObserver>();
+  if (observers.size() == 1 && observers[0].sees_calls) only = &observers[0].summary;
   if (only == nullptr) return absl::NotFoundError("no job that you may see is joining or running");
   finder.NameJob(only->job());
   return absl::OkStatus();

@@ -34,6 +34,7 @@ std::vector<std::string> SuspectHosts(const v1::Report& report) {
   std::set<std::string> hosts;
   for (const v1::Finding& finding : report.findings()) {
     const proto::CauseInfo* cause = proto::FindCause(finding.cause());
+    if (finding.confidence() == proto::confidence::kUnknown) continue;
     if (finding.consequence() || (cause != nullptr && !cause->may_be_the_hosts_fault)) continue;
     hosts.insert(finding.hosts().begin(), finding.hosts().end());
   }

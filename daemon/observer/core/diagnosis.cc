@@ -187,7 +187,11 @@ Findings ExplainFailure(const Scene& scene, const Audit& audit, const Diagnosis&
   const bool consequence = !findings.empty();
   findings.push_back(ExplainEnding(scene, graph, first));
   findings.back().set_consequence(consequence);
-  if (!consequence) std::ranges::copy(stall.mismatches, std::back_inserter(findings));
+  // A death in a job that was already stuck must not hide why it was.
+  if (!consequence) {
+    std::ranges::copy(before.stuck ? before.findings : stall.mismatches,
+                      std::back_inserter(findings));
+  }
   AddAudited(audit, findings);
   return findings;
 }

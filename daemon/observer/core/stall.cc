@@ -118,6 +118,32 @@ v1::Finding ExplainCycle(const Scene& scene, const WaitGraph& graph,
                      : camps.Blame(scene, odd, proto::confidence::kLikely, detail, kAdvice);
 }
 
+// PyTorch names a group by counting new_group calls. So a rank that skips one gives the next group
+// the name of another, and the members of both then wait in each other's rendezvous.
+std::optional<v1::Finding> ExplainNameClash(const Scene& scene, const v1::ObservedCall& stalled) {
+  if (stalled.shape().kind() != v1::CallShape::CONNECT) return std::nullopt;
+  Camps camps;
+  std::set<uint64_t> groups;
+  for (const RankView& rank : scene.ranks()) {
+    for (const v1::ObservedCall& call : rank.snapshot.calls()) {
+      const auto group = scene.groups().find(call.group());
+      if (call.shape().kind() != v1::CallShape::CONNECT ||
+          call.group_name() != stalled.group_name() || group == scene.groups().end() ||
+          !groups.insert(call.group()).second) {
+        continue;
+      }
+      Ranks openers;
+      for (const GroupView::Seat& seat : group->second.seats) openers.push_back(seat.rank);
+      camps.Add(call.group(), absl::StrCat(GroupOf(scene, call), ": ", scene.Describe(call)),
+                openers);
+    }
+  }
+  if (!camps.split()) return std::nullopt;
+  return camps.Blame(scene, "the ranks form different groups under one name",
+                     "every rank must call new_group for every group, in the same order, also for "
+                     "those in which it is no member");
+}
+
 std::optional<v1::Finding> ExplainJam(const Scene& scene, const WaitGraph::Call& call) {
   const v1::ObservedCall& first = *call.waiters[0].call;
   const Duration patience =
@@ -132,9 +158,10 @@ std::optional<v1::Finding> ExplainJam(const Scene& scene, const WaitGraph::Call&
                                       : party.call->waited_ms());
   }
   if (BoundedDuration(shortest) < patience) return std::nullopt;
+  if (std::optional<v1::Finding> clash = ExplainNameClash(scene, first)) return clash;
   v1::Finding finding = proto::MakeFinding(
       proto::Cause::kTransportStalled, {}, proto::confidence::kLikely,
-      absl::StrCat("every rank has entered the call alike, and it has not completed in ",
+      absl::StrCat("every member has entered the call alike, and it has not completed in ",
                    proto::FormatDuration(BoundedDuration(shortest)),
                    ", so the fault lies in a device or in the network"));
   proto::AddEvidence(finding, Phrase(RanksOf(call.waiters)), scene.Describe(first));

@@ -210,6 +210,14 @@ TEST_F(ThreeRanks, AMemberThatNeverOpenedTheGroupIsNamed) {
   EXPECT_EQ(After(job_, 3s), "stuck: straggler 1");
 }
 
+TEST_F(ThreeRanks, ARankThatSkipsTheFormingOfOthersGroupIsNamedAndNotTheNetwork) {
+  const std::vector<int32_t> skipper = {2};
+  const uint32_t first = job_.Group("1", {0, 1});
+  for (const int rank : {0, 1}) job_.Enter(rank, first, {.kind = Kind::CONNECT});
+  job_.Enter(2, job_.Group("1", {1, 2}, /*blind=*/false, &skipper), {.kind = Kind::CONNECT});
+  EXPECT_EQ(After(job_, 4s), "stuck: collective_mismatch 2");
+}
+
 TEST_F(ThreeRanks, RanksOutOfSightAreNeverBlamed) {
   job_.KillObserverOf(1);
   job_.End(2, "stepped aside: a surprise");
@@ -272,11 +280,11 @@ TEST_F(ThreeRanks, ACancelKeepsTheStragglerAsTheCause) {
   EXPECT_EQ(After(job_, 1s), "failed: straggler 1");
 }
 
-TEST_F(ThreeRanks, ARankThatIsKilledWhileItWaitsIsTheCause) {
+TEST_F(ThreeRanks, ARankThatIsKilledWhileItWaitsComesFirstAndHidesNoStraggler) {
   for (const int rank : {1, 2}) job_.Enter(rank, world_);
   job_.Pass(5s);
   job_.Die(2, SIGKILL);
-  EXPECT_EQ(After(job_, 1s), "failed: exited 2");
+  EXPECT_EQ(After(job_, 1s), "failed: exited 2 straggler 0");
 }
 
 TEST_F(ThreeRanks, ARelaunchIsARunOfItsOwn) {

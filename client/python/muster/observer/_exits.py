@@ -47,7 +47,9 @@ def _end(error: BaseException | None) -> None:
 
 def _describe(error: BaseException) -> str:
     """Such as "ValueError: bad batch 3, at train.py:12 in main"."""
-    message = str(error).strip().partition("\n")[0][:_MAX_MESSAGE]
+    message = str(error).strip().partition("\n")[0]
+    if len(message) > _MAX_MESSAGE:
+        message = message[:_MAX_MESSAGE] + "..."
     text = f"{type(error).__name__}: {message}" if message else type(error).__name__
     lines = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     place = _sites.innermost_line(lines[::-1])

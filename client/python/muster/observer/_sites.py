@@ -111,7 +111,7 @@ def innermost_line(lines: Sequence[tuple[CodeType, int]]) -> str | None:
 
 def _on_autograd_thread() -> bool:
     in_backward = torch._C._current_graph_task_id() != -1
-    return in_backward and threading.current_thread() is not threading.main_thread()
+    return in_backward and threading.get_ident() != threading.main_thread().ident
 
 
 def _find_for_autograd_thread(own: tuple[FrameType, ...]) -> Site:

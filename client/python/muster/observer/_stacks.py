@@ -6,20 +6,22 @@ thread keeps the GIL, the observer sends FORCE, whose handler needs none. No oth
 signalled, so none of the job's system calls is interrupted.
 """
 
+import _thread
 import contextlib
 import ctypes
 import faulthandler
 import fcntl
 import functools
 import os
+import queue
 import signal
-import threading
 from pathlib import Path
 from typing import Any
 
 from muster.observer import _session
 
 _POLL_SECONDS = 0.2
+_START_SECONDS = 60
 _MFD_CLOEXEC = 1
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -55,15 +57,16 @@ def serve() -> None:
     _file = _memfd("")
     faulthandler.register(_force, _file, all_threads=True)
 
-    thread = threading.Thread(target=_answer, args=(_file, ask), name="muster", daemon=True)
+    started: queue.SimpleQueue[int] = queue.SimpleQueue()
     # The thread inherits this mask, and so takes no signal that is meant for the job.
     mask = signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {_force})
     try:
-        thread.start()
+        # `threading` must not know of the thread, since scripts join all that it lists.
+        _thread.start_new_thread(_answer, (_file, ask, started))
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-    named = _memfd(f"muster-stack {thread.native_id} {ask} {_force}")
+    named = _memfd(f"muster-stack {started.get(timeout=_START_SECONDS)} {ask} {_force}")
     fcntl.fcntl(named, fcntl.F_SETFL, os.O_APPEND)
     os.dup2(named, _file, inheritable=False)
     os.close(named)
@@ -86,7 +89,8 @@ def _unused_signals() -> list[int]:
     return [number for number in numbers if not caught >> (number - 1) & 1]
 
 
-def _answer(file: int, ask: int) -> None:
+def _answer(file: int, ask: int, started: queue.SimpleQueue[int]) -> None:
+    started.put(_thread.get_native_id())
     with _session.guarded():
         while True:
             if signal.sigtimedwait([ask], _POLL_SECONDS):

@@ -158,6 +158,11 @@ def skipped_new_group(rank):
     dist.new_group()
 
 
+def only_its_own_group(rank):
+    dist.new_group([0, 1] if rank < 2 else [2, 3])  # named
+    dist.barrier()
+
+
 def late_for_every_kind_of_wait(rank):
     """Each of ranks 1 to 4 waits in its own way, and in a group of its own."""
     group = [dist.new_group([0, other]) for other in (1, 2, 3, 4)][rank - 1]

@@ -145,6 +145,11 @@ def threads(rank):
     return [each.tolist() for each in values]
 
 
+def listed_threads(rank):
+    """Scripts join every thread that is listed, and would wait for ever for one that never ends."""
+    return [thread.name for thread in threading.enumerate()]
+
+
 def errors(rank):
     seen, group, value = [], dist.new_group(), torch.ones(1)
     try:
