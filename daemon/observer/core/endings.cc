@@ -92,9 +92,9 @@ v1::Finding ExplainEnding(const Scene& scene, const WaitGraph& graph, const Rank
   const bool early = ending.announced() && ending.error().empty() && ending.wait_status() <= 0;
   v1::Finding finding =
       BlameAwaited(scene, graph, proto::Cause::kExited, ranks, proto::confidence::kObserved,
-                   absl::StrCat("pid ", scene.roster().Find(ranks[0])->pid,
-                                ranks.size() > 1 ? " and others " : " ", how,
-                                early ? " before the others were done" : ""),
+                   absl::StrCat("pid ", scene.roster().Find(ranks[0])->pid, " ", how,
+                                early ? " before the others were done" : "",
+                                ranks.size() > 1 ? ", and the rest ended alike" : ""),
                    sudden  ? diagnosis::kAdviceAfterSuddenExit
                    : early ? "give every rank the same number of batches, or use DDP's join"
                            : "");

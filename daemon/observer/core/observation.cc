@@ -157,17 +157,28 @@ void Observation::Conclude(Instant now) {
                      proto::FormatDuration(BoundedDuration(standing_.arrival.hang_timeout_ms()))),
         "if the job was only slow, raise MUSTER_HANG_TIMEOUT");
   }
-  const auto alive = [&](const auto& member) { return IsAlive(member.first, now); };
-  // An inspection that began before the last rank had gone may have missed its last calls.
-  const bool over = std::ranges::none_of(scene_.roster().members(), alive);
-  if (over && next_inspection_ == kNever) ended_ = now;
+  ConsiderEnding(now);
   Publish(now);
   Answer(now);
   if (!ended()) {
     const bool watches = standing_.arrival.hosts_root();
-    next_inspection_ = std::min({next_inspection_, settled_ ? kNever : settles_at_,
+    next_inspection_ = std::min({next_inspection_, ends_at_, settled_ ? kNever : settles_at_,
                                  watches ? now + InspectionPeriod(scene_.ranks().size()) : kNever});
   }
+}
+
+void Observation::ConsiderEnding(Instant now) {
+  const auto& members = scene_.roster().members();
+  if (std::ranges::any_of(members,
+                          [&](const auto& member) { return IsAlive(member.first, now); })) {
+    ends_at_ = kNever;
+    return;
+  }
+  // In a short job the first ranks may have gone before the root has heard of the last.
+  ends_at_ = std::min(ends_at_, members.size() == scene_.ranks().size() ? now : now + kLinger);
+  // A rank that has gone during the inspection has asked for another, which will see its last
+  // calls.
+  if (ends_at_ <= now && next_inspection_ == kNever) ended_ = now;
 }
 
 void Observation::Abort(absl::string_view detail, absl::string_view advice) {

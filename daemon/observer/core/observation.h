@@ -47,6 +47,7 @@ class Observation {
   void Judge(Instant now);
   Ranks WhoseStacks();
   void Conclude(Instant now);
+  void ConsiderEnding(Instant now);
   void Abort(absl::string_view detail, absl::string_view advice);
   void Publish(Instant now);
   void Answer(Instant now);
@@ -72,7 +73,8 @@ class Observation {
   Instant settles_at_ = kNever;
   bool settled_ = false;
   bool aborted_ = false;
-  std::string published_;  // The last report's first cause and suspects.
+  std::string published_;     // The last report's first cause and suspects.
+  Instant ends_at_ = kNever;  // Set while no rank is alive.
   Instant ended_ = kNever;
 };
 

@@ -336,6 +336,17 @@ TEST(Joining, ARankThatHasNotComeIsNamedUntilTheOthersFormWithIt) {
   EXPECT_THAT(job.deeds(), IsEmpty());
 }
 
+TEST(Joining, ARankThatIsHeardOfJustAfterTheOthersHaveGoneBelongsToTheirRun) {
+  SimulatedJob job({.size = 2, .absent = {1}});
+  job.Complete({0}, job.Group("world", {0, 1}));
+  job.Die(0, SIGKILL);
+  job.Pass(200ms);
+  job.Relaunch(1);
+  job.Die(1, SIGTERM);
+  EXPECT_EQ(After(job, 1s), "failed: exited 0");
+  EXPECT_EQ(job.Why().attempt(), 1);
+}
+
 class Mesh : public testing::Test {
  protected:
   SimulatedJob job_{{.size = 4, .ranks_per_host = 2}};
