@@ -37,8 +37,11 @@ cc_proto(
 cc_proto(
     name = "store_proto",
     src = "store.proto",
-    imports = ["report.proto"],
-    deps = [":report_proto"],
+    imports = [
+        "report.proto",
+        "wire.proto",
+    ],
+    deps = [":wire_proto"],
 )
 
 cc_proto(

@@ -100,7 +100,7 @@ class AdminService final : public v1::Admin::Service {
       *query.mutable_identity() = archive::IdentityOf(report);
       const std::string gist = Gist(report);
       if (std::exchange(last, gist) != gist && !writer->Write(report)) break;
-      if (archive::HasEnded(report)) return Status::OK;
+      if (proto::HasEnded(report)) return Status::OK;
       std::this_thread::sleep_for(kWatchInterval);
     }
     return Status::CANCELLED;

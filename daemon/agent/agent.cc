@@ -275,7 +275,7 @@ void Agent::WatchProcess(Id id) {
 
 void Agent::OnVerdict(Id id, v1::Report report) {
   const LocalClient& client = *clients_.at(id);
-  if (!client.identity || !archive::HasEnded(report)) return;
+  if (!client.identity || !proto::HasEnded(report)) return;
   // A process speaks only for the job that it checked in for.
   report.set_job(client.identity->job());
   report.set_step(client.identity->step());

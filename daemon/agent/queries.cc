@@ -33,7 +33,7 @@ bool IsWrite(const Query& query) {
 }
 
 bool IsLive(const Answer& answer) {
-  return !answer.reports().empty() && !archive::HasEnded(answer.reports(0));
+  return !answer.reports().empty() && !proto::HasEnded(answer.reports(0));
 }
 
 bool MayRead(const Access& access, const v1::Record& record) {
@@ -71,7 +71,7 @@ class JobList {
 
   void AddAll(const Answer& answer, bool ended) {
     for (const v1::Report& report : answer.reports()) {
-      if (archive::HasEnded(report) == ended) Add(report);
+      if (proto::HasEnded(report) == ended) Add(report);
     }
   }
 
@@ -124,7 +124,7 @@ Answer MergeLists(const Answer& own, const std::vector<Peers::Response>& respons
   };
   for_each_answer([&](const Answer& answer) {
     for (const v1::Report& report : answer.reports()) {
-      if (!archive::HasEnded(report)) live.push_back(&report);
+      if (!proto::HasEnded(report)) live.push_back(&report);
     }
   });
   // List roots' reports before witnesses'. Only a root's report has timeout_seconds.
@@ -188,7 +188,7 @@ Answer Queries::ListJobs(const Query& query, const Access& access, const Answer&
   };
   JobList list;
   for (const v1::Report& report : hosted.reports()) {
-    if (!archive::HasEnded(report)) list.AddDistinct(report);
+    if (!proto::HasEnded(report)) list.AddDistinct(report);
   }
   for (const v1::Record& record : witness_.Jobs(net::Clock::now())) {
     if (wanted(record) && !list.Covers(record.report())) list.Add(record.report());
@@ -223,14 +223,14 @@ Answer Queries::FindReport(const Query& query, const Access& access, Answer host
   }
   // The hosted root has picked a failed init of this run. That matters more than the other init of
   // the same run that the witness sees under way.
-  if (!hosted.reports().empty() && !archive::HasEnded(best->report()) &&
+  if (!hosted.reports().empty() && !proto::HasEnded(best->report()) &&
       best->report().attempt() != 0 && best->report().init() != hosted.reports(0).init() &&
       hosted.reports(0).state() == proto::state::kFailed &&
       archive::SameAttempt(archive::IdentityOf(best->report()),
                            archive::IdentityOf(hosted.reports(0)))) {
     return hosted;
   }
-  if (query.identity().init().empty() && archive::HasEnded(best->report())) {
+  if (query.identity().init().empty() && proto::HasEnded(best->report())) {
     best = &archive::FirstFailure(*best, store_.records());
   }
   Answer answer;

@@ -213,7 +213,7 @@ Witness::Effects Witness::Settle(Id id) {
   if (std::ranges::all_of(
           job, [](const Process* other) { return other->settled || other->concluded; })) {
     v1::Record record = Describe(job, process.since, process.left.value_or(process.since));
-    if (archive::HasEnded(record.report())) effects.record = std::move(record);
+    if (proto::HasEnded(record.report())) effects.record = std::move(record);
   }
   return effects;
 }

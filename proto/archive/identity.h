@@ -31,11 +31,8 @@ inline bool Matches(const v1::Identity& pattern, const v1::Report& report) {
   return (pattern.job().empty() || pattern.job() == report.job()) &&
          (pattern.step().empty() || pattern.step() == report.step()) &&
          (pattern.attempt() == 0 || pattern.attempt() == report.attempt()) &&
-         (pattern.init().empty() || pattern.init() == report.init());
-}
-
-inline bool HasEnded(const v1::Report& report) {
-  return report.state() == proto::state::kFailed || report.state() == proto::state::kFinished;
+         (pattern.init().empty() || pattern.init() == report.init()) &&
+         (pattern.run().empty() || pattern.run() == report.run());
 }
 
 // The report is about a rank that was turned away, and not about the job.

@@ -73,13 +73,15 @@ constexpr CauseInfo kCauses[] = {
      "read that rank's own output", true},
     {Cause::kAborted, "aborted", CauseKind::kAborted, "", "aborted", "",
      "read that rank's own output", false},
+    {Cause::kCancelled, "cancelled", CauseKind::kAborted, "", "was cancelled", "were cancelled",
+     "ask the scheduler or the launcher why: a time limit, a preemption, or a user", false},
 };
 
 constexpr bool IsIndexedByCause() {
   for (size_t i = 0; i < std::size(kCauses); ++i) {
     if (static_cast<size_t>(kCauses[i].cause) != i) return false;
   }
-  return kCauses[std::size(kCauses) - 1].cause == Cause::kAborted;
+  return kCauses[std::size(kCauses) - 1].cause == Cause::kCancelled;
 }
 static_assert(IsIndexedByCause());
 

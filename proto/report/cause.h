@@ -37,6 +37,7 @@ enum class Cause : uint8_t {
   kCollectiveMismatch,
   kLocalError,
   kAborted,
+  kCancelled,
 };
 
 // Decides the status that a failed call returns to the user.

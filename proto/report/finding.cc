@@ -22,6 +22,11 @@ void AddEvidence(v1::Finding& finding, absl::string_view label, absl::string_vie
   evidence.set_text(Printable(text));
 }
 
+void AddConfidential(v1::Finding& finding, absl::string_view label, absl::string_view text) {
+  AddEvidence(finding, label, text);
+  finding.mutable_evidence()->rbegin()->set_confidential(true);
+}
+
 RankSet SuspectsOf(const v1::Finding& finding) {
   return RankSet::Parse(finding.ranks()).value_or(RankSet());
 }

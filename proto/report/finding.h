@@ -25,10 +25,20 @@ inline constexpr char kFailed[] = "failed";
 inline constexpr char kFinished[] = "finished";
 }  // namespace state
 
-// Both make their text Printable. Without `advice`, the finding gets the cause's usual advice.
+// The values of v1::Report::source. A report of release 0.1.0 has none.
+namespace source {
+inline constexpr char kRoot[] = "root";
+inline constexpr char kObserver[] = "observer";
+inline constexpr char kRank[] = "rank";
+inline constexpr char kWitness[] = "witness";
+}  // namespace source
+
+// These make their text Printable. Without `advice`, the finding gets the cause's usual advice.
 v1::Finding MakeFinding(Cause cause, const RankSet& suspects, absl::string_view confidence,
                         absl::string_view detail, absl::string_view advice = "");
 void AddEvidence(v1::Finding& finding, absl::string_view label, absl::string_view text);
+// For text that may hold a secret: a command, a stack, an exception, or a rank's output.
+void AddConfidential(v1::Finding& finding, absl::string_view label, absl::string_view text);
 
 inline bool HasCause(const v1::Finding& finding, Cause cause) {
   return finding.cause() == InfoOf(cause).name;
@@ -36,5 +46,15 @@ inline bool HasCause(const v1::Finding& finding, Cause cause) {
 
 // Empty if the finding names nobody, or came from a peer with a malformed list of ranks.
 RankSet SuspectsOf(const v1::Finding& finding);
+
+// When the job ended, or for a live one when the report was made.
+inline double EndOf(const v1::Report& report) {
+  return report.started_unix_seconds() + report.elapsed_seconds();
+}
+
+// Failed or finished.
+inline bool HasEnded(const v1::Report& report) {
+  return report.state() == state::kFailed || report.state() == state::kFinished;
+}
 
 }  // namespace muster::proto

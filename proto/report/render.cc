@@ -62,12 +62,6 @@ std::string Paint(absl::string_view text, absl::string_view style, bool colour) 
   return colour ? absl::StrCat("\x1b[", style, "m", text, "\x1b[0m") : std::string(text);
 }
 
-std::string Seconds(double seconds) {
-  constexpr double kLongest = 1e10;
-  return FormatDuration(
-      std::chrono::milliseconds(seconds > 0 ? std::llround(std::min(seconds, kLongest) * 1e3) : 0));
-}
-
 std::string Title(const v1::Report& report, bool colour) {
   const bool joining = report.state() == state::kJoining;
   const char* style = joining ? kYellow : kRed;
@@ -85,11 +79,11 @@ std::string Title(const v1::Report& report, bool colour) {
 
   absl::StrAppend(&title, "  ", report.joined(), " of ", report.world_size(), " ranks");
   if (report.elapsed_seconds() > 0)
-    absl::StrAppend(&title, ", ", Seconds(report.elapsed_seconds()));
+    absl::StrAppend(&title, ", ", FormatSeconds(report.elapsed_seconds()));
   if (joining && report.timeout_seconds() > 0) {
     // The root counts from a moment after the rank does, which would make 10m read 9m59s.
     absl::StrAppend(&title, report.elapsed_seconds() > 0 ? " of " : ", 0s of ",
-                    Seconds(std::ceil(report.timeout_seconds())));
+                    FormatSeconds(std::ceil(report.timeout_seconds())));
   }
   return title;
 }
@@ -121,7 +115,7 @@ std::vector<std::string> FooterLines(const v1::Report& report) {
   };
   add("Waiting", Who(report.waiting(), report.waiting_hosts()));
   if (report.joined() > 1 && !report.last_arrival().empty()) {
-    add("Arrivals", absl::StrCat("spread over ", Seconds(report.arrival_skew_seconds()),
+    add("Arrivals", absl::StrCat("spread over ", FormatSeconds(report.arrival_skew_seconds()),
                                  "; the last was rank ", report.last_arrival()));
   }
   add("Not checked", absl::StrJoin(report.not_checked(), "; "));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <boost/locale/utf.hpp>
+#include <cmath>
 #include <set>
 #include <tuple>
 
@@ -25,6 +26,9 @@ size_t PrintableLength(absl::string_view text) {
   const bool valid = boost::locale::utf::is_valid_codepoint(code);
   return valid && !control && !breaks_or_reorders ? end - text.begin() : 0;
 }
+
+// A peer may send any number, NaN included.
+double Bounded(double seconds) { return seconds > 0 ? std::min(seconds, 1e10) : 0; }
 
 }  // namespace
 
@@ -56,6 +60,16 @@ std::string FormatDuration(std::chrono::milliseconds duration) {
   if (time >= absl::Seconds(10)) precision = absl::Seconds(1);
   if (time >= absl::Hours(1)) precision = absl::Minutes(1);
   return absl::FormatDuration(absl::Trunc(time, precision));
+}
+
+std::string FormatSeconds(double seconds) {
+  return FormatDuration(std::chrono::milliseconds(std::llround(Bounded(seconds) * 1e3)));
+}
+
+std::string FormatTime(double unix_seconds, bool time_only) {
+  return absl::FormatTime(time_only ? "%H:%M:%S" : "%Y-%m-%d %H:%M:%S %Z",
+                          absl::FromUnixSeconds(static_cast<int64_t>(Bounded(unix_seconds))),
+                          absl::LocalTimeZone());
 }
 
 std::string CompressHosts(const std::vector<std::string>& hosts) {

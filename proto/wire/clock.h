@@ -16,6 +16,17 @@ inline Duration Between(Instant from, Instant to) {
   return std::chrono::duration_cast<Duration>(to - from);
 }
 
+// Gives the time of day of an Instant. A loop's time stands still during a suspension, so a shell
+// sets its core's Calendar anew for each event.
+struct Calendar {
+  Instant instant;
+  double unix_seconds = 0;  // At `instant`.
+
+  double UnixSeconds(Instant when) const {
+    return unix_seconds + std::chrono::duration<double>(when - instant).count();
+  }
+};
+
 // Converts a peer's or a caller's count of milliseconds. The count is capped at about 35 years, so
 // that adding the result to an Instant cannot overflow.
 inline Duration BoundedDuration(uint64_t milliseconds) {

@@ -90,6 +90,9 @@ inline constexpr Duration kStalled{400};
 inline constexpr Duration kDeadlocked{1000};
 // A job with a call that has been stalled this long is stuck.
 inline constexpr Duration kStuck{2000};
+// A job that has been stuck this long gets a warning in the log. Healthy jobs are often stuck for
+// less, as while one rank writes a checkpoint.
+inline constexpr Duration kLongStall{10'000};
 
 static_assert(kWatchPeriod < kClockTick, "a rank that looks at its calls needs no tick besides");
 static_assert(kWatchPeriod < kStalled && kStalled < kDeadlocked && kDeadlocked < kStuck,
@@ -143,6 +146,8 @@ inline constexpr Duration kFarewellWindow{1000};
 inline constexpr Duration kFailureHandover{250};
 // A rank waits this long for its host's daemon to take the report of a failure.
 inline constexpr Duration kReportHandover{100};
+// A root whose process is ending waits this long for a dead rank's wrapper to say how that ended.
+inline constexpr Duration kWrappersWord{500};
 // The exit handler waits this long for all of that.
 inline constexpr Duration kExit{2000};
 

@@ -176,7 +176,8 @@ absl::StatusOr<v1::Answer> Finder::ListJobs(const std::vector<LiveObserver>& obs
   if (others.ok()) all.mutable_reports()->MergeFrom(others->reports());
   for (const v1::Record& record : FindObservedRecords(observed_identity_)) {
     const auto same_run = [&](const v1::Report& report) {
-      return HasEnded(report) && archive::Matches(archive::IdentityOf(report), record.report());
+      return proto::HasEnded(report) &&
+             archive::Matches(archive::IdentityOf(report), record.report());
     };
     if (std::ranges::none_of(live.reports(), same_run)) *all.add_reports() = record.report();
   }
@@ -215,7 +216,7 @@ absl::StatusOr<v1::Answer> Finder::AskUnobserved(v1::Query query, const v1::Iden
   absl::StatusOr<v1::Answer> answer = AskRoots(std::move(query));
   // No other job's record may pass for the job of a root that does not answer.
   const bool means_root = root_was_named_ || (settings_.root && !names_job());
-  if (!report || (answer.ok() ? !HasEnded(answer->reports(0)) : means_root)) return answer;
+  if (!report || (answer.ok() ? !proto::HasEnded(answer->reports(0)) : means_root)) return answer;
   const std::vector<v1::Record> records = FindObservedRecords(identity);
   if (records.empty() ||
       (answer.ok() && !RecordKnowsBetter(records[0].report(), answer->reports(0)))) {
@@ -357,10 +358,6 @@ v1::Query MakeQuery(v1::Query::Kind kind) {
   v1::Query query;
   query.set_kind(kind);
   return query;
-}
-
-bool HasEnded(const v1::Report& report) {
-  return report.state() == proto::state::kFailed || report.state() == proto::state::kFinished;
 }
 
 }  // namespace muster::cli

@@ -79,7 +79,5 @@ class Finder {
 };
 
 v1::Query MakeQuery(v1::Query::Kind kind);
-// Failed or finished.
-bool HasEnded(const v1::Report& report);
 
 }  // namespace muster::cli

@@ -63,7 +63,7 @@ std::vector<v1::Record> FindObservedRecords(const v1::Identity& identity) {
 bool ObserverKnowsBetter(const v1::Answer& observed, const v1::Answer& other) {
   const v1::Report& ours = observed.reports(0);
   const v1::Report& theirs = other.reports(0);
-  if (!observed.observed()) return archive::HasEnded(theirs) && theirs.job() != ours.job();
+  if (!observed.observed()) return proto::HasEnded(theirs) && theirs.job() != ours.job();
   // A rank that the observer finds in no call may be waiting in one of Muster's own.
   if (theirs.state() == state::kStuck && !ours.findings().empty() &&
       proto::HasCause(ours.findings(0), proto::Cause::kStraggler)) {

@@ -50,7 +50,7 @@ absl::StatusOr<v1::Report> FetchReport(Finder& finder) {
   const absl::StatusOr<v1::Answer> answer = finder.Ask(MakeQuery(v1::Query::REPORT));
   if (!answer.ok()) return answer.status();
   v1::Report report = answer->reports(0);
-  if (!finder.caveat().empty() && !HasEnded(report)) report.add_not_checked(finder.caveat());
+  if (!finder.caveat().empty() && !proto::HasEnded(report)) report.add_not_checked(finder.caveat());
   return report;
 }
 
@@ -167,7 +167,7 @@ Outcome Watch(Finder& finder, const Flags& flags) {
     if (situation != shown || (IsTerminal() && !flags.json)) Print(Frame(*report, flags.json));
     shown = situation;
     const bool formed = report->state() != proto::state::kJoining;
-    if (HasEnded(*report) || (flags.until_running && formed)) return ExitCodeOf(*report);
+    if (proto::HasEnded(*report) || (flags.until_running && formed)) return ExitCodeOf(*report);
   }
 }
 
@@ -177,7 +177,7 @@ absl::Status NameOnlyJob(Finder& finder) {
   if (!answer.ok()) return answer.status();
   const v1::Report* only = nullptr;
   for (const v1::Report& report : answer->reports()) {
-    if (HasEnded(report) || report.init() == proto::kNodesInit) continue;
+    if (proto::HasEnded(report) || report.init() == proto::kNodesInit) continue;
     if (only != nullptr && only->job() != report.job()) {
       return absl::InvalidArgumentError(absl::StrCat(
           "there are several jobs, such as ", only->job(), " and ", report.job(), "; name one"));

@@ -15,11 +15,6 @@
 namespace muster::cli {
 namespace {
 
-std::string Seconds(double seconds) {
-  return proto::FormatDuration(std::chrono::milliseconds(
-      seconds > 0 ? static_cast<int64_t>(std::min(seconds, 1e10) * 1e3) : 0));
-}
-
 std::string Blame(const v1::Report& report) {
   if (report.findings().empty()) return "";
   const v1::Finding& finding = report.findings(0);
@@ -34,7 +29,7 @@ std::vector<std::string> SuspectHosts(const v1::Report& report) {
   std::set<std::string> hosts;
   for (const v1::Finding& finding : report.findings()) {
     const proto::CauseInfo* cause = proto::FindCause(finding.cause());
-    if (finding.confidence() == proto::confidence::kUnknown) continue;
+    if (finding.confidence() == proto::confidence::kUnknown || finding.follows_job()) continue;
     if (finding.consequence() || (cause != nullptr && !cause->may_be_the_hosts_fault)) continue;
     hosts.insert(finding.hosts().begin(), finding.hosts().end());
   }
@@ -66,7 +61,7 @@ std::string JobsText(const v1::Answer& answer) {
     rows.push_back({report.job(), report.step(),
                     report.attempt() == 0 ? "" : absl::StrCat(report.attempt()), report.init(),
                     report.state(), absl::StrCat(report.joined(), "/", report.world_size()),
-                    Seconds(report.elapsed_seconds()), report.root(), Blame(report)});
+                    proto::FormatSeconds(report.elapsed_seconds()), report.root(), Blame(report)});
   }
   return FormatTable(rows);
 }
@@ -89,7 +84,7 @@ std::string RanksText(const v1::Answer& answer) {
       continue;
     }
     rows.back()[4] = absl::StrCat(row.pid());
-    rows.back()[5] = "+" + Seconds(row.arrival_seconds());
+    rows.back()[5] = "+" + proto::FormatSeconds(row.arrival_seconds());
   }
   return FormatTable(rows);
 }
