@@ -4,6 +4,7 @@ package(default_visibility = [
     "//proto/archive:__pkg__",
     "//proto/diagnosis:__pkg__",
     "//proto/net:__pkg__",
+    "//proto/page:__pkg__",
     "//tests:__subpackages__",
 ])
 

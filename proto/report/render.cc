@@ -28,33 +28,8 @@ constexpr char kRed[] = "1;31";
 constexpr char kGreen[] = "1;32";
 constexpr char kYellow[] = "1;33";
 
-// "ranks 3,6-7 on n[1-2]", or as much of that as is known.
-std::string Who(const std::string& ranks, const Strings& hosts) {
-  std::string who;
-  if (!ranks.empty()) {
-    const absl::StatusOr<RankSet> set = RankSet::Parse(ranks);
-    who = set.ok() ? set->Phrase() : absl::StrCat("ranks ", Clip(ranks, kNameBytes));
-  }
-  if (hosts.empty()) return who;
-  const std::string names = CompressHosts({hosts.begin(), hosts.end()});
-  absl::StrAppend(&who, who.empty() ? "on " : " on ", Clip(names, kNameBytes));
-  if (names.size() > kNameBytes) absl::StrAppend(&who, " (", hosts.size(), " hosts)");
-  return who;
-}
-
-std::string Headline(const v1::Finding& finding) {
-  const CauseInfo* wording = FindCause(finding.cause());
-  std::string text = Who(finding.ranks(), finding.hosts());
-  if (wording == nullptr || finding.ranks().empty()) {
-    text = absl::StrCat(Clip(finding.cause(), kWordBytes), text.empty() ? "" : " ", text);
-    std::replace(text.begin(), std::ranges::find(text, ' '), '_', ' ');
-  } else {
-    const bool many = finding.ranks().find_first_of(",-") != std::string::npos;
-    absl::StrAppend(&text, " ",
-                    many && !wording->of_many.empty() ? wording->of_many : wording->of_one);
-  }
-  if (!text.empty()) text[0] = absl::ascii_toupper(static_cast<uint8_t>(text[0]));
-  return absl::StrCat(text, " (", Clip(finding.confidence(), kWordBytes),
+std::string QualifiedHeadline(const v1::Finding& finding) {
+  return absl::StrCat(Headline(finding), " (", Clip(finding.confidence(), kWordBytes),
                       finding.consequence() ? ", a consequence)" : ")");
 }
 
@@ -90,7 +65,7 @@ std::string Title(const v1::Report& report, bool colour) {
 
 // A blank line, the headline, and what supports it. The first finding's advice ends the report.
 std::vector<std::string> FindingLines(const v1::Finding& finding, bool first, bool colour) {
-  std::vector<std::string> lines = {"", Paint(Headline(finding), kBold, colour)};
+  std::vector<std::string> lines = {"", Paint(QualifiedHeadline(finding), kBold, colour)};
   if (!finding.detail().empty()) lines.push_back("  " + Clip(finding.detail(), kSentenceBytes));
   const auto add = [&lines](absl::string_view label, absl::string_view text) {
     lines.push_back(
@@ -138,6 +113,34 @@ void MakePrintable(v1::Report& report) {
 }
 
 }  // namespace
+
+std::string Who(const std::string& ranks, const Strings& hosts) {
+  std::string who;
+  if (!ranks.empty()) {
+    const absl::StatusOr<RankSet> set = RankSet::Parse(ranks);
+    who = set.ok() ? set->Phrase() : absl::StrCat("ranks ", Clip(ranks, kNameBytes));
+  }
+  if (hosts.empty()) return who;
+  const std::string names = CompressHosts({hosts.begin(), hosts.end()});
+  absl::StrAppend(&who, who.empty() ? "on " : " on ", Clip(names, kNameBytes));
+  if (names.size() > kNameBytes) absl::StrAppend(&who, " (", hosts.size(), " hosts)");
+  return who;
+}
+
+std::string Headline(const v1::Finding& finding) {
+  const CauseInfo* wording = FindCause(finding.cause());
+  std::string text = Who(finding.ranks(), finding.hosts());
+  if (wording == nullptr || finding.ranks().empty()) {
+    text = absl::StrCat(Clip(finding.cause(), kWordBytes), text.empty() ? "" : " ", text);
+    std::replace(text.begin(), std::ranges::find(text, ' '), '_', ' ');
+  } else {
+    const bool many = finding.ranks().find_first_of(",-") != std::string::npos;
+    absl::StrAppend(&text, " ",
+                    many && !wording->of_many.empty() ? wording->of_many : wording->of_one);
+  }
+  if (!text.empty()) text[0] = absl::ascii_toupper(static_cast<uint8_t>(text[0]));
+  return text;
+}
 
 std::string RenderLine(const v1::Finding& finding) {
   std::string line = Clip(finding.cause(), kWordBytes);
