@@ -1,5 +1,7 @@
 #include "proto/report/finding.h"
 
+#include <algorithm>
+
 #include "proto/report/text.h"
 
 namespace muster::proto {
@@ -25,6 +27,22 @@ void AddEvidence(v1::Finding& finding, absl::string_view label, absl::string_vie
 void AddConfidential(v1::Finding& finding, absl::string_view label, absl::string_view text) {
   AddEvidence(finding, label, text);
   finding.mutable_evidence()->rbegin()->set_confidential(true);
+}
+
+void Redact(v1::Report& report) {
+  report.clear_command();
+  for (v1::Ending& ending : *report.mutable_endings()) {
+    ending.clear_exception();
+    ending.clear_stderr_lines();
+  }
+  for (auto* findings : {report.mutable_findings(), report.mutable_stall()}) {
+    for (v1::Finding& finding : *findings) {
+      auto& evidence = *finding.mutable_evidence();
+      evidence.erase(std::remove_if(evidence.begin(), evidence.end(),
+                                    [](const v1::Evidence& item) { return item.confidential(); }),
+                     evidence.end());
+    }
+  }
 }
 
 RankSet SuspectsOf(const v1::Finding& finding) {

@@ -47,6 +47,9 @@ inline bool HasCause(const v1::Finding& finding, Cause cause) {
 // Empty if the finding names nobody, or came from a peer with a malformed list of ranks.
 RankSet SuspectsOf(const v1::Finding& finding);
 
+// Takes out what only the job's user and administrators may see.
+void Redact(v1::Report& report);
+
 // When the job ended, or for a live one when the report was made.
 inline double EndOf(const v1::Report& report) {
   return report.started_unix_seconds() + report.elapsed_seconds();

@@ -146,8 +146,8 @@ inline constexpr Duration kFarewellWindow{1000};
 inline constexpr Duration kFailureHandover{250};
 // A rank waits this long for its host's daemon to take the report of a failure.
 inline constexpr Duration kReportHandover{100};
-// A root whose process is ending waits this long for a dead rank's wrapper to say how that ended.
-inline constexpr Duration kWrappersWord{500};
+// A process that holds a root waits this long for the job's last report to be written.
+inline constexpr Duration kReportWrite{500};
 // The exit handler waits this long for all of that.
 inline constexpr Duration kExit{2000};
 
