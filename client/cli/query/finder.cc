@@ -229,6 +229,7 @@ absl::StatusOr<v1::Answer> Finder::AskUnobserved(v1::Query query, const v1::Iden
                    proto::FormatDuration(std::chrono::ceil<std::chrono::seconds>(age)), " ago");
   v1::Answer stored;
   *stored.add_reports() = records[0].report();
+  *stored.mutable_picture() = records[0].picture();
   return stored;
 }
 
@@ -284,8 +285,9 @@ absl::StatusOr<v1::Answer> Finder::FromRecords(v1::Query::Kind kind) {
   for (const v1::Record& record : scan->records) {
     if (!archive::Matches(identity_, record.report())) continue;
     const bool any_init = kind == v1::Query::REPORT && identity_.init().empty();
-    *answer.add_reports() =
-        (any_init ? archive::FirstFailure(record, scan->records) : record).report();
+    const v1::Record& chosen = any_init ? archive::FirstFailure(record, scan->records) : record;
+    if (answer.reports().empty()) *answer.mutable_picture() = chosen.picture();
+    *answer.add_reports() = chosen.report();
   }
   if (kind == v1::Query::JOBS || !answer.reports().empty()) return answer;
   return absl::NotFoundError(
