@@ -1,7 +1,10 @@
 cc_test(
     name = "proto_test",
     size = "small",
-    srcs = ["report_test.cc"],
+    srcs = [
+        "fleet_test.cc",
+        "report_test.cc",
+    ],
     deps = [
         "//proto/report",
         "//third_party:absl",
