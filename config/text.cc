@@ -32,6 +32,7 @@ constexpr auto kUnits = std::to_array<Unit>({
     {absl::Minutes(1), {"m", "min", "mins", "minute", "minutes"}},
     {absl::Hours(1), {"h", "hr", "hrs", "hour", "hours"}},
     {absl::Hours(24), {"d", "day", "days"}},
+    {absl::Hours(7 * 24), {"w", "week", "weeks"}},
 });
 
 // Takes the leading characters that are among `set` off `text`, and the spaces after them.

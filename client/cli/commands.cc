@@ -8,6 +8,7 @@
 #include "client/cli/completion.h"
 #include "client/cli/doctor/doctor.h"
 #include "client/cli/preflight/preflight.h"
+#include "client/cli/query/hosts.h"
 #include "client/cli/query/query.h"
 #include "client/cli/run/run.h"
 
@@ -15,6 +16,7 @@ namespace muster::cli {
 
 std::vector<Command> AllCommands() {
   std::vector<Command> commands = QueryCommands();
+  commands.push_back(HostsCommand());
   commands.push_back(RunCommand());
   commands.push_back(DoctorCommand());
   commands.push_back(PreflightCommand());

@@ -7,9 +7,9 @@ import signal
 
 import pytest
 
-from harness import Status, assert_blames, wait_until
+from harness import REPOSITORY, Status, assert_blames, wait_until
 
-COMMANDS = ["why", "jobs", "ranks", "topo", "watch", "extend", "abort", "doctor"]
+COMMANDS = ["why", "jobs", "hosts", "ranks", "topo", "watch", "extend", "abort", "doctor"]
 
 
 @pytest.fixture
@@ -206,6 +206,9 @@ def test_cannot_tell(muster, free_port, command):
         (["why", "--root-info", "/dev/zero"], "--root-info"),
         (["why", "--root", "127.0.0.1:1", "--root-info", "x"], "only one"),
         (["why", "--\x1b[2J"], r"\x1b[2J"),
+        (["jobs", "--host", "n[1-"], "--host"),
+        (["jobs", "--state", "hung"], "joining, running, stuck, failed, finished"),
+        (["hosts", "--since", "01/02/2026"], "year first"),
         (["extend"], "--by"),
         (["extend", "--by", "soon"], "duration"),
         (["bench"], "all_reduce"),
@@ -231,6 +234,7 @@ def test_help(muster, command):
         ("w", "watch why"),
         ("why --su", "--suspect-hosts"),
         ("why --root-info ''", ""),
+        ("hosts --s", "--since --state-dir --suspect-hosts"),
         ("bench red", "reduce reduce_scatter"),
         ("bench reduce -n 5 -o m", "max min"),
     ],
@@ -270,3 +274,13 @@ def test_doctor_finds_faults(muster, run, free_port):
         assert text in checks(doctor)[name]["text"]
     limited = ["prlimit", "--nofile=64", "muster", "doctor", "--json"]
     assert checks(run(limited, env={"MUSTER_WORLD_SIZE": 200}))["open files"]["level"] == "warn"
+
+
+def test_hosts_counts_the_first_releases_reports(muster):
+    state = ["--state-dir", REPOSITORY / "tests/compatibility/0.1.0/state"]
+    (host,) = muster("hosts", "--json", *state).json["hosts"]
+    assert (host["host"], host["blamed"], host["jobs"]) == ("n1", 3, 3)
+    assert host["causes"] == {"exited": 2, "not_started": 1}
+    nobodys = muster("jobs", "--json", "--user", "alice", *state).json
+    assert nobodys["jobs"] == []
+    assert "left out 4 reports" in nobodys["not_checked"][0]

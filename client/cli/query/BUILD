@@ -31,17 +31,38 @@ cc_library(
 )
 
 cc_library(
+    name = "job_filter",
+    srcs = ["job_filter.cc"],
+    hdrs = ["job_filter.h"],
+    deps = [
+        "//config:hosts",
+        "//config:text",
+        "//proto/report",
+        "//third_party:absl",
+    ],
+)
+
+cc_library(
     name = "query",
     srcs = [
+        "hosts.cc",
+        "listing.cc",
+        "listing.h",
+        "output.cc",
+        "output.h",
         "query.cc",
         "topology.cc",
         "topology.h",
         "views.cc",
         "views.h",
     ],
-    hdrs = ["query.h"],
+    hdrs = [
+        "hosts.h",
+        "query.h",
+    ],
     deps = [
         ":finder",
+        ":job_filter",
         "//client/cli:command",
         "//collectives/topology",
         "//config:address",

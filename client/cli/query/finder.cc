@@ -174,6 +174,7 @@ absl::StatusOr<v1::Answer> Finder::ListJobs(const std::vector<LiveObserver>& obs
   }
   const v1::Answer live = all;
   if (others.ok()) all.mutable_reports()->MergeFrom(others->reports());
+  if (others.ok()) all.set_message(others->message());
   for (const v1::Record& record : FindObservedRecords(observed_identity_)) {
     const auto same_run = [&](const v1::Report& report) {
       return proto::HasEnded(report) &&

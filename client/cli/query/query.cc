@@ -4,13 +4,14 @@
 #include <memory>
 #include <thread>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "client/cli/query/finder.h"
+#include "client/cli/query/listing.h"
+#include "client/cli/query/output.h"
 #include "client/cli/query/topology.h"
 #include "client/cli/query/views.h"
 #include "proto/report/finding.h"
+#include "proto/report/fleet.h"
 #include "proto/report/nodes_init.h"
 #include "proto/report/render.h"
 #include "proto/report/text.h"
@@ -31,14 +32,8 @@ struct Flags : JobFlags {
   std::chrono::milliseconds wait = std::chrono::seconds(10);
   std::chrono::milliseconds by{};
   std::string reason;
+  FilterFlags filter;
 };
-
-// An exit code, or why there is no answer.
-using Outcome = absl::StatusOr<int>;
-
-void Warn(absl::string_view text) {
-  if (!text.empty()) absl::FPrintF(stderr, "muster: %s\n", proto::Printable(text));
-}
 
 int ExitCodeOf(const v1::Report& report) {
   const bool well =
@@ -54,35 +49,12 @@ absl::StatusOr<v1::Report> FetchReport(Finder& finder) {
   return report;
 }
 
-void PrintSuspectHosts(const v1::Report& report, bool json) {
-  std::vector<std::string> hosts;
-  std::vector<std::string> quoted;
-  // A peer chose these names, and the list is bound for a command line.
-  const auto plain = [](unsigned char c) {
-    return absl::ascii_isalnum(c) || c == '.' || c == '_' || c == '-' || c == ':';
-  };
-  for (const std::string& host : SuspectHosts(report)) {
-    quoted.push_back(JsonString(host));
-    if (std::ranges::all_of(host, plain) && !host.starts_with('-')) {
-      hosts.push_back(host);
-    } else {
-      Warn(absl::StrCat("left \"", host, "\" out of the host list: it is not a host name"));
-    }
-  }
-  const std::string list = proto::CompressHosts(hosts);
-  if (json) {
-    Print(JsonObject().Array("hosts", quoted).Text("host_list", list).str() + "\n");
-  } else if (!list.empty()) {
-    Print(list + "\n");
-  }
-}
-
 Outcome Why(Finder& finder, const Flags& flags) {
   const absl::StatusOr<v1::Report> report = FetchReport(finder);
   if (!report.ok()) return report.status();
   Warn(finder.caveat());
   if (flags.suspect_hosts) {
-    PrintSuspectHosts(*report, flags.json);
+    PrintHostList(proto::SuspectHosts(*report), flags.json);
   } else {
     Print(flags.json ? proto::RenderJson(*report) + "\n" : proto::RenderText(*report, UseColour()));
   }
@@ -90,11 +62,9 @@ Outcome Why(Finder& finder, const Flags& flags) {
 }
 
 Outcome Jobs(Finder& finder, const Flags& flags) {
-  finder.Pin({});
-  const absl::StatusOr<v1::Answer> answer = finder.Ask(MakeQuery(v1::Query::JOBS));
-  if (!answer.ok()) return answer.status();
-  Warn(finder.caveat());
-  Print(flags.json ? JobsJson(*answer) : JobsText(*answer));
+  const absl::StatusOr<Listing> listing = ListJobs(finder, flags.filter, FirstAsked::kRoot);
+  if (!listing.ok()) return listing.status();
+  Print(flags.json ? JobsJson(listing->jobs, listing->not_checked) : JobsText(listing->jobs));
   return kExitOk;
 }
 
@@ -225,10 +195,7 @@ Outcome Abort(Finder& finder, const Flags& flags) {
 
 int Run(Outcome (*body)(Finder&, const Flags&), const Flags& flags) {
   absl::StatusOr<Finder> finder = Finder::Create(flags);
-  const Outcome outcome = finder.ok() ? body(*finder, flags) : finder.status();
-  if (outcome.ok()) return *outcome;
-  if (flags.json) Print(JsonObject().Text("error", outcome.status().message()).str() + "\n");
-  return Fail(outcome.status(), kExitCannotTell);
+  return Conclude(finder.ok() ? body(*finder, flags) : finder.status(), flags.json);
 }
 
 }  // namespace
@@ -257,8 +224,11 @@ std::vector<Command> QueryCommands() {
       "Exit codes: 0 running or finished; 1 joining, stuck or failed; 2 usage; 3 cannot tell.\n\n"
       "Examples:\n  muster why --root node1:29500\n"
       "  sbatch --exclude=\"$(muster why train --suspect-hosts)\" train.sh");
-  add("jobs", "List the jobs that a root or a daemon knows, newest first", Jobs, {state_dir},
-      "Example:\n  muster jobs --root musterd://node1");
+  std::vector<Option> jobs_options = FilterOptions(flags->filter);
+  jobs_options.push_back(state_dir);
+  add("jobs", "List the jobs that a root or a daemon knows, newest first", Jobs, jobs_options,
+      "Examples:\n  muster jobs --root musterd://node1\n"
+      "  muster jobs --host 'n[1-4]' --since yesterday --state stuck,failed");
   add("ranks", "List a job's ranks: state, host, address, pid and current call", Ranks, {},
       "Example:\n  muster ranks train");
   add("stacks", "Print where every rank of an observed job is, with like ranks grouped", Stacks, {},

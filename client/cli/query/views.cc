@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/command.h"
 #include "config/address.h"
 #include "proto/report/finding.h"
+#include "proto/report/fleet.h"
 #include "proto/report/render.h"
 #include "proto/report/text.h"
 
@@ -23,18 +23,30 @@ std::string Blame(const v1::Report& report) {
   return absl::StrCat(finding.cause(), ": ", ranks->Phrase());
 }
 
-}  // namespace
-
-std::vector<std::string> SuspectHosts(const v1::Report& report) {
-  std::set<std::string> hosts;
-  for (const v1::Finding& finding : report.findings()) {
-    const proto::CauseInfo* cause = proto::FindCause(finding.cause());
-    if (finding.confidence() == proto::confidence::kUnknown || finding.follows_job()) continue;
-    if (finding.consequence() || (cause != nullptr && !cause->may_be_the_hosts_fault)) continue;
-    hosts.insert(finding.hosts().begin(), finding.hosts().end());
+std::vector<std::string> JobRow(const v1::Report& report) {
+  constexpr size_t kCellBytes = 40;
+  std::string state = report.state();
+  if (state == proto::state::kStuck && report.stuck_seconds() > 0) {
+    absl::StrAppend(&state, " ", proto::FormatSeconds(report.stuck_seconds()));
   }
-  return {hosts.begin(), hosts.end()};
+  // The table is wide, so its times go without their zone.
+  const std::string started = proto::FormatTime(report.started_unix_seconds());
+  return {report.job(),
+          report.step(),
+          report.attempt() == 0 ? "" : absl::StrCat(report.attempt()),
+          report.init(),
+          state,
+          absl::StrCat(report.joined(), "/", report.world_size()),
+          report.started_unix_seconds() > 0 ? started.substr(0, started.rfind(' ')) : "",
+          proto::FormatSeconds(report.elapsed_seconds()),
+          proto::Clip(report.user(), kCellBytes),
+          proto::Clip(report.program(), kCellBytes),
+          report.root(),
+          Blame(report),
+          proto::Clip(proto::CompressHosts(proto::SuspectHosts(report)), kCellBytes)};
 }
+
+}  // namespace
 
 std::string ProgressBar(const v1::Report& report) {
   constexpr size_t kWidth = 40;
@@ -55,21 +67,19 @@ std::string Situation(const v1::Report& report) {
 }
 
 std::string JobsText(const v1::Answer& answer) {
-  std::vector<std::vector<std::string>> rows = {
-      {"JOB", "STEP", "ATTEMPT", "INIT", "STATE", "RANKS", "ELAPSED", "ROOT", "CAUSE"}};
-  for (const v1::Report& report : answer.reports()) {
-    rows.push_back({report.job(), report.step(),
-                    report.attempt() == 0 ? "" : absl::StrCat(report.attempt()), report.init(),
-                    report.state(), absl::StrCat(report.joined(), "/", report.world_size()),
-                    proto::FormatSeconds(report.elapsed_seconds()), report.root(), Blame(report)});
-  }
+  std::vector<std::vector<std::string>> rows = {{"JOB", "STEP", "ATTEMPT", "INIT", "STATE", "RANKS",
+                                                 "STARTED", "ELAPSED", "USER", "PROGRAM", "ROOT",
+                                                 "CAUSE", "BLAMED"}};
+  std::ranges::transform(answer.reports(), std::back_inserter(rows), JobRow);
   return FormatTable(rows);
 }
 
-std::string JobsJson(const v1::Answer& answer) {
+std::string JobsJson(const v1::Answer& answer, const std::vector<std::string>& not_checked) {
   std::vector<std::string> jobs;
   for (const v1::Report& report : answer.reports()) jobs.push_back(proto::RenderJson(report));
-  return JsonObject().Array("jobs", jobs).str() + "\n";
+  std::vector<std::string> notes;
+  std::ranges::transform(not_checked, std::back_inserter(notes), JsonString);
+  return JsonObject().Array("jobs", jobs).Array("not_checked", notes).str() + "\n";
 }
 
 std::string RanksText(const v1::Answer& answer) {
