@@ -3,7 +3,9 @@
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 
+#include <algorithm>
 #include <array>
+#include <map>
 #include <set>
 #include <utility>
 #include <vector>
@@ -12,6 +14,7 @@
 #include "daemon/agent/listeners.h"
 #include "daemon/agent/log.h"
 #include "proto/report/finding.h"
+#include "proto/report/fleet.h"
 #include "proto/report/rank_set.h"
 #include "proto/report/text.h"
 
@@ -22,8 +25,10 @@ using prometheus::MetricFamily;
 using prometheus::MetricType;
 using Labels = std::vector<prometheus::ClientMetric::Label>;
 
-// Users choose the job names that become labels, so the number of series needs a bound.
+// Users choose the names that become labels, so the number of series needs a bound.
 constexpr size_t kMaxJobs = 100;
+constexpr size_t kMaxHosts = 100;
+constexpr size_t kMaxListBytes = 64;
 constexpr size_t kMaxCauseBytes = 32;
 
 template <typename Number>
@@ -66,6 +71,14 @@ std::vector<MetricFamily> DaemonMetrics(const agent::Agent::Stats& stats) {
   };
 }
 
+Labels NameLabels(const v1::Report& report) {
+  // Prometheus keeps the label "job" for itself.
+  return {{"name", proto::Printable(report.job())},
+          {"step", proto::Printable(report.step())},
+          {"attempt", absl::StrCat(report.attempt())},
+          {"init", proto::Printable(report.init().substr(0, config::kMaxNameBytes))}};
+}
+
 std::vector<MetricFamily> JobMetrics(const v1::Answer& jobs) {
   MetricFamily size{"muster_job_ranks", "The job's world size.", MetricType::Gauge};
   MetricFamily joined{"muster_job_ranks_joined", "Ranks that have joined.", MetricType::Gauge};
@@ -73,12 +86,8 @@ std::vector<MetricFamily> JobMetrics(const v1::Answer& jobs) {
                         MetricType::Gauge};
   std::set<Labels> seen;
   for (const v1::Report& report : jobs.reports()) {
-    // Prometheus keeps the label "job" for itself.
-    Labels labels = {{"name", proto::Printable(report.job())},
-                     {"step", proto::Printable(report.step())},
-                     {"attempt", absl::StrCat(report.attempt())},
-                     {"init", proto::Printable(report.init().substr(0, config::kMaxNameBytes))},
-                     {"state", proto::Printable(report.state())}};
+    Labels labels = NameLabels(report);
+    labels.push_back({"state", proto::Printable(report.state())});
     if (seen.size() == kMaxJobs) break;
     if (!seen.insert(labels).second) continue;
     Add(size, report.world_size(), labels);
@@ -91,6 +100,77 @@ std::vector<MetricFamily> JobMetrics(const v1::Answer& jobs) {
   return {size, joined, suspects};
 }
 
+// Whom an alert is about: the job, its user, and the suspects of `finding`.
+Labels SuspectLabels(const v1::Report& report, const v1::Finding& finding) {
+  const std::string hosts = proto::CompressHosts({finding.hosts().begin(), finding.hosts().end()});
+  Labels labels = NameLabels(report);
+  labels.push_back({"user", proto::Clip(report.user(), kMaxListBytes)});
+  labels.push_back({"cause", proto::Clip(finding.cause(), kMaxCauseBytes)});
+  labels.push_back({"ranks", proto::Clip(finding.ranks(), kMaxListBytes)});
+  labels.push_back({"hosts", proto::Clip(hosts, kMaxListBytes)});
+  return labels;
+}
+
+// A gauge with the kMaxJobs largest of `samples`. Of those with the same labels, one is kept.
+MetricFamily Largest(const char* name, const char* help,
+                     std::vector<std::pair<double, Labels>> samples) {
+  MetricFamily family{name, help, MetricType::Gauge};
+  std::ranges::sort(samples, std::greater());
+  std::set<Labels> seen;
+  for (const auto& [value, labels] : samples) {
+    if (seen.size() < kMaxJobs && seen.insert(labels).second) Add(family, value, labels);
+  }
+  return family;
+}
+
+// These have bounds of their own, so that healthy jobs cannot crowd out those in trouble.
+std::vector<MetricFamily> TroubleMetrics(const v1::Answer& jobs) {
+  std::vector<std::pair<double, Labels>> stuck;
+  std::vector<std::pair<double, Labels>> slow;
+  for (const v1::Report& report : jobs.reports()) {
+    if (proto::HasEnded(report)) continue;
+    if (report.state() == proto::state::kStuck) {
+      const v1::Finding& first =
+          report.findings().empty() ? v1::Finding::default_instance() : report.findings(0);
+      stuck.emplace_back(std::max(0.0, report.stuck_seconds()), SuspectLabels(report, first));
+    }
+    for (const v1::Finding& finding : report.findings()) {
+      if (!proto::HasCause(finding, proto::Cause::kSlow)) continue;
+      slow.emplace_back(proto::SuspectsOf(finding).size(), SuspectLabels(report, finding));
+    }
+  }
+  return {
+      Largest("muster_job_stuck_seconds", "For how long the job has been stuck.", std::move(stuck)),
+      Largest("muster_job_slow_ranks", "Ranks of a live job that are steadily late.",
+              std::move(slow))};
+}
+
+std::vector<MetricFamily> HostMetrics(const v1::Answer& jobs) {
+  MetricFamily blamed{"muster_host_blamed_jobs", "Known jobs that blame the host.",
+                      MetricType::Gauge};
+  MetricFamily ran{"muster_host_jobs", "Known jobs that ran on a host that is blamed.",
+                   MetricType::Gauge};
+  MetricFamily last{"muster_host_last_blamed_timestamp_seconds",
+                    "When the latest job that blames the host ended.", MetricType::Gauge};
+  std::set<std::string> seen;
+  for (const proto::HostTally& tally : proto::TallyHosts(jobs.reports())) {
+    if (tally.blamed == 0 || seen.size() == kMaxHosts) break;
+    const std::string host = proto::Clip(tally.host, config::kMaxNameBytes);
+    if (!seen.insert(host).second) continue;
+    std::map<std::string, size_t> causes;
+    for (const auto& [cause, count] : tally.causes) {
+      causes[proto::FindCause(cause) != nullptr ? cause : "other"] += count;
+    }
+    for (const auto& [cause, count] : causes)
+      Add(blamed, count, {{"host", host}, {"cause", cause}});
+    Add(ran, tally.jobs, {{"host", host}});
+    if (tally.last_blamed_unix_seconds > 0) {
+      Add(last, tally.last_blamed_unix_seconds, {{"host", host}});
+    }
+  }
+  return {blamed, ran, last};
+}
+
 std::vector<MetricFamily> Collect(Bridge& bridge, bool local) {
   const std::optional<agent::Agent::Stats> stats = bridge.Stats();
   v1::Query query;
@@ -98,7 +178,9 @@ std::vector<MetricFamily> Collect(Bridge& bridge, bool local) {
   const std::optional<v1::Answer> jobs = bridge.Ask(query, {.asker = {.local = local}});
   if (!stats || !jobs) return {};
   std::vector<MetricFamily> families = DaemonMetrics(*stats);
-  std::ranges::move(JobMetrics(*jobs), std::back_inserter(families));
+  for (const auto make : {JobMetrics, TroubleMetrics, HostMetrics}) {
+    std::ranges::move(make(*jobs), std::back_inserter(families));
+  }
   return families;
 }
 

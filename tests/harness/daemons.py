@@ -27,10 +27,18 @@ def hosted(new_job, daemon, name, size, **env):
     return new_job(size, root=daemon.root, MUSTER_JOB=name, MUSTER_DAEMON=daemon.socket, **env)
 
 
-def scrape(port):
-    """The metrics on a loopback port, by name with labels."""
+def fetch_metrics(port):
+    """The page of metrics on a loopback port."""
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with opener.open(f"http://127.0.0.1:{port}/metrics", timeout=PATIENCE) as response:
-        lines = response.read().decode().splitlines()
-    samples = [line.rpartition(" ") for line in lines if not line.startswith("#")]
+        return response.read().decode()
+
+
+def parse_metrics(page):
+    """The values by name with labels."""
+    samples = [line.rpartition(" ") for line in page.splitlines() if not line.startswith("#")]
     return {name: float(value) for name, _, value in samples}
+
+
+def scrape(port):
+    return parse_metrics(fetch_metrics(port))

@@ -28,6 +28,8 @@ def test_installs_runs_the_main_job_and_purges(network, run, tmp_path):
     sh("test -L /etc/systemd/system/sockets.target.wants/musterd.socket")
     sh("musterd --config /etc/muster/musterd.toml --check-config")
     assert "roll\\-call" in sh("zcat /usr/share/man/man1/muster-run.1.gz")
+    assert "suspect\\-hosts" in sh("zcat /usr/share/man/man1/muster-hosts.1.gz")
+    assert "MusterJobStuck" in sh("cat /usr/share/muster/alerts.yml")
     sh("test -s /usr/share/man/man8/musterd.8.gz; bash -n /usr/share/bash-completion/*/muster")
 
     table = sh("muster run -n 4 -- muster bench all_reduce -b 8 -e 64M -f 4 -n 1 -w 0")

@@ -26,6 +26,7 @@ add_programs() {
 add_service() {
   install -D -m 644 -t "$tree/lib/systemd/system" config/systemd/musterd.{service,socket}
   install -D -m 644 -t "$tree/etc/muster" config/musterd.toml
+  install -D -m 644 -t "$tree/usr/share/muster" config/prometheus/alerts.yml
 }
 
 # manual SECTION COMMAND...: a page made from the command's help.
