@@ -89,11 +89,11 @@ absl::StatusOr<ObservingSettings> LoadObservingSettings(const Variables& options
   return settings;
 }
 
-std::string ObservedReportsDirectory(const Variables& environment) {
+std::string UserFolder(const Variables& environment) {
   for (const auto& [name, below] : {std::pair{"XDG_STATE_HOME", ""}, {"HOME", "/.local/state"}}) {
     const auto found = environment.find(name);
     if (found != environment.end() && found->second.starts_with('/')) {
-      return found->second + below + "/muster/observed";
+      return found->second + below + "/muster/reports";
     }
   }
   return "";

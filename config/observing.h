@@ -27,8 +27,7 @@ absl::StatusOr<ObservingSettings> LoadObservingSettings(const Variables& options
                                                         const Variables& environment,
                                                         const std::string& rendezvous);
 
-// Where this user's observers store the reports of jobs that have ended; empty if the user has no
-// home.
-std::string ObservedReportsDirectory(const Variables& environment);
+// Where the reports of this user's jobs are stored; empty if the user has no home.
+std::string UserFolder(const Variables& environment);
 
 }  // namespace muster::config

@@ -109,7 +109,8 @@ absl::StatusOr<muster_root_info> StartRoot(const muster_options* options) {
        .credentials = net::Credentials(secret),
        // Keeps the log, and so the caller's callback, until the root is released.
        .log = [log = config->log, write = config->log->ForRoot()](
-                  LogLevel level, const std::string& line) { write(level, line); }});
+                  LogLevel level, const std::string& line) { write(level, line); },
+       .daemon_sockets = config->settings.daemon_sockets});
   if (!root.ok()) return SetupFailure(*config, root.status());
   const net::RootInfo info{{ip, root->port()}, secret};
   config->log->Info("muster_get_root_info: the root listens on " + ToString(info.address));
@@ -255,7 +256,8 @@ Communicator::Result Shrink(Communicator& parent, std::span<const int> excluded)
                                                .ports = config.settings.ports,
                                                .credentials = config.credentials,
                                                .job = config.identity.job(),
-                                               .log = config.log->ForRoot()});
+                                               .log = config.log->ForRoot(),
+                                               .daemon_sockets = config.settings.daemon_sockets});
   if (!root.ok()) return SetupFailure(config, root.status());
   config.root.ports = {root->port()};
   init.Post([id, port = root->port()](RankShell& shell) {

@@ -50,7 +50,8 @@ absl::StatusOr<event::Listening> Init::StartOwnRoot() {
                                          .job = config_.identity.job(),
                                          .log = config_.log->ForRoot(),
                                          .reuse = true,
-                                         .ranks = config_.size});
+                                         .ranks = config_.size,
+                                         .daemon_sockets = config_.settings.daemon_sockets});
   if (root.ok()) {
     own_root_ = *std::move(root);
     listening.own_root_port = own_root_->port();

@@ -13,6 +13,7 @@ Context::Context(RankConfig config) : config_(std::move(config)), now_(config_.s
   check_in_.set_world_size(size());
   check_in_.set_root(ToString(config_.root));
   *check_in_.mutable_noted() = config_.hello.profile().noted();
+  *check_in_.mutable_program() = config_.hello.program();
   CheckInDialing("");
 }
 
@@ -41,6 +42,7 @@ void Context::CheckInDialing(absl::string_view error) {
 void Context::CheckInJoined(const std::string& reached, uint32_t attempt) {
   check_in_.set_state(v1::Sighting::JOINED);
   check_in_.clear_detail();
+  check_in_.clear_bulletin();
   check_in_.set_reached(reached);
   check_in_.mutable_identity()->set_attempt(attempt);
   Emit(effect::CheckIn{check_in_});
@@ -48,6 +50,11 @@ void Context::CheckInJoined(const std::string& reached, uint32_t attempt) {
 
 void Context::CheckInRunning() {
   check_in_.set_running(true);
+  Emit(effect::CheckIn{check_in_});
+}
+
+void Context::CheckInBulletin(const v1::Report& report) {
+  *check_in_.mutable_bulletin() = report;
   Emit(effect::CheckIn{check_in_});
 }
 

@@ -45,6 +45,8 @@ class Context {
   void CheckInDialing(absl::string_view error);
   void CheckInJoined(const std::string& reached, uint32_t attempt);
   void CheckInRunning();
+  // An empty report says that the job's trouble is over.
+  void CheckInBulletin(const v1::Report& report);
 
   // A finding about these ranks, with their hosts as far as this rank knows them.
   v1::Finding Blame(proto::Cause cause, std::vector<uint32_t> ranks, absl::string_view confidence,

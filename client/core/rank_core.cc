@@ -101,6 +101,9 @@ class RankCore::Parts {
         if (OpenCommunicator* left = Find(communicators_, frame.farewell().communicator()))
           left->confirmed = true;
         break;
+      case v1::Frame::kBulletin:
+        context_.CheckInBulletin(frame.bulletin().report());
+        break;
       case v1::Frame::kInquiry:
         context_.Emit(effect::Inquire{frame.inquiry()});
         break;

@@ -21,6 +21,8 @@ using Phase = JoinState::Phase;
 
 // A direct connection carries one rank, and a relay gives each rank a number of its own.
 constexpr uint32_t kStream = 1;
+// The root needs the program only once, and the hellos of a large job must stay small.
+constexpr uint32_t kRanksWithProgram = 64;
 
 v1::Hello::Phase WirePhase(Phase phase) {
   if (phase == Phase::kLinking) return v1::Hello::LINKING;
@@ -35,7 +37,9 @@ RootConnection::RootConnection(Context& context, JoinState& join)
       join_(join),
       search_(context, join),
       hello_(context.config().hello),
-      verdict_patience_(timeouts::RootVerdict(context.size()) + timeouts::kVerdictSlack) {}
+      verdict_patience_(timeouts::RootVerdict(context.size()) + timeouts::kVerdictSlack) {
+  if (context.rank() >= kRanksWithProgram) hello_.clear_program();
+}
 
 void RootConnection::Begin(const event::Listening& listening) {
   search_.Begin(listening);

@@ -15,6 +15,7 @@ cc_library(
         "//proto:observer_proto",
         "//proto/journal",
         "//proto/net",
+        "//proto/process",
         "//proto/report",
         "//third_party:absl",
     ],

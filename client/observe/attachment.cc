@@ -16,7 +16,9 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "muster/muster.h"
 #include "proto/journal/door.h"
+#include "proto/process/program.h"
 #include "proto/report/text.h"
 
 namespace muster::client {
@@ -110,6 +112,8 @@ v1::Arrival ArrivalFor(const config::ObservingSettings& settings, absl::string_v
   arrival.set_rank(*rank.rank);
   arrival.set_host(proto::Printable(rank.host_id));
   arrival.set_program(proto::Clip(program, config::kMaxNameBytes));
+  *arrival.mutable_process() = process::DescribeProgram(process::OwnCommand(), MUSTER_VERSION);
+  if (rank.job.empty() && rank.root) arrival.set_alias(proto::Printable(ToString(*rank.root)));
   arrival.set_attempt(rank.attempt);
   if (settings.root) {
     arrival.set_root_host(settings.root->host);
@@ -123,6 +127,7 @@ v1::Arrival ArrivalFor(const config::ObservingSettings& settings, absl::string_v
   arrival.set_partial(!settings.root && !settings.single_host);
   arrival.set_hang_timeout_ms(settings.hang_timeout.count());
   arrival.set_expected_hosts(rank.hosts);
+  arrival.mutable_daemon_sockets()->Add(rank.daemon_sockets.begin(), rank.daemon_sockets.end());
   arrival.set_token(rank.token);
   return arrival;
 }

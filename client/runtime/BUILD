@@ -23,6 +23,7 @@ cc_library(
         "//proto:wire_proto",
         "//proto/net",
         "//proto/net:root_info",
+        "//proto/process",
         "//proto/report",
         "//proto/wire:cluster_table",
         "//proto/wire:framing",

@@ -20,6 +20,7 @@
 #include "proto/net/fork.h"
 #include "proto/net/root_info.h"
 #include "proto/net/socket.h"
+#include "proto/process/program.h"
 #include "proto/report/text.h"
 #include "proto/wire/framing.h"
 
@@ -172,6 +173,7 @@ v1::Hello HelloFor(const InitConfig& init) {
   hello.set_memory_domain(MemoryDomain(settings.host_id));
   hello.set_pid(getpid());
   *hello.mutable_processors() = ReadProcessors();
+  *hello.mutable_program() = process::DescribeProgram(process::OwnCommand(), MUSTER_VERSION);
   v1::Profile& profile = *hello.mutable_profile();
   profile.set_protocol(proto::kProtocol);
   profile.set_version(MUSTER_VERSION);

@@ -118,6 +118,7 @@ class AdminService final : public v1::Admin::Service {
                v1::Report* report) override {
     Query query = QueryOf(Query::ABORT, request->identity());
     query.set_reason(request->reason());
+    query.set_requester("an administrator, through gRPC");
     return Write(query, *report);
   }
 

@@ -26,7 +26,33 @@ cc_library(
         "//proto:store_proto",
         "//proto:wire_proto",
         "//proto/archive",
+        "//proto/history",
         "//proto/report",
+        "//proto/wire:clock",
+        "//third_party:absl",
+    ],
+)
+
+cc_library(
+    name = "live_reports",
+    srcs = ["live_reports.cc"],
+    hdrs = ["live_reports.h"],
+    deps = [
+        "//proto:store_proto",
+        "//proto/report",
+    ],
+)
+
+cc_library(
+    name = "keeper",
+    srcs = ["keeper.cc"],
+    hdrs = ["keeper.h"],
+    deps = [
+        ":log",
+        ":report_archive",
+        "//proto/history",
+        "//proto/report",
+        "//proto/wire:timeouts",
         "//third_party:absl",
     ],
 )
@@ -39,6 +65,7 @@ cc_library(
         ":log",
         "//proto:store_proto",
         "//proto/archive",
+        "//proto/history",
         "//proto/net",
         "//proto/report",
         "//third_party:absl",
@@ -79,10 +106,12 @@ cc_library(
     srcs = ["queries.cc"],
     hdrs = ["queries.h"],
     deps = [
+        ":live_reports",
         ":report_archive",
         ":witness",
         "//daemon/root:server",
         "//proto/archive",
+        "//proto/history",
         "//proto/report",
         "//third_party:absl",
     ],
@@ -94,6 +123,7 @@ cc_library(
     hdrs = ["agent.h"],
     deps = [
         ":config",
+        ":keeper",
         ":log",
         ":queries",
         ":report_archive",
@@ -101,6 +131,7 @@ cc_library(
         "//daemon/relay",
         "//daemon/root:server",
         "//proto/archive",
+        "//proto/history",
         "//proto/net",
         "//proto/report",
         "//third_party:absl",

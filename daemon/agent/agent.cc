@@ -12,8 +12,12 @@
 #include "absl/strings/str_cat.h"
 #include "daemon/agent/log.h"
 #include "proto/archive/identity.h"
+#include "proto/archive/record.h"
+#include "proto/history/accounts.h"
+#include "proto/history/chronicle.h"
+#include "proto/history/first_cause.h"
 #include "proto/report/finding.h"
-#include "proto/report/render.h"
+#include "proto/report/text.h"
 
 namespace muster::agent {
 namespace {
@@ -65,6 +69,15 @@ pid_t RankProcess(const net::Caller& caller, const v1::CheckIn& check_in) {
   return caller.pid != 0 && ReadProcessStatus(child).parent == caller.pid ? child : 0;
 }
 
+// For a report that a process of this host has sent.
+v1::Record RecordFrom(const net::Caller& caller, v1::Report report) {
+  report.set_uid(caller.uid.value_or(0));
+  v1::Record record = archive::RecordOf(std::move(report), v1::Record::RANK);
+  record.set_key(caller.key);
+  record.set_uid(caller.uid.value_or(0));
+  return record;
+}
+
 }  // namespace
 
 // A local connection, and the process that it checked in, which may outlive it.
@@ -77,6 +90,7 @@ struct Agent::LocalClient {
   net::Timer expiry;
   std::optional<v1::Identity> identity;  // Set once the client has checked in.
   std::string root;
+  v1::Program program;
   bool hosted = false;  // The job's root is a musterd://, here or elsewhere.
   pid_t pid = 0;
   net::ForkClosedFd pidfd;
@@ -88,10 +102,10 @@ Agent::Agent(net::Loop& loop, const Config& config, uint16_t port, ReportArchive
     : loop_(loop),
       port_(port),
       store_(store),
-      limits_(config.reports),
+      keeper_(store, config.reports),
       witness_(config.fixed.host_id, IsStopped),
       server_(loop, ServerOptions(config)),
-      queries_(server_, witness_, store, peers),
+      queries_(server_, witness_, live_reports_, store, peers),
       relay_(loop),
       gate_(loop, {.daemon = true,
                    .on_caller =
@@ -105,6 +119,13 @@ Agent::Agent(net::Loop& loop, const Config& config, uint16_t port, ReportArchive
   if (!restarted) return;
   held_queries_.emplace();
   release_queries_.After(kTimeToComeBack, [this] {
+    server_.Ask({}, {.administrator = true}, [this](const v1::Answer& hosted) {
+      keeper_.DropRevived([&](const v1::Report& lost) {
+        return std::ranges::any_of(hosted.reports(), [&](const v1::Report& report) {
+          return archive::Matches(archive::IdentityOf(lost), report);
+        });
+      });
+    });
     const auto held = std::exchange(held_queries_, std::nullopt);
     for (const net::Callback& ask : *held) ask();
   });
@@ -121,20 +142,7 @@ root::Server::Options Agent::ServerOptions(const Config& config) {
       .daemon = true,
       .max_jobs = config.fixed.max_jobs,
       .log = Log,
-      .on_report =
-          [this](const std::string& key, const v1::Report& report, bool ends_job) {
-            witness_.OnRootReport(key, report);
-            if (ends_job)
-              ++(report.state() == proto::state::kFailed ? jobs_failed_ : jobs_finished_);
-            v1::Record record;
-            record.set_key(key);
-            record.set_author(v1::Record::ROOT);
-            *record.mutable_report() = report;
-            const auto age = std::chrono::duration<double>(report.elapsed_seconds());
-            Keep(std::move(record),
-                 std::chrono::system_clock::now() -
-                     std::chrono::duration_cast<ReportArchive::Time::duration>(age));
-          },
+      .on_bulletin = std::bind_front(&Agent::OnHostedBulletin, this),
       .on_query = [this](const v1::Query& query, const root::Asker& asker,
                          Reply reply) { Ask(query, {.asker = asker}, std::move(reply)); },
       .free_descriptors = [this] { return DropCheckIns(); },
@@ -150,7 +158,7 @@ void Agent::AddListener(net::ForkClosedFd listener) {
 }
 
 void Agent::SetReportLimits(const ReportArchive::Limits& limits) {
-  limits_ = limits;
+  keeper_.set_limits(limits);
   Tidy();
 }
 
@@ -191,7 +199,7 @@ void Agent::OnLocalCaller(std::unique_ptr<net::Connection> connection, const net
                    absl::StrCat("a user may have ", kMaxConnectionsPerUser, " connections")));
     return;
   }
-  if (scarce && first.has_check_in()) {
+  if (scarce && (first.has_check_in() || first.has_bulletin())) {
     Refuse(id, ShortOfDescriptors());
     return;
   }
@@ -212,6 +220,9 @@ void Agent::OnFrame(Id id, v1::Frame& frame) {
     case v1::Frame::kVerdict:
       OnVerdict(id, std::move(*frame.mutable_verdict()->mutable_report()));
       break;
+    case v1::Frame::kBulletin:
+      OnBulletin(id, std::move(*frame.mutable_bulletin()));
+      break;
     default:  // A frame that only a newer release knows.
       break;
   }
@@ -222,8 +233,10 @@ void Agent::OnQuery(Id id, const v1::Query& query) {
   if (!client.identity) client.expiry.After(kQuerySessionLife, [this, id] { Disconnect(id); });
   const net::Caller& caller = client.caller;
   const bool administrator = caller.uid == uid_t{0} || caller.uid == geteuid();
-  const Access access{.asker = {.key = caller.key, .local = true, .administrator = administrator},
-                      .uid = caller.uid,
+  const Access access{.asker = {.key = caller.key,
+                                .local = true,
+                                .administrator = administrator,
+                                .uid = caller.uid},
                       .forward = true};
   Ask(query, access, [this, id](v1::Answer answer) {
     const auto asker = clients_.find(id);
@@ -242,6 +255,7 @@ void Agent::OnCheckIn(Id id, v1::CheckIn check_in) {
     client.pidfd = net::ForkClosedFd(static_cast<int>(syscall(SYS_pidfd_open, client.pid, 0)));
   }
   client.identity = check_in.identity();
+  client.program = check_in.program();
   client.root = check_in.reached().empty() ? check_in.root() : check_in.reached();
   client.hosted = absl::StartsWith(check_in.root(), "musterd://");
   const Witness::Subject subject{client.caller.key, client.caller.uid.value_or(0),
@@ -287,12 +301,39 @@ void Agent::OnVerdict(Id id, v1::Report report) {
         absl::StrCat("the report of job \"", report.job(), "\" is too large to keep"));
     return;
   }
-  v1::Record record;
-  record.set_key(client.caller.key);
-  record.set_author(v1::Record::RANK);
-  record.set_uid(client.caller.uid.value_or(0));
-  *record.mutable_report() = std::move(report);
-  Keep(std::move(record), client.since);
+  report.set_source(proto::source::kRank);
+  report.set_started_unix_seconds(UnixNow() - report.elapsed_seconds());
+  report.set_run(history::RunName(report.started_unix_seconds()));
+  history::SetProgram(client.program, report);
+  report.add_hosts(witness_.host());
+  keeper_.Keep(RecordFrom(client.caller, std::move(report)), client.since);
+}
+
+void Agent::OnBulletin(Id id, v1::Bulletin bulletin) {
+  LocalClient& client = *clients_.at(id);
+  client.expiry.Cancel();
+  client.connection->Trust();
+  if (!history::IsFirsthand(bulletin.report())) return;
+  v1::Record record = RecordFrom(client.caller, std::move(*bulletin.mutable_report()));
+  if (bulletin.has_picture()) record.mutable_picture()->Swap(bulletin.mutable_picture());
+  if (record.ByteSizeLong() > kMaxLeftReportBytes) record.clear_picture();
+  if (record.ByteSizeLong() > kMaxLeftReportBytes || !live_reports_.Put(id, record)) {
+    Log(LogLevel::kWarn,
+        absl::StrCat("no room for the report of job \"",
+                     proto::Clip(record.report().job(), config::kMaxNameBytes), "\""));
+    return;
+  }
+  keeper_.OnBulletin(std::move(record));
+}
+
+void Agent::OnHostedBulletin(const std::string& key, const v1::Bulletin& bulletin, bool ends_job) {
+  const v1::Report& report = bulletin.report();
+  if (proto::HasEnded(report)) witness_.OnRootReport(key, report);
+  if (ends_job) ++(report.state() == proto::state::kFailed ? jobs_failed_ : jobs_finished_);
+  v1::Record record = archive::RecordOf(report, v1::Record::ROOT);
+  record.set_key(key);
+  *record.mutable_picture() = bulletin.picture();
+  keeper_.OnBulletin(std::move(record));
 }
 
 // Makes room for the ranks of hosted roots. A check-in takes a socket and a pidfd.
@@ -329,6 +370,11 @@ void Agent::Disconnect(Id id) {
   client.expiry.Cancel();
   const uid_t uid = client.caller.uid.value_or(0);
   if (--connections_by_user_[uid] == 0) connections_by_user_.erase(uid);
+  for (v1::Record& record : live_reports_.Take(id)) {
+    history::BringUpToDate(*record.mutable_report(), UnixNow());
+    history::MarkLost(*record.mutable_report());
+    keeper_.OnBulletin(std::move(record));
+  }
   witness_.OnDisconnect(id, net::Clock::now());
   Settle(id);
 }
@@ -336,7 +382,7 @@ void Agent::Disconnect(Id id) {
 void Agent::Settle(Id id) {
   const LocalClient& client = *clients_.at(id);
   Witness::Effects effects = witness_.Settle(id);
-  if (effects.record) Keep(*std::move(effects.record), client.since);
+  if (effects.record) keeper_.Keep(*std::move(effects.record), client.since);
   if (effects.exit && client.hosted) TellRoot(client.caller.key, *effects.exit);
   if (!client.connection && !client.watch) clients_.erase(id);
 }
@@ -353,18 +399,6 @@ void Agent::TellRoot(const std::string& key, const v1::Exit& exit) {
   });
 }
 
-void Agent::Keep(v1::Record record, ReportArchive::Time since) {
-  const ReportArchive::Time now = std::chrono::system_clock::now();
-  if (!store_.Put(std::move(record), since, now)) return;
-  // A hosted root has already logged its own findings.
-  const v1::Record& kept = store_.records().front();
-  if (kept.author() != v1::Record::ROOT && !kept.report().findings().empty()) {
-    Log(LogLevel::kWarn, absl::StrCat("job \"", kept.report().job(),
-                                      "\" failed: ", proto::RenderLine(kept.report().findings(0))));
-  }
-  store_.Trim(limits_, now);
-}
-
 void Agent::DropForgotten() {
   std::erase_if(clients_, [this](const auto& entry) {
     return !entry.second->connection && !witness_.Knows(entry.first);
@@ -372,9 +406,10 @@ void Agent::DropForgotten() {
 }
 
 void Agent::Tidy() {
+  witness_.set_calendar({net::Clock::now(), UnixNow()});
   witness_.Expire(net::Clock::now());
   DropForgotten();
-  store_.Trim(limits_, std::chrono::system_clock::now());
+  keeper_.Trim();
   tidy_.After(kTidyInterval, [this] { Tidy(); });
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "daemon/agent/config.h"
+#include "daemon/agent/keeper.h"
 #include "daemon/agent/queries.h"
 #include "daemon/agent/report_archive.h"
 #include "daemon/agent/witness.h"
@@ -57,21 +58,23 @@ class Agent {
   void OnQuery(Id id, const v1::Query& query);
   void OnCheckIn(Id id, v1::CheckIn check_in);
   void OnVerdict(Id id, v1::Report report);
+  void OnBulletin(Id id, v1::Bulletin bulletin);
+  void OnHostedBulletin(const std::string& key, const v1::Bulletin& bulletin, bool ends_job);
   void WatchProcess(Id id);
   bool DropCheckIns();
   void Refuse(Id id, const absl::Status& why);
   void Disconnect(Id id);
   void Settle(Id id);
   void TellRoot(const std::string& key, const v1::Exit& exit);
-  void Keep(v1::Record record, ReportArchive::Time since);
   void DropForgotten();
   void Tidy();
 
   net::Loop& loop_;
   const uint16_t port_;
   ReportArchive& store_;
-  ReportArchive::Limits limits_;
+  Keeper keeper_;
   Witness witness_;
+  LiveReports live_reports_;
   root::Server server_;
   Queries queries_;
   relay::Relay relay_;

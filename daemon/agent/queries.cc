@@ -1,14 +1,15 @@
 #include "daemon/agent/queries.h"
 
 #include <algorithm>
-#include <set>
-#include <tuple>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "proto/archive/identity.h"
 #include "proto/archive/record.h"
+#include "proto/history/accounts.h"
+#include "proto/history/first_cause.h"
+#include "proto/history/picture.h"
 #include "proto/report/finding.h"
 #include "proto/report/text.h"
 
@@ -18,7 +19,7 @@ namespace {
 using v1::Answer;
 using v1::Query;
 
-constexpr size_t kMaxListBytes = size_t{4} << 20;
+constexpr size_t kMaxListBytes = size_t{12} << 20;
 constexpr size_t kMaxNamedPeers = 8;
 
 Answer Failure(Answer::Error error, absl::string_view message) {
@@ -45,52 +46,42 @@ bool MayRead(const Access& access, const v1::Record& record) {
 // record with the asker's own key is preferred, and another user's comes last.
 int Closeness(const Access& access, const v1::Record& record) {
   if (!record.key().empty() && record.key() == access.asker.key) return 2;
-  const bool anothers = access.uid && !access.asker.administrator &&
-                        record.author() != v1::Record::ROOT && record.uid() != *access.uid;
+  const bool anothers = access.asker.uid && !access.asker.administrator &&
+                        record.author() != v1::Record::ROOT && record.uid() != *access.asker.uid;
   return anothers ? 0 : 1;
 }
 
-// Builds the answer to a JOBS query. Only the first report of each rendezvous is kept, and reports
-// past kMaxListBytes are left out, so that the answer fits a frame.
-class JobList {
- public:
-  void Add(const v1::Report& report) {
-    const size_t size = report.ByteSizeLong();
-    if (bytes_ + size > kMaxListBytes) return;
-    if (!listed_.emplace(report.job(), report.step(), report.attempt(), report.init()).second)
-      return;
-    bytes_ += size;
-    *answer_.add_reports() = report;
-  }
-
-  // Adds `report` even if its name is already listed: two jobs with different tokens may share one.
-  void AddDistinct(const v1::Report& report) {
-    listed_.erase({report.job(), report.step(), report.attempt(), report.init()});
-    Add(report);
-  }
-
-  void AddAll(const Answer& answer, bool ended) {
-    for (const v1::Report& report : answer.reports()) {
-      if (proto::HasEnded(report) == ended) Add(report);
+// The answer to a JOBS query. It has no timelines, and is cut at kMaxListBytes to fit a frame.
+Answer ListOf(std::list<v1::Record> runs, const v1::Identity& wanted) {
+  Answer answer;
+  size_t bytes = 0;
+  for (v1::Record& run : runs) {
+    if (!archive::Matches(wanted, run.report())) continue;
+    run.mutable_report()->clear_timeline();
+    bytes += run.report().ByteSizeLong();
+    if (bytes > kMaxListBytes) {
+      answer.set_message("the oldest jobs are left out, since the list is too long");
+      break;
     }
+    answer.add_reports()->Swap(run.mutable_report());
   }
+  return answer;
+}
 
-  // Whether the list already describes the rendezvous of `report`, which may lack attempt or init.
-  [[nodiscard]] bool Covers(const v1::Report& report) const {
-    const v1::Identity identity = archive::IdentityOf(report);
-    return std::ranges::any_of(answer_.reports(), [&](const v1::Report& other) {
-      return other.job() == report.job() &&
-             archive::SameRendezvous(archive::IdentityOf(other), identity);
-    });
+void SetReport(const v1::Record& run, const Query& query, Answer& answer) {
+  answer.clear_reports();
+  *answer.add_reports() = run.report();
+  if (query.with_picture() && run.has_picture()) *answer.mutable_picture() = run.picture();
+}
+
+// A peer answers this daemon as an administrator, whoever has asked here.
+void RedactFor(const root::Asker& asker, Answer& answer) {
+  for (v1::Report& report : *answer.mutable_reports()) {
+    if (asker.MaySeeAll("", proto::UidOf(report))) continue;
+    proto::Redact(report);
+    if (answer.has_picture()) history::Redact(*answer.mutable_picture());
   }
-
-  Answer Take() { return std::move(answer_); }
-
- private:
-  Answer answer_;
-  std::set<std::tuple<std::string, std::string, uint32_t, std::string>> listed_;
-  size_t bytes_ = 0;
-};
+}
 
 std::string Unanswered(const std::vector<Peers::Response>& responses) {
   std::vector<absl::string_view> names;
@@ -113,27 +104,20 @@ Answer NoteUnanswered(Answer answer, const std::vector<Peers::Response>& respons
   return answer;
 }
 
-Answer MergeLists(const Answer& own, const std::vector<Peers::Response>& responses) {
-  std::vector<const v1::Report*> live;
-  JobList list;
-  const auto for_each_answer = [&](const auto& visit) {
-    visit(own);
-    for (const Peers::Response& response : responses) {
-      if (response.answer) visit(*response.answer);
-    }
-  };
-  for_each_answer([&](const Answer& answer) {
-    for (const v1::Report& report : answer.reports()) {
-      if (!proto::HasEnded(report)) live.push_back(&report);
-    }
-  });
-  // List roots' reports before witnesses'. Only a root's report has timeout_seconds.
-  std::ranges::stable_partition(live, [](const v1::Report* r) { return r->timeout_seconds() > 0; });
-  for (const v1::Report* report : live) {
-    if (report->timeout_seconds() > 0 || !list.Covers(*report)) list.Add(*report);
+Answer MergeLists(const Query& query, const Answer& own,
+                  const std::vector<Peers::Response>& responses) {
+  std::list<v1::Record> accounts;
+  std::string cut = own.message();
+  for (const v1::Report& report : own.reports()) accounts.push_back(history::AccountOf(report));
+  for (const auto& [peer, answer] : responses) {
+    if (!answer) continue;
+    if (cut.empty()) cut = answer->message();
+    for (const v1::Report& report : answer->reports())
+      accounts.push_back(history::AccountOf(report));
   }
-  for_each_answer([&](const Answer& answer) { list.AddAll(answer, /*ended=*/true); });
-  return NoteUnanswered(list.Take(), responses);
+  Answer list = ListOf(history::Reconcile(std::move(accounts)), query.identity());
+  if (list.message().empty()) list.set_message(cut);
+  return NoteUnanswered(std::move(list), responses);
 }
 
 // Ranks the answers of several daemons, the highest first. A live job beats one that has ended, and
@@ -141,6 +125,43 @@ Answer MergeLists(const Answer& own, const std::vector<Peers::Response>& respons
 int Merit(const Answer& answer) {
   if (answer.error() != Answer::NONE) return 0;
   return 1 + (IsLive(answer) ? 2 : 0) + (answer.message().empty() ? 1 : 0);
+}
+
+// Says that the report is not the fresh word of a root, if so. The CLI then tries the root itself.
+const char* Hearsay(const v1::Record& run) {
+  const v1::Report& report = run.report();
+  if (report.source() == proto::source::kWitness) return "from one node's check-ins";
+  if (report.source() == proto::source::kRank) return "as a rank left it with musterd";
+  const bool current =
+      !history::IsLost(report) && (proto::HasEnded(report) || run.author() == v1::Record::ROOT);
+  return current ? "" : "as its root last told musterd";
+}
+
+// The best of the answers to a query about one job, with what the others add to its report.
+Answer MergeAnswers(const Query& query, const Answer& own,
+                    const std::vector<Peers::Response>& responses) {
+  std::vector<const Answer*> answers = {&own};
+  for (const auto& [peer, answer] : responses) {
+    if (answer) answers.push_back(&*answer);
+  }
+  const bool settled = own.error() == Answer::NONE && !IsLive(own);
+  Answer best = settled ? own : **std::ranges::max_element(answers, {}, [](const Answer* each) {
+    return Merit(*each);
+  });
+  if (Merit(best) == 0) return NoteUnanswered(own, responses);
+  if (query.kind() != Query::REPORT || best.reports().empty()) return best;
+  std::list<v1::Record> accounts;
+  for (const Answer* answer : answers) {
+    if (!answer->reports().empty() && history::SameRun(answer->reports(0), best.reports(0))) {
+      accounts.push_back(history::AccountIn(*answer));
+      if (answer->message().empty()) accounts.back().set_author(v1::Record::ROOT);
+    }
+  }
+  if (accounts.size() < 2) return best;
+  const v1::Record run = history::Reconcile(std::move(accounts)).front();
+  SetReport(run, query, best);
+  best.set_message(Hearsay(run));
+  return best;
 }
 
 }  // namespace
@@ -154,14 +175,16 @@ void Queries::Ask(const Query& query, const Access& access, Reply reply) {
   }
   AskHere(query, access, [this, query, access, reply = std::move(reply)](Answer own) {
     const bool missing = own.error() == Answer::NOT_FOUND;
-    const bool hosted_elsewhere =
-        query.kind() == Query::REPORT && IsLive(own) && !own.message().empty();
+    // Other daemons may host the job's root, or may have seen how its ranks ended.
+    const bool known_elsewhere =
+        query.kind() == Query::REPORT && !own.reports().empty() &&
+        (!own.message().empty() || own.reports(0).state() == proto::state::kFailed);
     if (access.forward && IsWrite(query) && missing && access.asker.administrator &&
         !query.identity().job().empty()) {
       ForwardWrite(query, std::move(own), reply);
     } else if (access.forward && !IsWrite(query) &&
-               (missing || hosted_elsewhere || query.kind() == Query::JOBS)) {
-      ForwardRead(query, std::move(own), reply);
+               (missing || known_elsewhere || query.kind() == Query::JOBS)) {
+      ForwardRead(query, access, std::move(own), reply);
     } else {
       reply(std::move(own));
     }
@@ -171,51 +194,59 @@ void Queries::Ask(const Query& query, const Access& access, Reply reply) {
 void Queries::AskHere(const Query& query, const Access& access, Reply reply) {
   server_.Ask(query, access.asker, [this, query, access, reply = std::move(reply)](Answer hosted) {
     if (query.kind() == Query::JOBS) {
-      reply(ListJobs(query, access, hosted));
+      bool denied = false;
+      reply(ListOf(Runs(query, access, hosted, denied), query.identity()));
     } else if (query.kind() == Query::REPORT) {
       reply(FindReport(query, access, std::move(hosted)));
-    } else if (IsWrite(query) && hosted.error() == Answer::DENIED && access.uid) {
-      WriteAsOwner(query, *access.uid, std::move(hosted), reply);
+    } else if (IsWrite(query) && hosted.error() == Answer::DENIED && access.asker.uid) {
+      WriteAsOwner(query, *access.asker.uid, std::move(hosted), reply);
     } else {
       reply(std::move(hosted));
     }
   });
 }
 
-Answer Queries::ListJobs(const Query& query, const Access& access, const Answer& hosted) const {
-  const auto wanted = [&](const v1::Record& record) {
-    return MayRead(access, record) && archive::Matches(query.identity(), record.report());
-  };
-  JobList list;
+std::list<v1::Record> Queries::Runs(const Query& query, const Access& access, const Answer& hosted,
+                                    bool& denied) const {
+  std::list<v1::Record> accounts;
   for (const v1::Report& report : hosted.reports()) {
-    if (!proto::HasEnded(report)) list.AddDistinct(report);
+    accounts.push_back(archive::RecordOf(report, v1::Record::ROOT));
+    if (hosted.has_picture()) *accounts.back().mutable_picture() = hosted.picture();
   }
-  for (const v1::Record& record : witness_.Jobs(net::Clock::now())) {
-    if (wanted(record) && !list.Covers(record.report())) list.Add(record.report());
-  }
-  const JobList live = list;
-  for (const v1::Record& record : store_.records()) {
-    if (wanted(record) && !live.Covers(record.report())) list.AddDistinct(record.report());
-  }
-  list.AddAll(hosted, /*ended=*/true);
-  return list.Take();
+  const double now = UnixNow();
+  const auto add = [&](const v1::Record& record) {
+    if (!archive::MayMatch(query.identity(), record.report())) return;
+    if (!MayRead(access, record)) {
+      denied |= archive::Matches(query.identity(), record.report());
+      return;
+    }
+    v1::Record& account =
+        accounts.emplace_back(archive::RecordOf(record.report(), record.author()));
+    account.set_key(record.key());
+    account.set_uid(record.uid());
+    history::BringUpToDate(*account.mutable_report(), now);
+    if (query.with_picture() && record.has_picture()) *account.mutable_picture() = record.picture();
+    // This comes before any merging, since anyone can leave a report under any name.
+    if (access.asker.MaySeeAll(record.key(), proto::UidOf(record.report()))) return;
+    proto::Redact(*account.mutable_report());
+    if (account.has_picture()) history::Redact(*account.mutable_picture());
+  };
+  std::ranges::for_each(witness_.Jobs(net::Clock::now()), add);
+  for (const auto& [where, record] : live_.records()) add(record);
+  std::ranges::for_each(store_.records(), add);
+  return history::Reconcile(std::move(accounts));
 }
 
 Answer Queries::FindReport(const Query& query, const Access& access, Answer hosted) const {
-  if (IsLive(hosted)) return hosted;
-  const v1::Record* best = nullptr;
   bool denied = false;
-  const auto consider = [&](const v1::Record& record) {
-    if (!archive::Matches(query.identity(), record.report())) return;
-    if (!MayRead(access, record)) {
-      denied = true;
-    } else if (best == nullptr || Closeness(access, record) > Closeness(access, *best)) {
-      best = &record;
-    }
-  };
-  const std::vector<v1::Record> witnessed = witness_.Jobs(net::Clock::now());
-  std::ranges::for_each(witnessed, consider);
-  std::ranges::for_each(store_.records(), consider);
+  const std::list<v1::Record> runs = Runs(query, access, hosted, denied);
+  const v1::Record* best = nullptr;
+  for (const v1::Record& run : runs) {
+    const bool fits = IsLive(hosted) ? history::SameRun(run.report(), hosted.reports(0))
+                                     : archive::Matches(query.identity(), run.report());
+    if (fits && (best == nullptr || Closeness(access, run) > Closeness(access, *best))) best = &run;
+  }
+  if (best == nullptr && IsLive(hosted)) return hosted;
   if (best == nullptr) {
     return denied && hosted.error() == Answer::NOT_FOUND
                ? Failure(Answer::DENIED, "reading this job from another host needs its token")
@@ -231,12 +262,11 @@ Answer Queries::FindReport(const Query& query, const Access& access, Answer host
     return hosted;
   }
   if (query.identity().init().empty() && proto::HasEnded(best->report())) {
-    best = &archive::FirstFailure(*best, store_.records());
+    best = &archive::FirstFailure(*best, runs);
   }
   Answer answer;
-  *answer.add_reports() = best->report();
-  if (best->author() == v1::Record::WITNESS) answer.set_message("from one node's check-ins");
-  if (best->author() == v1::Record::RANK) answer.set_message("as a rank left it with musterd");
+  SetReport(*best, query, answer);
+  answer.set_message(Hearsay(*best));
   return answer;
 }
 
@@ -271,19 +301,21 @@ void Queries::WriteAsOwner(Query query, uid_t uid, Answer denial, Reply reply) {
   });
 }
 
-void Queries::ForwardRead(const Query& query, Answer own, Reply reply) {
+void Queries::ForwardRead(Query query, const Access& access, Answer own, Reply reply) {
+  if (query.kind() == Query::REPORT && !own.reports().empty() && !IsLive(own)) {
+    const v1::Report& report = own.reports(0);
+    query.mutable_identity()->set_job(report.alias().empty() ? report.job() : report.alias());
+    query.mutable_identity()->set_step(report.step());
+    query.mutable_identity()->clear_run();
+  }
   peers_.Ask("", query,
-             [kind = query.kind(), own = std::move(own),
-              reply = std::move(reply)](const std::vector<Peers::Response>& responses) {
-               if (kind == Query::JOBS) {
-                 reply(MergeLists(own, responses));
-                 return;
+             [query, asker = access.asker, own = std::move(own),
+              reply = std::move(reply)](std::vector<Peers::Response> responses) {
+               for (auto& [peer, answer] : responses) {
+                 if (answer) RedactFor(asker, *answer);
                }
-               const Answer* best = &own;
-               for (const auto& [peer, answer] : responses) {
-                 if (answer && Merit(*answer) > Merit(*best)) best = &*answer;
-               }
-               reply(Merit(*best) == 0 ? NoteUnanswered(own, responses) : *best);
+               reply(query.kind() == Query::JOBS ? MergeLists(query, own, responses)
+                                                 : MergeAnswers(query, own, responses));
              });
 }
 

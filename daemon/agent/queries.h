@@ -5,10 +5,12 @@
 #include <sys/types.h>
 
 #include <functional>
+#include <list>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "daemon/agent/live_reports.h"
 #include "daemon/agent/report_archive.h"
 #include "daemon/agent/witness.h"
 #include "daemon/root/server.h"
@@ -19,8 +21,7 @@ using Reply = root::Server::Reply;
 
 struct Access {
   root::Asker asker;
-  std::optional<uid_t> uid;  // Set if the asker is a local user.
-  bool forward = false;      // The daemon may ask its peers what it does not know itself.
+  bool forward = false;  // The daemon may ask its peers what it does not know itself.
 };
 
 // The daemons of other nodes, from admin.peers. They treat this daemon as an administrator.
@@ -40,24 +41,28 @@ class Peers {
 
 class Queries {
  public:
-  Queries(root::Server& server, const Witness& witness, const ReportArchive& store, Peers& peers)
-      : server_(server), witness_(witness), store_(store), peers_(peers) {}
+  Queries(root::Server& server, const Witness& witness, const LiveReports& live,
+          const ReportArchive& store, Peers& peers)
+      : server_(server), witness_(witness), live_(live), store_(store), peers_(peers) {}
 
   // Calls `reply` exactly once, possibly after Ask has returned.
   void Ask(const v1::Query& query, const Access& access, Reply reply);
 
  private:
   void AskHere(const v1::Query& query, const Access& access, Reply reply);
-  [[nodiscard]] v1::Answer ListJobs(const v1::Query& query, const Access& access,
-                                    const v1::Answer& hosted) const;
+  // One record for each run that may match the query, as far as the asker may see it. Sets `denied`
+  // if there are others.
+  [[nodiscard]] std::list<v1::Record> Runs(const v1::Query& query, const Access& access,
+                                           const v1::Answer& hosted, bool& denied) const;
   [[nodiscard]] v1::Answer FindReport(const v1::Query& query, const Access& access,
                                       v1::Answer hosted) const;
   void WriteAsOwner(v1::Query query, uid_t uid, v1::Answer denial, Reply reply);
-  void ForwardRead(const v1::Query& query, v1::Answer own, Reply reply);
+  void ForwardRead(v1::Query query, const Access& access, v1::Answer own, Reply reply);
   void ForwardWrite(const v1::Query& query, v1::Answer own, Reply reply);
 
   root::Server& server_;
   const Witness& witness_;
+  const LiveReports& live_;
   const ReportArchive& store_;
   Peers& peers_;
 };

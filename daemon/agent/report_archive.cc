@@ -14,6 +14,8 @@
 #include "daemon/agent/log.h"
 #include "proto/archive/identity.h"
 #include "proto/archive/record.h"
+#include "proto/history/accounts.h"
+#include "proto/history/first_cause.h"
 #include "proto/net/loop.h"
 #include "proto/report/finding.h"
 
@@ -39,9 +41,23 @@ bool SameJob(const v1::Record& a, const v1::Record& b) {
          archive::SameRendezvous(archive::IdentityOf(a.report()), archive::IdentityOf(b.report()));
 }
 
+// A root that is a process of this host knows as much as a hosted one.
+v1::Record::Author StandingOf(const v1::Record& record) {
+  return history::IsFirsthand(record.report()) ? v1::Record::ROOT : record.author();
+}
+
+// Whether only a later report of the same author may replace the record.
+bool StandsAlone(const v1::Report& report) {
+  return report.source() == proto::source::kObserver || history::IsLost(report);
+}
+
 bool Outranks(const v1::Record& old, const v1::Record& fresh) {
   const bool old_failed = old.report().state() == proto::state::kFailed;
-  if (old.author() != fresh.author()) return old.author() > fresh.author();
+  if (StandingOf(old) != StandingOf(fresh)) return StandingOf(old) > StandingOf(fresh);
+  // A process that has lost its connection may come back with an older report.
+  if (StandingOf(fresh) == v1::Record::ROOT) {
+    return history::IsLost(fresh.report()) && !history::IsLost(old.report());
+  }
   if (fresh.author() != v1::Record::RANK) return false;
   return old_failed || fresh.report().state() != proto::state::kFailed ||
          archive::IsRefusal(fresh.report());
@@ -125,32 +141,52 @@ bool ReportArchive::Put(v1::Record record, Time since, Time now) {
   record.set_unix_ms(UnixMs(now));
   if (SizeOf(record) > archive::kMaxRecordBytes) return false;
   const auto same_run = [&](const v1::Record& old) {
+    if (!SameJob(old, record)) return false;
+    const v1::Report& a = old.report();
+    const v1::Report& b = record.report();
+    if (history::IsFirsthand(a) && a.source() == b.source()) return a.run() == b.run();
+    if (StandsAlone(a) || StandsAlone(b) || history::Outlives(a, b) || history::Outlives(b, a)) {
+      return false;
+    }
     // A refused or late rank began after `old` was stored, but still belongs to that run.
-    return old.unix_ms() >= UnixMs(since) || archive::IsRefusal(record.report()) ||
-           CameTooLate(record, old);
+    return old.unix_ms() >= UnixMs(since) || archive::IsRefusal(b) || CameTooLate(record, old);
   };
-  if (std::ranges::any_of(records_, [&](const v1::Record& old) {
-        return SameJob(old, record) && same_run(old) && Outranks(old, record);
-      })) {
+  for (v1::Record& old : records_) {
+    if (!same_run(old) || !Outranks(old, record)) continue;
+    if (!record.report().endings().empty()) Amend(old, record);
     return false;
   }
   const std::string name = archive::RecordFileName(record);
   for (auto old = records_.begin(); old != records_.end();) {
-    const bool same_job = SameJob(*old, record);
-    if (same_job && archive::RecordFileName(*old) == name) {
+    const bool replaced = same_run(*old);
+    if (replaced) history::Absorb(*old, record);
+    if (SameJob(*old, record) && archive::RecordFileName(*old) == name) {
       // Keep the old file until the new one is renamed over it, so that a crash loses neither.
       bytes_ -= SizeOf(*old);
       old = records_.erase(old);
-    } else if (same_job && same_run(*old) && old->author() < record.author()) {
-      old = Erase(old);
     } else {
-      ++old;
+      old = replaced ? Erase(old) : std::next(old);
     }
   }
   Queue(name, archive::EncodeRecord(record));
   bytes_ += SizeOf(record);
   records_.push_front(std::move(record));
   return true;
+}
+
+void ReportArchive::Amend(v1::Record& stored, const v1::Record& other) {
+  const int64_t time = stored.unix_ms();
+  bytes_ -= SizeOf(stored);
+  history::Absorb(other, stored);
+  stored.set_unix_ms(time);
+  bytes_ += SizeOf(stored);
+  Queue(archive::RecordFileName(stored), archive::EncodeRecord(stored));
+}
+
+void ReportArchive::EraseIf(const std::function<bool(const v1::Record&)>& predicate) {
+  for (auto record = records_.begin(); record != records_.end();) {
+    record = predicate(*record) ? Erase(record) : std::next(record);
+  }
 }
 
 void ReportArchive::Trim(const Limits& limits, Time now) {

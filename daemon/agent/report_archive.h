@@ -5,6 +5,7 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <functional>
 #include <list>
 #include <map>
 #include <memory>
@@ -37,9 +38,12 @@ class ReportArchive {
   ~ReportArchive();
 
   // Keeps one report for each run: the one whose author is best informed, and among equal authors
-  // the first failure. Returns false if a stored report beats `record`. `since` is the latest time
-  // at which the run can have begun; an older report of the same name is from an earlier run.
+  // the first failure, with the endings of the others. A report that is lost, and an observer's,
+  // are kept beside that one. Returns false if a stored report beats `record`. `since` is the
+  // latest time at which the run can have begun; an older report of the same name is from an
+  // earlier run.
   bool Put(v1::Record record, Time since, Time now);
+  void EraseIf(const std::function<bool(const v1::Record&)>& predicate);
   // Drops expired reports. Past a limit, drops the oldest reports of the user who has the most, so
   // that one user cannot push out another's.
   void Trim(const Limits& limits, Time now);
@@ -56,6 +60,8 @@ class ReportArchive {
 
   ReportArchive(std::string path, net::ForkClosedFd directory);
   absl::Status Load();
+  // Adds to a stored record the endings that `other` has.
+  void Amend(v1::Record& stored, const v1::Record& other);
   Position Erase(Position record);
   Position Victim(bool by_size);
   void Queue(const std::string& name, std::optional<std::string> content);

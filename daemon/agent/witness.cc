@@ -8,6 +8,10 @@
 #include "absl/strings/str_cat.h"
 #include "config/settings.h"
 #include "proto/archive/identity.h"
+#include "proto/archive/record.h"
+#include "proto/history/accounts.h"
+#include "proto/history/chronicle.h"
+#include "proto/history/first_cause.h"
 #include "proto/report/finding.h"
 #include "proto/report/rank_set.h"
 #include "proto/report/text.h"
@@ -17,7 +21,7 @@ namespace {
 
 using v1::Sighting;
 
-constexpr size_t kMaxCheckInBytes = size_t{16} << 10;
+constexpr size_t kMaxCheckInBytes = size_t{48} << 10;
 constexpr uint64_t kMaxAgeMs = uint64_t{1} << 35;
 
 absl::Status Validate(const v1::CheckIn& check_in) {
@@ -90,8 +94,12 @@ absl::Status Witness::CheckIn(Id id, const Subject& subject, v1::CheckIn check_i
   if (found == processes_.end()) {
     if (absl::Status status = Admit(subject, check_in); !status.ok()) return status;
     const bool wrapper = check_in.child_pid() != 0 || check_in.state() == Sighting::WRAPPED;
-    found =
-        processes_.emplace(id, Process{.subject = subject, .wrapper = wrapper, .since = now}).first;
+    found = processes_
+                .emplace(id, Process{.subject = subject,
+                                     .wrapper = wrapper,
+                                     .since = now,
+                                     .started = calendar_.UnixSeconds(now)})
+                .first;
   } else if (found->second.check_in.identity().job() != check_in.identity().job()) {
     return absl::InvalidArgumentError("one connection checks in for one job");
   }
@@ -191,11 +199,20 @@ Witness::Effects Witness::Settle(Id id) {
   // An open connection may still hold a report, or the wrapper's word on the status.
   const bool complete = !process.connected || process.check_in.state() == Sighting::EXITED;
   if (!process.ended || !complete || std::exchange(process.settled, true)) return {};
-  if (process.concluded) return {};
-
-  const Group job = JobOf(process);
   Effects effects;
   const v1::CheckIn& check_in = process.check_in;
+  if (check_in.has_ending()) {
+    v1::Report& report =
+        *effects.record
+             .emplace(Header(process, process.since, process.left.value_or(process.since)))
+             .mutable_report();
+    report.set_state(proto::state::kFailed);
+    *report.add_endings() = EndingOf(process);
+    history::PutFirstCauseFirst(report);
+  }
+  if (process.concluded) return effects;
+
+  const Group job = JobOf(process);
   const bool root_will_know = std::ranges::any_of(job, [&](const Process* other) {
     return other->check_in.rank() == check_in.rank() && other->connected && !other->settled;
   });
@@ -356,6 +373,66 @@ v1::Testimony Witness::Testify(const v1::Query& query, const std::string& key, I
   return testimony;
 }
 
+v1::Record Witness::Header(const Process& lead, Instant from, Instant to) const {
+  const v1::CheckIn& check_in = lead.check_in;
+  v1::Report report;
+  report.set_source(proto::source::kWitness);
+  report.set_job(check_in.identity().job());
+  report.set_step(check_in.identity().step());
+  report.set_attempt(check_in.identity().attempt());
+  report.set_init(check_in.identity().init());
+  report.set_root(check_in.reached().empty() ? check_in.root() : check_in.reached());
+  report.set_world_size(check_in.world_size());
+  report.set_started_unix_seconds(lead.started -
+                                  std::chrono::duration<double>(lead.since - from).count());
+  report.set_run(history::RunName(report.started_unix_seconds()));
+  report.set_elapsed_seconds(
+      std::max(0.0, calendar_.UnixSeconds(to) - report.started_unix_seconds()));
+  report.add_hosts(host_);
+  history::SetProgram(check_in.program(), report);
+  report.set_uid(lead.subject.uid);
+  report.add_not_checked("the root, and ranks on other hosts");
+  v1::Record record = archive::RecordOf(std::move(report), v1::Record::WITNESS);
+  record.set_key(lead.subject.key);
+  record.set_uid(lead.subject.uid);
+  return record;
+}
+
+v1::Ending Witness::EndingOf(const Process& process) const {
+  v1::Ending ending = process.check_in.ending();
+  if (!process.check_in.has_ending()) {
+    ending.set_unix_seconds(calendar_.UnixSeconds(process.left.value_or(process.since)));
+    if (process.check_in.state() == Sighting::EXITED) ending.set_how(process.check_in.detail());
+  }
+  ending.set_rank(process.check_in.rank());
+  ending.set_host(host_);
+  ending.set_pid(Sight(process).pid());
+  return ending;
+}
+
+void Witness::AddBulletin(const Group& job, double unix_seconds, v1::Report& report) const {
+  v1::Report bulletin;
+  for (const Process* process : job) {
+    // A process that is stopped has not heard the root's latest word.
+    if (process->wrapper || process->concluded || Sight(*process).stopped()) continue;
+    if (proto::EndOf(process->check_in.bulletin()) > proto::EndOf(bulletin)) {
+      bulletin = process->check_in.bulletin();
+    }
+  }
+  if (bulletin.state().empty()) return;
+  history::BringUpToDate(bulletin, unix_seconds);
+  report.set_stuck_seconds(bulletin.stuck_seconds());
+  if (proto::HasEnded(report)) {
+    if (bulletin.state() == proto::state::kStuck) *report.mutable_stall() = bulletin.findings();
+  } else if (report.findings().empty()) {
+    report.set_state(bulletin.state());
+    *report.mutable_findings() = bulletin.findings();
+    report.set_waiting(bulletin.waiting());
+    *report.mutable_waiting_hosts() = bulletin.waiting_hosts();
+    *report.mutable_not_checked() = bulletin.not_checked();
+  }
+}
+
 v1::Record Witness::Describe(const Group& job, Instant horizon, Instant now) const {
   // Pick one entry for each rank: the rank's own while it lives, and afterwards its wrapper's,
   // which knows the exit status.
@@ -376,13 +453,17 @@ v1::Record Witness::Describe(const Group& job, Instant horizon, Instant now) con
   Suspects absent;
   uint32_t joined = 0;
   bool running = false;
+  v1::Record record = Header(*lead, horizon, now);
+  v1::Report& report = *record.mutable_report();
   for (const auto& [rank, process] : speakers) {
     const Sighting sighting = Sight(*process);
     const std::string who = absl::StrCat("rank ", rank, " (pid ", sighting.pid(), ") ");
     joined += process->check_in.state() == Sighting::JOINED ? 1 : 0;
     running = running || process->check_in.running();
     if (process->ended) {
-      if (!process->check_in.success()) exited.Add(rank, who + sighting.detail());
+      if (process->check_in.success()) continue;
+      exited.Add(rank, who + sighting.detail());
+      history::AddEnding(EndingOf(*process), *report.mutable_endings());
     } else if (sighting.stopped()) {
       stopped.Add(rank, who + "is stopped by a signal or a debugger");
     } else if (process->wrapper) {
@@ -392,20 +473,7 @@ v1::Record Witness::Describe(const Group& job, Instant horizon, Instant now) con
     }
   }
 
-  v1::Record record;
-  record.set_key(lead->subject.key);
-  record.set_uid(lead->subject.uid);
-  v1::Report& report = *record.mutable_report();
-  const v1::CheckIn& check_in = lead->check_in;
-  report.set_job(check_in.identity().job());
-  report.set_step(check_in.identity().step());
-  report.set_attempt(check_in.identity().attempt());
-  report.set_init(check_in.identity().init());
-  report.set_root(check_in.reached().empty() ? check_in.root() : check_in.reached());
-  report.set_world_size(check_in.world_size());
-  report.set_joined(running ? check_in.world_size() : joined);
-  report.set_elapsed_seconds(std::chrono::duration<double>(now - horizon).count());
-  report.add_not_checked("the root, and ranks on other hosts");
+  report.set_joined(running ? report.world_size() : joined);
   report.set_state(running ? proto::state::kRunning : proto::state::kJoining);
   if (running && !stopped.ranks.empty()) report.set_state(proto::state::kStuck);
   if (!exited.ranks.empty()) report.set_state(proto::state::kFailed);
@@ -426,6 +494,13 @@ v1::Record Witness::Describe(const Group& job, Instant horizon, Instant now) con
     report.add_waiting_hosts(host_);
   }
   if (!running) absent.AddTo(report, proto::Cause::kNotJoining, host_);
+  if (report.endings_size() > 1 && std::cmp_equal(exited.ranks.size(), speakers.size()) &&
+      std::ranges::none_of(report.endings(), history::IsKnown)) {
+    // This is also how a cancel looks from one host.
+    report.mutable_findings(0)->set_follows_job(true);
+  }
+  AddBulletin(job, calendar_.UnixSeconds(now), report);
+  history::PutFirstCauseFirst(report);
   return record;
 }
 

@@ -14,12 +14,13 @@
 #include "absl/status/status.h"
 #include "proto/store.pb.h"
 #include "proto/wire.pb.h"
+#include "proto/wire/clock.h"
 
 namespace muster::agent {
 
 class Witness {
  public:
-  using Instant = std::chrono::steady_clock::time_point;
+  using Instant = muster::Instant;
   // Identifies a connection that has checked in. Later connections have greater ids.
   using Id = uint64_t;
   // Whether a signal or a debugger holds the process.
@@ -38,12 +39,14 @@ class Witness {
   struct Effects {
     // A process ended before it had joined, and no wrapper is left to tell its root.
     std::optional<v1::Exit> exit;
-    // The job's last process here has ended, and none left a report. The caller sets unix_ms.
+    // The job's last process here has ended, and none left a report; or a wrapper has seen its rank
+    // fail. The caller sets unix_ms.
     std::optional<v1::Record> record;
   };
 
   Witness(std::string host, IsStopped is_stopped);
 
+  void set_calendar(const Calendar& calendar) { calendar_ = calendar; }
   // Records a process, or its new state. InvalidArgument for a malformed check-in,
   // ResourceExhausted past kMaxProcessesPerUser, and PermissionDenied if the job has no secret and
   // is another user's.
@@ -71,6 +74,7 @@ class Witness {
   [[nodiscard]] std::optional<std::string> KeyOfOwner(const v1::Identity& identity,
                                                       uid_t uid) const;
 
+  [[nodiscard]] const std::string& host() const { return host_; }
   [[nodiscard]] bool Knows(Id id) const { return processes_.contains(id); }
   [[nodiscard]] size_t connected() const;
 
@@ -80,6 +84,7 @@ class Witness {
     v1::CheckIn check_in;
     bool wrapper = false;
     Instant since;
+    double started = 0;  // `since`, in Unix seconds.
     bool connected = true;
     bool ended = false;
     std::optional<Instant> left;  // When the process first reported, hung up or ended.
@@ -103,6 +108,13 @@ class Witness {
   [[nodiscard]] v1::Sighting Sight(const Process& process) const;
   [[nodiscard]] v1::Record Describe(const Group& job, Instant horizon, Instant now) const;
 
+  // A report with the job's name, times and program, and nothing of its state.
+  [[nodiscard]] v1::Record Header(const Process& lead, Instant from, Instant to) const;
+  // Adds what the root last told the job's ranks.
+  void AddBulletin(const Group& job, double unix_seconds, v1::Report& report) const;
+  [[nodiscard]] v1::Ending EndingOf(const Process& process) const;
+
+  Calendar calendar_;
   std::string host_;
   IsStopped is_stopped_;
   std::map<Id, Process> processes_;

@@ -65,7 +65,8 @@ int Main(const std::string& door) {
   }
   const absl::StatusOr<std::unique_ptr<net::Loop>> loop = net::Loop::Create();
   if (!desk.ok() || !loop.ok()) return 1;
-  Observer observer(**loop, net::ForkClosedFd(journal::kDoorDescriptor), *std::move(desk));
+  Observer observer(**loop, net::ForkClosedFd(journal::kDoorDescriptor), *std::move(desk),
+                    journal::DeskName(door));
   (*loop)->Run();
   return 0;
 }

@@ -1,15 +1,15 @@
 #include "daemon/observer/observer.h"
 
 #include "absl/strings/str_cat.h"
-#include "config/observing.h"
 #include "daemon/observer/core/times.h"
-#include "daemon/observer/report_store.h"
 #include "proto/report/text.h"
 
 namespace muster::observer {
 
-Observer::Observer(net::Loop& loop, net::ForkClosedFd door, net::ForkClosedFd desk)
+Observer::Observer(net::Loop& loop, net::ForkClosedFd door, net::ForkClosedFd desk,
+                   std::string desk_name)
     : loop_(loop),
+      desk_name_(std::move(desk_name)),
       host_(loop, {.door = std::move(door),
                    .on_arrival = std::bind_front(&Observer::OnArrival, this),
                    .broadcast = std::bind_front(&Observer::Broadcast, this)}),
@@ -25,11 +25,13 @@ void Observer::Tick() {
   // The loop's time leaves out suspensions, which count against no rank.
   const Duration elapsed = Between(last_tick_, loop_.now());
   last_tick_ += elapsed;
+  standing_.calendar = {last_tick_, UnixNow()};
   host_.Tick(elapsed);
   if (root_) root_->Tick(elapsed);
   if (uplink_) WatchUplink(elapsed);
-  if (IsDone() && host_.CloseIfEmpty()) return loop_.Stop();
-  timer_.After(kTick, [this] { Tick(); });
+  if (!IsDone() || !host_.CloseIfEmpty()) return timer_.After(kTick, [this] { Tick(); });
+  if (publisher_) publisher_->Close();
+  loop_.Stop();
 }
 
 bool Observer::IsDone() const {
@@ -43,11 +45,14 @@ void Observer::OnArrival(const v1::Arrival& arrival) {
   const bool was_root = standing_.arrival.hosts_root();
   if (!root_) {
     standing_.arrival = arrival;
+    publisher_.emplace(loop_, arrival, desk_name_);
     root_.emplace(
         loop_, standing_, host_,
-        RootServer::Options{.on_outcome = std::bind_front(&Observer::Store, this),
+        RootServer::Options{.on_bulletin = std::bind_front(&Observer::Publish, this),
                             .in_charge = [this] { return !uplink_ || !uplink_->admitted(); }});
-    if (!arrival.hosts_root()) uplink_.emplace(loop_, arrival, host_);
+    if (!arrival.hosts_root()) {
+      uplink_.emplace(loop_, arrival, host_, std::bind_front(&Publisher::Relay, &*publisher_));
+    }
   }
   if (was_root || !arrival.hosts_root()) return;
   standing_.arrival = arrival;
@@ -101,13 +106,13 @@ void Observer::Ask(const v1::Query& query, const RootServer::Reply& reply) {
   });
 }
 
-void Observer::Store(const Effects::Outcome& outcome) {
-  // Homes are often shared, and a report on one host must not hide the root's on the whole job.
-  if (uplink_ && uplink_->ever_admitted()) return;
-  const absl::Status stored =
-      StoreReport(config::ObservedReportsDirectory(config::ReadEnvironment()), outcome.report,
-                  first_run_ + outcome.run);
-  if (!stored.ok() && !outcome.report.findings().empty()) {
+void Observer::Publish(const v1::Bulletin& bulletin) {
+  const v1::Report& report = bulletin.report();
+  if (report.state() == proto::state::kFinished) publisher_->OnFinishedHere();
+  // A report on one host counts only if the root's on the whole job never comes.
+  if (uplink_ && (uplink_->ever_admitted() || !proto::HasEnded(report))) return;
+  const absl::Status stored = publisher_->Publish(bulletin);
+  if (!stored.ok() && !report.findings().empty()) {
     host_.Print(
         absl::StrCat("the report was not stored: ", proto::Printable(stored.message()), "\n"));
   }

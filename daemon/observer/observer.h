@@ -5,6 +5,7 @@
 #include <list>
 #include <optional>
 
+#include "daemon/observer/publisher.h"
 #include "daemon/observer/root_server.h"
 #include "daemon/observer/uplink.h"
 
@@ -13,7 +14,7 @@ namespace muster::observer {
 class Observer {
  public:
   // Stops the loop when it is done.
-  Observer(net::Loop& loop, net::ForkClosedFd door, net::ForkClosedFd desk);
+  Observer(net::Loop& loop, net::ForkClosedFd door, net::ForkClosedFd desk, std::string desk_name);
 
  private:
   void Tick();
@@ -23,20 +24,21 @@ class Observer {
   void Broadcast(const v1::ObserverFrame& frame);
   void OnVisitor(std::unique_ptr<net::Connection> connection, const v1::Frame& first);
   void Ask(const v1::Query& query, const RootServer::Reply& reply);
-  void Store(const Effects::Outcome& outcome);
+  void Publish(const v1::Bulletin& bulletin);
   void WatchUplink(Duration elapsed);
 
   net::Loop& loop_;
-  const uint64_t first_run_ = net::RandomId();
-  Standing standing_;
+  const std::string desk_name_;
+  net::Clock::time_point last_tick_ = loop_.now();
+  Standing standing_{.calendar = {last_tick_, UnixNow()}};
   Host host_;
-  std::optional<RootServer> root_;  // From the first arrival on.
-  std::optional<Uplink> uplink_;    // Unless this is the job's root.
+  std::optional<Publisher> publisher_;  // From the first arrival on.
+  std::optional<RootServer> root_;      // From the first arrival on.
+  std::optional<Uplink> uplink_;        // Unless this is the job's root.
   net::Gate desk_;
   std::list<std::shared_ptr<net::Connection>> visitors_;
   net::Timer timer_;
   net::Timer listen_again_{loop_};
-  net::Clock::time_point last_tick_ = loop_.now();
   Duration cut_off_for_{};
   bool warned_ = false;
 };

@@ -97,7 +97,7 @@ void RootServer::SendTo(ObserverId id, const v1::ObserverFrame& frame) {
 
 void RootServer::Settle() {
   Effects effects = core_.Advance(now_);
-  for (const Effects::Outcome& outcome : effects.outcomes) options_.on_outcome(outcome);
+  for (const v1::Bulletin& bulletin : effects.bulletins) options_.on_bulletin(bulletin);
   for (const auto& [id, frame] : effects.sends) SendTo(id, frame);
   for (auto& [id, answer] : effects.answers) replies_.extract(id).mapped()(std::move(answer));
 }

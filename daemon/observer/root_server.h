@@ -17,7 +17,7 @@ class RootServer {
   using Reply = std::function<void(v1::Answer)>;
 
   struct Options {
-    std::function<void(const Effects::Outcome&)> on_outcome;
+    std::function<void(const v1::Bulletin&)> on_bulletin;
     // Whether notices and the order to kill are carried out. They are not while another root rules.
     std::function<bool()> in_charge;
   };
@@ -53,7 +53,7 @@ class RootServer {
   const Standing& standing_;
   Host& host_;
   const Options options_;
-  Instant now_ = loop_.now();  // Only Tick moves it, in step with the ranks' logs.
+  Instant now_ = standing_.calendar.instant;  // Only Tick moves it, in step with the ranks' logs.
   Root core_{standing_, now_};
   std::optional<net::Gate> gate_;
   uint64_t last_id_ = kLocal;

@@ -9,8 +9,12 @@ namespace muster::observer {
 
 constexpr Duration kLongestPause{1000};
 
-Uplink::Uplink(net::Loop& loop, const v1::Arrival& arrival, Host& host)
-    : loop_(loop), arrival_(arrival), host_(host), timer_(loop) {
+Uplink::Uplink(net::Loop& loop, const v1::Arrival& arrival, Host& host, OnBulletin on_bulletin)
+    : loop_(loop),
+      arrival_(arrival),
+      host_(host),
+      on_bulletin_(std::move(on_bulletin)),
+      timer_(loop) {
   Dial();
 }
 
@@ -48,6 +52,8 @@ void Uplink::OnFrame(const v1::ObserverFrame& frame) {
     if (!frame.admitted()) return Retry("another job's observer listens there");
     admitted_ = ever_admitted_ = true;
     timer_.Cancel();
+  } else if (frame.has_bulletin()) {
+    on_bulletin_(frame.bulletin());
   } else if (frame.has_forward()) {
     if (auto query = queries_.extract(frame.forward().id()))
       query.mapped()(frame.forward().answer());

@@ -14,8 +14,9 @@ class Uplink {
  public:
   // Gets nothing if the connection is lost first.
   using OnAnswer = std::function<void(std::optional<v1::Answer>)>;
+  using OnBulletin = std::function<void(const v1::Report&)>;
 
-  Uplink(net::Loop& loop, const v1::Arrival& arrival, Host& host);
+  Uplink(net::Loop& loop, const v1::Arrival& arrival, Host& host, OnBulletin on_bulletin);
 
   bool admitted() const { return admitted_; }
   bool ever_admitted() const { return ever_admitted_; }
@@ -34,6 +35,7 @@ class Uplink {
   net::Loop& loop_;
   const v1::Arrival arrival_;
   Host& host_;
+  const OnBulletin on_bulletin_;
   net::Timer timer_;
   std::optional<net::Dial> dial_;
   std::shared_ptr<net::Connection> connection_;  // A reply that takes time holds it weakly.

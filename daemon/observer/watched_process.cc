@@ -59,6 +59,7 @@ void WatchedProcess::Read(Duration elapsed, bool crowded) {
   if (!status || status->exiting || (closed_ && (log.ended() || !journal_))) {
     log.OnGone(status && status->exiting ? status->wait_status : -1);
     rank_.process_state = 'X';
+    rank_.out_of_memory = oom_.Killed();
     journal_.reset();
   } else if (closed_for_ >= kAftershock) {
     log.StepAside("the process has closed its socket to the observer");

@@ -8,6 +8,7 @@
 #include "proto/journal/door.h"
 #include "proto/journal/journal.h"
 #include "proto/net/loop.h"
+#include "proto/process/oom_watch.h"
 
 namespace muster::observer {
 
@@ -41,6 +42,7 @@ class WatchedProcess {
   net::Callback on_change_;
   uint64_t start_time_;
   LocalRank rank_;
+  process::OomWatch oom_;  // The observer is in the cgroup of the rank that has started it.
   std::optional<journal::Journal> journal_;
   std::optional<v1::Arrival> arrival_;
   net::ForkClosedFd standard_error_;

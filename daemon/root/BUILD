@@ -19,7 +19,11 @@ cc_library(
 # The only part of //daemon that //client may see.
 cc_library(
     name = "embedded",
-    srcs = ["embedded.cc"],
+    srcs = [
+        "embedded.cc",
+        "publisher.cc",
+        "publisher.h",
+    ],
     hdrs = ["embedded.h"],
     visibility = [
         "//client:__subpackages__",
@@ -27,7 +31,12 @@ cc_library(
     ],
     deps = [
         ":server",
+        "//config:settings",
+        "//proto/archive",
+        "//proto/journal",
         "//proto/net",
+        "//proto/report",
+        "//proto/wire:timeouts",
         "//third_party:absl",
     ],
 )

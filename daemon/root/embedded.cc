@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <condition_variable>
+#include <future>
 #include <list>
 #include <mutex>
 #include <optional>
@@ -11,7 +12,9 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "daemon/root/publisher.h"
 #include "proto/net/fork.h"
+#include "proto/wire/timeouts.h"
 
 namespace muster::root {
 
@@ -77,11 +80,28 @@ struct EmbeddedRoot::State {
     loop->Stop();
   }
 
+  void Log(config::LogLevel level, const std::string& line) {
+    const std::lock_guard lock(log_mutex);
+    if (options.log) options.log(level, line);
+  }
+
+  // Call it on the root's thread, once the loop has stopped.
+  void ClosePublisher() {
+    const absl::Status stored = publisher->folder().Wait(timeouts::kReportWrite);
+    if (!stored.ok()) {
+      Log(publisher->has_failure() ? config::LogLevel::kWarn : config::LogLevel::kInfo,
+          absl::StrCat("the report was not stored: ", stored.message()));
+    }
+    publisher.reset();
+  }
+
   static void Serve(const std::shared_ptr<State>& state) {
     state->loop->Run();
     state->sign = {};
     state->patience.reset();
+    if (state->publisher) state->publisher->TakeLeave(*state->server);
     state->server.reset();
+    if (state->publisher) state->ClosePublisher();
     state->loop.reset();
     const std::lock_guard lock(state->home->mutex);
     state->home->roots.remove(state);
@@ -94,6 +114,7 @@ struct EmbeddedRoot::State {
   uint16_t port = 0;
   net::ForkClosedFd sign;
   std::unique_ptr<net::Loop> loop;
+  std::optional<Publisher> publisher;
   std::unique_ptr<Server> server;
   std::optional<net::Timer> patience;
   int holds = 1;
@@ -136,14 +157,20 @@ absl::StatusOr<EmbeddedRoot> EmbeddedRoot::Start(Options options) {
       Server::Options{.address = ToString(config::HostPort{options.host, state->port}),
                       .credentials = options.credentials,
                       .job = options.job,
-                      .log =
-                          [raw = state.get()](config::LogLevel level, const std::string& line) {
-                            const std::lock_guard inner(raw->log_mutex);
-                            if (raw->options.log) raw->options.log(level, line);
+                      .log = std::bind_front(&State::Log, state.get()),
+                      .on_bulletin =
+                          [raw = state.get()](const std::string&, const v1::Bulletin& news, bool) {
+                            if (raw->publisher) raw->publisher->Publish(news);
                           },
                       .on_idle = [raw = state.get()] { raw->StopIfUnused(/*served=*/true); }});
   state->server->AddListener(*std::move(listener));
   if (options.ip.empty()) state->sign = UseSign(SignOf(options.host, state->port), bind);
+  if (options.daemon_sockets) {
+    // Without a desk, `muster` still finds the root by its address.
+    state->publisher.emplace(*state->loop, *options.daemon_sockets, options.credentials)
+        .OpenDesk(*state->server)
+        .IgnoreError();
+  }
   state->options = std::move(options);
   try {
     net::StartThread("muster-root", [state] { State::Serve(state); }).detach();
@@ -156,9 +183,21 @@ absl::StatusOr<EmbeddedRoot> EmbeddedRoot::Start(Options options) {
 
 EmbeddedRoot::~EmbeddedRoot() {
   if (!state_ || state_->home != State::registry()) return;
-  const std::lock_guard lock(state_->home->mutex);
-  --state_->holds;
-  state_->Post([raw = state_.get()] { raw->StopIfUnused(/*served=*/false); });
+  std::unique_lock lock(state_->home->mutex);
+  const bool last = --state_->holds == 0 && !state_->awaits_rendezvous;
+  // The holder may go on to end by _exit, as the children of Python's multiprocessing do.
+  auto leave = std::make_shared<std::promise<std::optional<archive::FolderWriter>>>();
+  std::future folder = leave->get_future();
+  state_->Post([raw = state_.get(), leave, last] {
+    const bool leaves = last && raw->publisher;
+    if (leaves) raw->publisher->TakeLeave(*raw->server);
+    leave->set_value(leaves ? std::optional(raw->publisher->folder()) : std::nullopt);
+    raw->StopIfUnused(/*served=*/false);
+  });
+  if (!last || state_->stopping) return;
+  lock.unlock();
+  if (folder.wait_for(timeouts::kReportWrite) != std::future_status::ready) return;
+  if (const auto writer = folder.get()) writer->Wait(timeouts::kReportWrite).IgnoreError();
 }
 
 uint16_t EmbeddedRoot::port() const { return state_->port; }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "daemon/root/server.h"
 
@@ -23,6 +24,8 @@ class EmbeddedRoot {
     // held.
     bool reuse = false;
     size_t ranks = 0;  // How many may connect, if that is known.
+    // As in config::Settings. If this is unset, the root's jobs are published nowhere.
+    std::optional<std::vector<std::string>> daemon_sockets;
   };
 
   // AlreadyExists when the ports are taken, ResourceExhausted when descriptors have run out.

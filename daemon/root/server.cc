@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <deque>
@@ -81,7 +82,9 @@ class Server::Impl {
   }
 
   void Apply(const Event& event) {
-    Effects effects = core_.On(event, loop_.now());
+    const Instant now = loop_.now();
+    core_.set_calendar({now, UnixNow()});
+    Effects effects = core_.On(event, now);
     for (const auto& log : effects.logs) options_.log(log.level, log.line);
     for (auto& send : effects.sends) Queue(send.to, std::move(send.payload));
     for (const ConnectionId id : effects.closes) Close(id);
@@ -92,9 +95,9 @@ class Server::Impl {
         Apply(event::Woken{});
       });
     }
-    if (options_.on_report) {
-      for (const auto& [key, report, ends_job] : effects.outcomes) {
-        options_.on_report(key, report, ends_job);
+    if (options_.on_bulletin) {
+      for (const auto& [key, bulletin, ends_job] : effects.outcomes) {
+        options_.on_bulletin(key, bulletin, ends_job);
       }
     }
     for (auto& [id, answer] : effects.answers) replies_.extract(id).mapped()(std::move(answer));
@@ -123,12 +126,14 @@ class Server::Impl {
 
   void OnCaller(std::unique_ptr<net::Connection> connection, const net::Caller& caller,
                 uint32_t stream, v1::Frame& first) {
+    const bool at_desk = caller.uid.has_value();
+    if (at_desk && (caller.uid != geteuid() || !first.has_query())) return;
     const ConnectionId id = ++last_id_;
     const net::Endpoint here = net::Endpoint::LocalOf(connection->socket());
     connection->Handle(std::bind_front(&Impl::OnFrame, this, id),
                        [this, id](const absl::Status& why) { Drop(id, ClosureOf(why)); });
     const bool local = caller.source.local() || caller.source.bytes() == here.bytes();
-    clients_[id] = {std::move(connection), {caller.key, local}};
+    clients_[id] = {std::move(connection), {caller.key, local, /*administrator=*/at_desk}};
     Apply(event::Connected{id, {caller.key, here.local() ? "" : here.bytes()}});
     OnFrame(id, stream, first);
     if (!core_.Joined(id)) LimitVisit(id);

@@ -26,8 +26,8 @@ class Server {
     size_t max_jobs = 4096;
     LogFn log;
     // The rest are optional.
-    // A job has failed or finished. A later call for it replaces the earlier report.
-    std::function<void(const std::string& key, const v1::Report&, bool ends_job)> on_report;
+    // A job's report has changed, or is due again. A later call for it replaces the earlier one.
+    std::function<void(const std::string& key, const v1::Bulletin&, bool ends_job)> on_bulletin;
     // Takes the queries that come over the network, in place of Ask.
     std::function<void(const v1::Query&, const Asker&, Reply)> on_query;
     // Descriptors have run out. Returns whether it has closed some.
@@ -48,6 +48,7 @@ class Server {
   Server& operator=(const Server&) = delete;
   ~Server();
 
+  // A Unix socket is a desk: it serves only this process's user, as an administrator.
   void AddListener(net::ForkClosedFd listener);
 
   // Lets a further job join, beside Options::job.

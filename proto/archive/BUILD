@@ -1,4 +1,4 @@
-# The reports that a daemon has stored, which the CLI can also read without the daemon.
+# Where reports are kept: a daemon's state directory, and a user's folder.
 cc_library(
     name = "archive",
     srcs = glob(["*.cc"]),
@@ -9,14 +9,18 @@ cc_library(
         "//daemon/admin:__pkg__",
         "//daemon/agent:__pkg__",
         "//daemon/observer:__subpackages__",
+        "//daemon/root:__pkg__",
         "//tests:__subpackages__",
     ],
     deps = [
         "//config:file",
         "//proto:store_proto",
         "//proto:wire_proto",
+        "//proto/history",
         "//proto/net",
         "//proto/report",
+        "//proto/wire:clock",
+        "//proto/wire:timeouts",
         "//third_party:absl",
     ],
 )

@@ -28,11 +28,21 @@ inline bool SameRendezvous(const v1::Identity& a, const v1::Identity& b) {
 
 // Empty fields of the pattern match anything.
 inline bool Matches(const v1::Identity& pattern, const v1::Report& report) {
-  return (pattern.job().empty() || pattern.job() == report.job()) &&
+  return (pattern.job().empty() || pattern.job() == report.job() ||
+          pattern.job() == report.alias()) &&
          (pattern.step().empty() || pattern.step() == report.step()) &&
          (pattern.attempt() == 0 || pattern.attempt() == report.attempt()) &&
          (pattern.init().empty() || pattern.init() == report.init()) &&
          (pattern.run().empty() || pattern.run() == report.run());
+}
+
+// An account of a run may lack the attempt, the init and the run, which other accounts then give.
+inline bool MayMatch(const v1::Identity& pattern, const v1::Report& account) {
+  v1::Identity names;
+  names.set_job(pattern.job());
+  names.set_step(pattern.step());
+  // Only an observer's account has the script's name as the job's.
+  return Matches(names, account) || (account.program() == pattern.job() && !pattern.job().empty());
 }
 
 // The report is about a rank that was turned away, and not about the job.

@@ -1,6 +1,6 @@
 #include "proto/archive/record.h"
 
-#include <filesystem>
+#include <algorithm>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
@@ -8,6 +8,7 @@
 #include "absl/strings/strip.h"
 #include "config/file.h"
 #include "proto/archive/identity.h"
+#include "proto/history/accounts.h"
 #include "proto/net/credentials.h"
 #include "proto/report/finding.h"
 
@@ -17,19 +18,6 @@ namespace {
 constexpr absl::string_view kMagic = "musterd record ";
 constexpr absl::string_view kVersion = "1\n";
 constexpr size_t kDigestBytes = 32;
-
-absl::StatusOr<v1::Record> ReadRecord(const std::filesystem::directory_entry& file) {
-  if (std::error_code ignored; !file.is_regular_file(ignored)) {
-    return absl::UnavailableError("it is not a regular file");
-  }
-  const absl::StatusOr<std::string> bytes = config::ReadFile(file.path(), kMaxRecordBytes);
-  if (!bytes.ok()) return bytes.status();
-  absl::StatusOr<v1::Record> record = DecodeRecord(*bytes);
-  if (record.ok() && RecordFileName(*record) != file.path().filename()) {
-    return absl::DataLossError("it has another record's name");
-  }
-  return record;
-}
 
 }  // namespace
 
@@ -54,6 +42,14 @@ absl::StatusOr<v1::Record> DecodeRecord(absl::string_view bytes) {
   return record;
 }
 
+v1::Record RecordOf(v1::Report report, v1::Record::Author author) {
+  v1::Record record;
+  record.set_author(author);
+  record.set_run(static_cast<uint64_t>(std::clamp(report.started_unix_seconds() * 1e6, 0.0, 1e18)));
+  *record.mutable_report() = std::move(report);
+  return record;
+}
+
 std::string RecordFileName(const v1::Record& record) {
   const v1::Report& report = record.report();
   std::string name = absl::StrCat(record.author(), " ", record.uid(), " ", report.attempt());
@@ -65,19 +61,33 @@ std::string RecordFileName(const v1::Record& record) {
 }
 
 const v1::Record& FirstFailure(const v1::Record& newest, const std::list<v1::Record>& records) {
-  const double began =
-      static_cast<double>(newest.unix_ms()) - newest.report().elapsed_seconds() * 1000;
   const v1::Record* first = &newest;
   for (const v1::Record& record : records) {  // Newest first.
-    const bool sibling = record.key() == newest.key() && record.uid() == newest.uid() &&
-                         record.report().init() != newest.report().init() &&
-                         SameAttempt(IdentityOf(record.report()), IdentityOf(newest.report()));
-    if (sibling && record.report().state() == proto::state::kFailed &&
-        static_cast<double>(record.unix_ms()) >= began) {
+    const v1::Report& report = record.report();
+    const bool sibling = record.key() == newest.key() && report.uid() == newest.report().uid() &&
+                         report.init() != newest.report().init() &&
+                         SameAttempt(IdentityOf(report), IdentityOf(newest.report()));
+    if (sibling && report.state() == proto::state::kFailed &&
+        proto::EndOf(report) >= newest.report().started_unix_seconds()) {
       first = &record;
     }
   }
   return *first;
+}
+
+absl::StatusOr<v1::Record> ReadRecord(const std::filesystem::path& file) {
+  if (std::error_code ignored; !std::filesystem::is_regular_file(file, ignored)) {
+    return absl::UnavailableError("it is not a regular file");
+  }
+  const absl::StatusOr<std::string> bytes = config::ReadFile(file, kMaxRecordBytes);
+  if (!bytes.ok()) return bytes.status();
+  absl::StatusOr<v1::Record> record = DecodeRecord(*bytes);
+  if (!record.ok()) return record;
+  if (RecordFileName(*record) != file.filename()) {
+    return absl::DataLossError("it has another record's name");
+  }
+  history::Backfill(*record);
+  return record;
 }
 
 absl::StatusOr<RecordScan> ReadRecords(const std::string& directory) {
@@ -87,7 +97,7 @@ absl::StatusOr<RecordScan> ReadRecords(const std::string& directory) {
        !error && file != std::filesystem::directory_iterator(); file.increment(error)) {
     const std::string name = file->path().filename();
     if (!absl::EndsWith(name, kRecordSuffix)) continue;
-    if (absl::StatusOr<v1::Record> record = ReadRecord(*file); record.ok()) {
+    if (absl::StatusOr<v1::Record> record = ReadRecord(file->path()); record.ok()) {
       scan.records.push_back(*std::move(record));
     } else {
       scan.unreadable.push_back({name, record.status()});

@@ -82,17 +82,6 @@ void FailureLog::End(Instant now) {
   communicators_.clear();
 }
 
-bool FailureLog::AddExitStatus(uint32_t rank, absl::string_view how) {
-  if (job_findings_.empty()) return false;
-  v1::Finding& first = job_findings_.front();
-  if (!proto::HasCause(first, proto::Cause::kExited) || !first.evidence().empty() ||
-      proto::SuspectsOf(first) != proto::RankSet::Of({rank})) {
-    return false;
-  }
-  proto::AddEvidence(first, "status", how);
-  return true;
-}
-
 Findings FailureLog::Current(Instant now) const {
   Findings findings = job_findings_;
   for (const CommunicatorFailure& failure : communicators_) {

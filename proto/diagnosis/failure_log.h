@@ -24,9 +24,6 @@ class FailureLog {
   // Every rank has left. A program that ends soon after a communicator has failed did not survive
   // that failure, so the failure becomes the job's.
   void End(Instant now);
-  // Adds how the process ended to the finding that a rank has exited. False if there is no such
-  // finding, or it has that evidence already.
-  bool AddExitStatus(uint32_t rank, absl::string_view how);
 
   bool job_failed() const { return failed_at_ != kNever; }
   Instant failed_at() const { return failed_at_; }

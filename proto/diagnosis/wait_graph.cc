@@ -48,6 +48,14 @@ Waits WaitsOf(const CommunicatorView& communicator) {
 
 }  // namespace
 
+Ranks AwaitedIn(const CommunicatorView& communicator) {
+  Ranks awaited = WaitsOf(communicator).awaited;
+  for (const auto& [rank, view] : communicator.ranks()) {
+    if (!view.fresh && !view.departed()) awaited.push_back(rank);
+  }
+  return awaited;
+}
+
 WaitGraph::WaitGraph(const Roster& roster, const CommunicatorViews& communicators,
                      std::map<uint32_t, Duration> released)
     : roster_(roster), communicators_(communicators), released_(std::move(released)) {
@@ -155,6 +163,12 @@ v1::Finding WaitGraph::BlameStragglers(const Laggards& laggards, Duration longes
                                  communicator.Describe(*waiter->second.current)));
   if (elsewhere) proto::AddEvidence(finding, "busy", "in a communicator of another init");
   AddGroup(roster_, communicator, finding);
+  if (const Member* first = roster_.Find(stragglers[0])) {
+    proto::AddEvidence(
+        finding, "process",
+        absl::StrCat(stragglers.size() > 1 ? absl::StrCat("rank ", first->rank, ": ") : "", "pid ",
+                     first->pid));
+  }
   return finding;
 }
 

@@ -56,6 +56,9 @@ class WaitGraph {
   std::set<uint32_t> in_foreign_call_;
 };
 
+// The members for which the communicator's stalled calls wait, and those that do not answer.
+Ranks AwaitedIn(const CommunicatorView& communicator);
+
 // Lists the communicator's members as evidence, unless they are all ranks of the init.
 void AddGroup(const Roster& roster, const CommunicatorView& communicator, v1::Finding& finding);
 

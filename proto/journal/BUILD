@@ -7,6 +7,7 @@ cc_library(
         "//client/cli/query:__pkg__",
         "//client/observe:__pkg__",
         "//daemon/observer:__pkg__",
+        "//daemon/root:__pkg__",
         "//tests:__subpackages__",
     ],
     deps = [

@@ -9,7 +9,6 @@
 #include <cerrno>
 #include <cstring>
 #include <fstream>
-#include <set>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
@@ -20,6 +19,7 @@ namespace muster::journal {
 namespace {
 
 constexpr absl::string_view kDeskSuffix = "-desk";
+constexpr absl::string_view kRootSuffix = "-root";
 // Changes with the journal's layout, so that a process never meets an observer that misreads it.
 constexpr int kJournalVersion = 1;
 
@@ -64,15 +64,21 @@ std::string DoorName(const config::Variables& environment, const v1::ObservedJob
 
 std::string DeskName(const std::string& door) { return absl::StrCat(door, kDeskSuffix); }
 
-std::vector<std::string> ListDesks(const config::Variables& environment) {
+std::string NewRootDeskName(const config::Variables& environment) {
+  return absl::StrCat(Prefix(environment), absl::Hex(net::RandomId()), kRootSuffix);
+}
+
+Desks ListDesks(const config::Variables& environment) {
   const std::string prefix = Prefix(environment);
-  std::set<std::string> desks;
+  Desks desks;
   std::ifstream sockets("/proc/net/unix");
   for (std::string line; std::getline(sockets, line);) {
     const std::string name = line.substr(line.rfind(' ') + 1);
-    if (name.starts_with(prefix) && absl::EndsWith(name, kDeskSuffix)) desks.insert(name);
+    if (!name.starts_with(prefix)) continue;
+    if (absl::EndsWith(name, kDeskSuffix)) desks.observers.insert(name);
+    if (absl::EndsWith(name, kRootSuffix)) desks.roots.insert(name);
   }
-  return {desks.begin(), desks.end()};
+  return desks;
 }
 
 std::optional<pid_t> PeerIfOwn(int socket) {

@@ -5,8 +5,8 @@
 #include <sys/types.h>
 
 #include <optional>
+#include <set>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "config/settings.h"
@@ -23,8 +23,15 @@ inline constexpr int kDoorDescriptor = 3;
 std::string DoorName(const config::Variables& environment, const v1::ObservedJob& job,
                      const std::string& host);
 std::string DeskName(const std::string& door);
-// The desks of this user's observers. Only those with the same XDG_STATE_HOME count.
-std::vector<std::string> ListDesks(const config::Variables& environment);
+// An embedded root has a desk too.
+std::string NewRootDeskName(const config::Variables& environment);
+
+// The desks of this user's processes. Only those with the same XDG_STATE_HOME count.
+struct Desks {
+  std::set<std::string> observers;
+  std::set<std::string> roots;
+};
+Desks ListDesks(const config::Variables& environment);
 
 // The process at the other end, unless it is another user's. Anyone can take an abstract name.
 std::optional<pid_t> PeerIfOwn(int socket);

@@ -3,8 +3,10 @@ package(default_visibility = [
     "//daemon:__subpackages__",
     "//proto/archive:__pkg__",
     "//proto/diagnosis:__pkg__",
+    "//proto/history:__pkg__",
     "//proto/net:__pkg__",
     "//proto/page:__pkg__",
+    "//proto/process:__pkg__",
     "//tests:__subpackages__",
 ])
 

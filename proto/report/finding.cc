@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "proto/report/exception.h"
 #include "proto/report/text.h"
 
 namespace muster::proto {
@@ -32,7 +33,7 @@ void AddConfidential(v1::Finding& finding, absl::string_view label, absl::string
 void Redact(v1::Report& report) {
   report.clear_command();
   for (v1::Ending& ending : *report.mutable_endings()) {
-    ending.clear_exception();
+    if (!ending.exception().empty()) ending.set_exception(std::string(Hide(ending.exception())));
     ending.clear_stderr_lines();
   }
   for (auto* findings : {report.mutable_findings(), report.mutable_stall()}) {

@@ -2,6 +2,8 @@
 // from a later release, with a cause or a field that this release lacks, is passed on whole.
 #pragma once
 
+#include <optional>
+
 #include "absl/strings/string_view.h"
 #include "proto/report.pb.h"
 #include "proto/report/cause.h"
@@ -49,6 +51,10 @@ RankSet SuspectsOf(const v1::Finding& finding);
 
 // Takes out what only the job's user and administrators may see.
 void Redact(v1::Report& report);
+
+inline std::optional<uint32_t> UidOf(const v1::Report& report) {
+  return report.has_uid() ? std::optional(report.uid()) : std::nullopt;
+}
 
 // When the job ended, or for a live one when the report was made.
 inline double EndOf(const v1::Report& report) {

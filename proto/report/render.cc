@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -60,6 +61,9 @@ std::string Title(const v1::Report& report, bool colour) {
     absl::StrAppend(&title, report.elapsed_seconds() > 0 ? " of " : ", 0s of ",
                     FormatSeconds(std::ceil(report.timeout_seconds())));
   }
+  if (!report.program().empty() && report.program() != report.job()) {
+    absl::StrAppend(&title, "  ", Clip(report.program(), kNameBytes));
+  }
   return title;
 }
 
@@ -93,8 +97,32 @@ std::vector<std::string> FooterLines(const v1::Report& report) {
     add("Arrivals", absl::StrCat("spread over ", FormatSeconds(report.arrival_skew_seconds()),
                                  "; the last was rank ", report.last_arrival()));
   }
+  if (report.started_unix_seconds() > 0) {
+    add("Started",
+        absl::StrCat(FormatTime(report.started_unix_seconds()), report.user().empty() ? "" : " by ",
+                     report.user(), report.version().empty() ? "" : ", with Muster ",
+                     report.version()));
+  }
+  add("Command", Clip(report.command(), 2 * kNameBytes));
   add("Not checked", absl::StrJoin(report.not_checked(), "; "));
   if (!report.findings().empty()) add("Next", report.findings(0).next());
+  return lines;
+}
+
+// The latest events that fit into `room` lines, for a job in trouble.
+std::vector<std::string> TimelineLines(const v1::Report& report, size_t room) {
+  const auto& events = report.timeline();
+  if (report.findings().empty() || report.state() == state::kJoining || events.empty() ||
+      room < 2) {
+    return {};
+  }
+  std::vector<std::string> lines = {""};
+  const int shown = static_cast<int>(std::min<size_t>(events.size(), room - 1));
+  for (const v1::Event& event : std::ranges::subrange(events.end() - shown, events.end())) {
+    lines.push_back(absl::StrFormat("%-11s  %s",
+                                    FormatTime(event.unix_seconds(), /*time_only=*/true),
+                                    Clip(event.text(), kSentenceBytes)));
+  }
   return lines;
 }
 
@@ -102,6 +130,7 @@ std::vector<std::string> FooterLines(const v1::Report& report) {
 void MakePrintable(v1::Report& report) {
   std::vector<std::string*> texts = {report.mutable_job(), report.mutable_step(),
                                      report.mutable_init(), report.mutable_root()};
+  for (std::string& host : *report.mutable_hosts()) texts.push_back(&host);
   for (std::string& host : *report.mutable_waiting_hosts()) texts.push_back(&host);
   for (std::string& item : *report.mutable_not_checked()) texts.push_back(&item);
   for (v1::Finding& finding : *report.mutable_findings()) {
@@ -176,6 +205,8 @@ std::string RenderText(const v1::Report& report, bool colour) {
     }
     lines.insert(lines.end(), block.begin(), block.end());
   }
+  const size_t used = std::min(lines.size() + footer.size(), kMaxLines);
+  std::ranges::move(TimelineLines(report, kMaxLines - used), std::back_inserter(lines));
   lines.insert(lines.end(), footer.begin(), footer.end());
   return absl::StrJoin(lines, "\n") + "\n";
 }

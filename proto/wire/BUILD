@@ -1,7 +1,9 @@
 package(default_visibility = [
     "//client:__subpackages__",
     "//daemon:__subpackages__",
+    "//proto/archive:__pkg__",
     "//proto/diagnosis:__pkg__",
+    "//proto/history:__pkg__",
     "//proto/net:__pkg__",
     "//tests:__subpackages__",
 ])

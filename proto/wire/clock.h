@@ -16,6 +16,11 @@ inline Duration Between(Instant from, Instant to) {
   return std::chrono::duration_cast<Duration>(to - from);
 }
 
+// For shells: the time of day, in Unix seconds.
+inline double UnixNow() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
 // Gives the time of day of an Instant. A loop's time stands still during a suspension, so a shell
 // sets its core's Calendar anew for each event.
 struct Calendar {

@@ -93,6 +93,10 @@ inline constexpr Duration kStuck{2000};
 // A job that has been stuck this long gets a warning in the log. Healthy jobs are often stuck for
 // less, as while one rank writes a checkpoint.
 inline constexpr Duration kLongStall{10'000};
+// The report on a healthy job is published again this often, and without that for kOverdue, a
+// reader on another host takes the job to have ended.
+inline constexpr Duration kRepublish{60'000};
+inline constexpr Duration kOverdue = 10 * kRepublish;
 
 static_assert(kWatchPeriod < kClockTick, "a rank that looks at its calls needs no tick besides");
 static_assert(kWatchPeriod < kStalled && kStalled < kDeadlocked && kDeadlocked < kStuck,

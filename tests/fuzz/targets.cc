@@ -40,7 +40,7 @@ void Frames(absl::string_view bytes) {
   Instant now;
   const auto apply = [&](const root::Event& event) {
     const root::Effects effects = root.On(event, now);
-    for (const auto& outcome : effects.outcomes) Render(outcome.report);
+    for (const auto& outcome : effects.outcomes) Render(outcome.bulletin.report());
   };
   for (uint32_t id = 0; id < kConnections; ++id) apply(event::Connected{id, {}});
   proto::Decoder decoder;

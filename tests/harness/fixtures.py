@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import shutil
 import socket
 import subprocess
 import tempfile
@@ -71,6 +72,16 @@ def free_port():
     """free_port() is a loopback port that no other test has, below the ephemeral range."""
     with contextlib.ExitStack() as claims:
         yield functools.partial(claim_port, claims)
+
+
+@pytest.fixture
+def install():
+    """A copy of the build that every user can run."""
+    with tempfile.TemporaryDirectory(prefix="muster") as folder:
+        for part in "bin", "lib", "libexec":
+            shutil.copytree(PREFIX / part, Path(folder) / part, symlinks=True)
+        Path(folder).chmod(0o755)
+        yield Path(folder)
 
 
 @pytest.fixture

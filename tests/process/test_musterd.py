@@ -15,8 +15,7 @@ from harness.fixtures import staged
 from harness.process import PREFIX, REPOSITORY, wait_until
 from harness.reports import assert_blames
 from harness.running import form, tell
-
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+from harness.users import as_user, needs_root
 
 
 def fail_job(new_job, daemon, name):
@@ -275,20 +274,6 @@ def test_metrics_on_every_address_are_served_on_both_families(network, musterd, 
     for address in host.ip, f"[{host.ip6}]":
         assert "\nmusterd_connections 0\n" in fetch(address, "/metrics").stdout
     assert "404" in fetch(host.ip, "/other").stderr
-
-
-@pytest.fixture
-def install():
-    """A copy of the build that every user can run."""
-    with tempfile.TemporaryDirectory(prefix="muster") as folder:
-        for part in "bin", "lib", "libexec":
-            shutil.copytree(PREFIX / part, Path(folder) / part, symlinks=True)
-        Path(folder).chmod(0o755)
-        yield Path(folder)
-
-
-def as_user(uid):
-    return ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups", "--pdeathsig=KILL"]
 
 
 @needs_root

@@ -110,7 +110,8 @@ def test_a_mismatch_that_hangs_nothing_is_printed_and_stored(start, why):
         rank.stdin.close()
         assert rank.wait() == 0
     assert_blames(why("finished"), "collective_mismatch", [2])
-    ranks[0].wait_for_log("all_reduce(count=8, float32, max)")
+    call = "all_reduce(count=8, float32, max)"
+    wait_until(lambda: any(call in rank.stderr for rank in ranks), "the report on stderr")
 
 
 def test_abort_ends_the_processes_also_a_stopped_one(start, why, muster):

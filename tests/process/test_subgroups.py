@@ -109,7 +109,10 @@ def test_a_straggler_of_a_subgroup_is_shown_once_with_global_ranks(new_job, must
     ranks[2].do("broadcast comm=pair root=0", "barrier")
     finding = assert_blames(ranks[2].result("broadcast"), "straggler", "3")
     assert "root=3" in finding["detail"]
-    assert finding["evidence"] == [{"label": "group", "text": "ranks 2-3"}]
+    assert [(each["label"], each["text"]) for each in finding["evidence"]] == [
+        ("group", "ranks 2-3"),
+        ("process", f"pid {ranks[3].pid}"),
+    ]
     tell(ranks[:2], "barrier")
 
     def stuck():

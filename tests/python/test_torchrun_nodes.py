@@ -3,6 +3,7 @@
 import pytest
 
 from harness import assert_blames, wait_until
+from harness.observers import end_observers
 
 WORKER = ["--no-python", "sh", "-c", "echo observe=$MUSTER_OBSERVE"]
 
@@ -26,3 +27,18 @@ def test_a_node_that_has_not_come_is_named(spawn, muster, network, python, backe
     for node in (start(1), first):
         assert node.wait(120) == 0
         assert node.stdout.split() == ["observe=1"] * 2
+
+
+def test_a_job_that_is_cancelled_while_it_waits_for_a_node_keeps_that_node(
+    spawn, muster, network, python, tmp_path
+):
+    [host] = network.add_hosts(1)
+    flags = ["--nnodes=2", "--node-rank=0", "--master-addr=n1", "--nproc-per-node=2"]
+    command = ["muster", "run", "--", python, "-m", "torch.distributed.run", *flags, *WORKER]
+    node = spawn(command, host=host, env={"MUSTER_HOSTS": "n[1-2]"})
+    wait_until(lambda: list(tmp_path.glob("state/muster/reports/*.report")), "the stored report")
+    node.kill()
+    end_observers(tmp_path)
+    report = muster("why", "--json", host=host).json
+    assert report["state"] == "failed"
+    assert_blames(report, "never_connected", [2, 3], hosts=["n2"])

@@ -7,13 +7,13 @@ cc_library(
     name = "finder",
     srcs = [
         "finder.cc",
-        "observed.cc",
+        "own_jobs.cc",
         "slurm_steps.cc",
         "slurm_steps.h",
     ],
     hdrs = [
         "finder.h",
-        "observed.h",
+        "own_jobs.h",
     ],
     deps = [
         "//client/cli:command",
@@ -22,10 +22,12 @@ cc_library(
         "//config:text",
         "//proto:wire_proto",
         "//proto/archive",
+        "//proto/history",
         "//proto/journal",
         "//proto/net",
         "//proto/net:root_info",
         "//proto/report",
+        "//proto/wire:clock",
         "//third_party:absl",
     ],
 )
@@ -68,6 +70,7 @@ cc_library(
         "//config:address",
         "//proto:wire_proto",
         "//proto/net",
+        "//proto/process",
         "//proto/report",
         "//proto/wire:cluster_table",
         "//third_party:absl",

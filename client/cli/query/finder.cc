@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "absl/strings/str_cat.h"
 #include "client/cli/query/slurm_steps.h"
 #include "config/file.h"
 #include "proto/archive/identity.h"
 #include "proto/archive/record.h"
+#include "proto/history/accounts.h"
 #include "proto/net/one_shot_query.h"
 #include "proto/net/root_info.h"
 #include "proto/report/finding.h"
@@ -59,9 +61,39 @@ absl::StatusOr<v1::Answer> Exchange(const net::Target& target, const net::Creden
 
 // To the report's run. Which of its inits matters is best known to whoever is asked next.
 void Narrow(v1::Query& query, const v1::Report& report) {
-  const std::string init = query.identity().init();
+  const v1::Identity asked = query.identity();
   *query.mutable_identity() = archive::IdentityOf(report);
-  query.mutable_identity()->set_init(init);
+  query.mutable_identity()->set_init(asked.init());
+  query.mutable_identity()->set_run(asked.run());
+}
+
+// The first run that matches, or for one who names no init, the first failure among its inits.
+const v1::Record* Choose(const std::list<v1::Record>& runs, const v1::Identity& identity) {
+  const auto found = std::ranges::find_if(
+      runs, [&](const v1::Record& run) { return archive::Matches(identity, run.report()); });
+  if (found == runs.end()) return nullptr;
+  const bool any_init = identity.init().empty() && identity.run().empty();
+  return any_init ? &archive::FirstFailure(*found, runs) : &*found;
+}
+
+v1::Answer AnswerOf(const v1::Record& run) {
+  v1::Answer answer;
+  *answer.add_reports() = run.report();
+  *answer.mutable_picture() = run.picture();
+  return answer;
+}
+
+v1::Answer ListOf(const std::list<v1::Record>& runs, const v1::Identity& identity) {
+  v1::Answer answer;
+  for (const v1::Record& run : runs) {
+    if (archive::Matches(identity, run.report()))
+      (*answer.add_reports() = run.report()).clear_timeline();
+  }
+  return answer;
+}
+
+bool IsUnfound(const absl::Status& status) {
+  return absl::IsUnavailable(status) || absl::IsNotFound(status);
 }
 
 absl::Status Prefixed(absl::string_view prefix, const absl::Status& status) {
@@ -86,7 +118,9 @@ std::vector<Option> JobFlags::JobOptions() {
       {{"JOB", "", "The job's name (the environment's, else the newest)", &job},
        {"--step", "STEP", "The launcher's step (the newest)", &step},
        {"--attempt", "N", "The attempt (the newest)", &attempt, {}, 1},
-       {"--init", "NAME", "The init's name or number (one in trouble, else the newest)", &init}});
+       {"--init", "NAME", "The init's name or number (one in trouble, else the newest)", &init},
+       {"--run", "RUN", "One run of that name, as `muster jobs --json` gives it (the newest)",
+        &run}});
   return options;
 }
 
@@ -118,6 +152,7 @@ absl::StatusOr<Finder> Finder::Create(const JobFlags& flags) {
   finder.identity_.set_step(proto::Printable(flags.step));
   finder.identity_.set_attempt(static_cast<uint32_t>(flags.attempt));
   finder.identity_.set_init(proto::Printable(flags.init));
+  finder.identity_.set_run(proto::Printable(flags.run));
   finder.observed_identity_ = finder.identity_;
   return finder;
 }
@@ -141,6 +176,12 @@ void Finder::NameJob(const std::string& job) {
 absl::StatusOr<v1::Answer> Finder::Ask(v1::Query query) {
   caveat_.clear();
   if (!state_dir_.empty()) return FromRecords(query.kind());
+  absl::StatusOr<v1::Answer> answer = AskLive(query);
+  return query.kind() == v1::Query::REPORT ? AddHistory(std::move(query), std::move(answer))
+                                           : answer;
+}
+
+absl::StatusOr<v1::Answer> Finder::AskLive(v1::Query query) {
   const v1::Query::Kind kind = query.kind();
   if (kind == v1::Query::TABLE || kind == v1::Query::EXTEND) return AskRoots(std::move(query));
   v1::Identity identity = observed_identity_;
@@ -155,34 +196,43 @@ absl::StatusOr<v1::Answer> Finder::Ask(v1::Query query) {
   const ObserverSearch search = FindObservers(identity, timeout_);
   absl::StatusOr<v1::Answer> answer = kind == v1::Query::JOBS ? ListJobs(search.found)
                                       : search.found.empty()
-                                          ? AskUnobserved(std::move(query), identity)
+                                          ? AskUnobserved(std::move(query))
                                           : AskObserved(std::move(query), search.found[0]);
   if (search.unanswered == 0 || !search.found.empty()) return answer;
   constexpr char kFrozen[] = "an observer on this host does not answer: its job may be suspended";
-  if (!answer.ok()) return absl::UnavailableError(kFrozen);
+  if (!answer.ok()) return absl::DeadlineExceededError(kFrozen);
   caveat_ = kFrozen;
   return answer;
 }
 
 absl::StatusOr<v1::Answer> Finder::ListJobs(const std::vector<LiveObserver>& observers) {
-  absl::StatusOr<v1::Answer> others = AskRoots(MakeQuery(v1::Query::JOBS));
-  v1::Answer all;
+  v1::Query query = MakeQuery(v1::Query::JOBS);
+  *query.mutable_identity() = identity_;
+  absl::StatusOr<v1::Answer> others = AskByAddress(query);
+  std::list<v1::Record> accounts;
+  const auto add = [&](const v1::Report& report) {
+    accounts.push_back(history::AccountOf(report));
+  };
   for (const LiveObserver& observer : observers) {
     const bool settled_nodes = observer.summary.init() == proto::kNodesInit &&
                                observer.summary.state() != proto::state::kJoining;
-    if (observer.sees_calls && !settled_nodes) *all.add_reports() = observer.summary;
+    if (observer.sees_calls && !settled_nodes) add(observer.summary);
   }
-  const v1::Answer live = all;
-  if (others.ok()) all.mutable_reports()->MergeFrom(others->reports());
+  for (const RootJob& job : FindRootJobs(identity_, timeout_)) add(job.summary);
+  if (others.ok()) std::ranges::for_each(others->reports(), add);
+  std::list<v1::Record> stored = FindStoredAccounts(identity_);
+  // A live run in the folder is another host's, and the last word of it may be minutes old.
+  stored.remove_if([&](const v1::Record& account) {
+    return !proto::HasEnded(account.report()) &&
+           std::ranges::any_of(accounts, [&](const v1::Record& fresh) {
+             return history::SameRun(fresh.report(), account.report());
+           });
+  });
+  accounts.splice(accounts.end(), stored);
+  v1::Answer all = ListOf(history::Reconcile(std::move(accounts)), identity_);
+  if (all.reports().empty()) return others;
   if (others.ok()) all.set_message(others->message());
-  for (const v1::Record& record : FindObservedRecords(observed_identity_)) {
-    const auto same_run = [&](const v1::Report& report) {
-      return proto::HasEnded(report) &&
-             archive::Matches(archive::IdentityOf(report), record.report());
-    };
-    if (std::ranges::none_of(live.reports(), same_run)) *all.add_reports() = record.report();
-  }
-  return all.reports().empty() ? others : all;
+  return all;
 }
 
 absl::StatusOr<v1::Answer> Finder::AskObserved(v1::Query query, const LiveObserver& observer) {
@@ -202,44 +252,83 @@ absl::StatusOr<v1::Answer> Finder::AskObserved(v1::Query query, const LiveObserv
   if (!observed.ok() || (other.ok() && !other->reports().empty() && !observed->reports().empty() &&
                          !ObserverKnowsBetter(*observed, *other))) {
     // An observer that has just ended has stored its report.
-    return observed.ok() ? other : AskUnobserved(std::move(query), observed_identity_);
+    return observed.ok() ? other : AskUnobserved(std::move(query));
   }
   caveat_.clear();
   return observed;
 }
 
-absl::StatusOr<v1::Answer> Finder::AskUnobserved(v1::Query query, const v1::Identity& identity) {
+absl::StatusOr<v1::Answer> Finder::AskUnobserved(v1::Query query) {
   if (query.kind() == v1::Query::STACKS && !root_was_named_) {
     return absl::NotFoundError(
         "no such job is observed on this host: start it with MUSTER_OBSERVE=1 or `muster run`");
   }
-  const bool report = query.kind() == v1::Query::REPORT;
-  absl::StatusOr<v1::Answer> answer = AskRoots(std::move(query));
-  // No other job's record may pass for the job of a root that does not answer.
-  const bool means_root = root_was_named_ || (settings_.root && !names_job());
-  if (!report || (answer.ok() ? !proto::HasEnded(answer->reports(0)) : means_root)) return answer;
-  const std::vector<v1::Record> records = FindObservedRecords(identity);
-  if (records.empty() ||
-      (answer.ok() && !RecordKnowsBetter(records[0].report(), answer->reports(0)))) {
+  return AskRoots(std::move(query));
+}
+
+bool Finder::Means(const v1::Report& stored) const {
+  if (root_was_named_ || proto::EndOf(stored) < history_from_) return false;
+  if (!settings_.root) return true;
+  // No other job's record, and no old word of a live job, may pass for a root that does not answer.
+  return proto::HasEnded(stored) && (names_job() || SameRoot(*settings_.root, stored.root()) ||
+                                     SameRoot(*settings_.root, stored.alias()));
+}
+
+absl::StatusOr<v1::Answer> Finder::AddHistory(v1::Query query, absl::StatusOr<v1::Answer> answer) {
+  if (answer.ok() ? !proto::HasEnded(answer->reports(0)) : !IsUnfound(answer.status())) {
     return answer;
   }
-  const auto age = std::chrono::system_clock::now().time_since_epoch() -
-                   std::chrono::milliseconds(records[0].unix_ms());
-  caveat_ =
-      absl::StrCat("the job's observer stored this report ",
-                   proto::FormatDuration(std::chrono::ceil<std::chrono::seconds>(age)), " ago");
-  v1::Answer stored;
-  *stored.add_reports() = records[0].report();
-  *stored.mutable_picture() = records[0].picture();
-  return stored;
+  const auto is_answered = [&](const v1::Record& account) {
+    return answer.ok() && history::SameRun(account.report(), answer->reports(0));
+  };
+  std::list<v1::Record> accounts = FindStoredAccounts(identity_);
+  accounts.remove_if([&](const v1::Record& account) {
+    if (answer.ok() && !proto::HasEnded(account.report())) return true;
+    return !is_answered(account) && !Means(account.report());
+  });
+  if (answer.ok()) {
+    accounts.push_back(history::AccountIn(*answer));
+  }
+  if (answer.ok() && answer->reports(0).state() == proto::state::kFailed) {
+    Narrow(query, answer->reports(0));
+    const absl::StatusOr<v1::Answer> known = AskDaemon(query);
+    if (known.ok() && proto::HasEnded(known->reports(0)) &&
+        is_answered(history::AccountIn(*known))) {
+      accounts.push_back(history::AccountIn(*known));
+    }
+  }
+  const std::list<v1::Record> runs = history::Reconcile(std::move(accounts));
+  const v1::Record* run = Choose(runs, identity_);
+  if (run == nullptr) return answer;
+  if (!is_answered(*run)) {
+    const double age = UnixNow() - static_cast<double>(run->unix_ms()) / 1000;
+    caveat_ =
+        absl::StrCat("the job stored this report ", proto::FormatSeconds(std::ceil(age)), " ago");
+  }
+  return AnswerOf(*run);
 }
 
 absl::StatusOr<v1::Answer> Finder::AskRoots(v1::Query query) {
   *query.mutable_identity() = identity_;
+  if (root_was_named_ || (settings_.root && !names_job())) return AskByAddress(std::move(query));
+  const auto ask_desk = [&](const RootJob& job) {
+    Narrow(query, job.summary);
+    return Exchange({.host = job.desk}, {}, query, timeout_);
+  };
+  // The daemon's newest job may be another user's, so this user's live one comes first.
+  std::vector<RootJob> own;
+  if (!settings_.root) own = FindRootJobs(identity_, timeout_);
+  if (!own.empty() && !proto::HasEnded(own[0].summary)) return ask_desk(own[0]);
+  absl::StatusOr<v1::Answer> answer = AskByAddress(query);
+  if (!IsUnfound(answer.status())) return answer;
+  if (settings_.root) own = FindRootJobs(identity_, timeout_);
+  return own.empty() ? answer : ask_desk(own[0]);
+}
+
+absl::StatusOr<v1::Answer> Finder::AskByAddress(v1::Query query) {
   absl::StatusOr<v1::Answer> answer =
       settings_.root ? RootFirst(*settings_.root, query) : DaemonFirst(query);
-  const bool unfound = absl::IsUnavailable(answer.status()) || absl::IsNotFound(answer.status());
-  if (!unfound || root_was_named_) return answer;
+  if (!IsUnfound(answer.status()) || root_was_named_) return answer;
   const std::string job = names_job() ? identity_.job() : config::ReadEnvironment()["SLURM_JOB_ID"];
   for (const SlurmStep& step : RunningSlurmSteps(job, timeout_)) {
     if (!identity_.step().empty() && identity_.step() != step.id) continue;
@@ -282,15 +371,9 @@ absl::StatusOr<v1::Answer> Finder::FromRecords(v1::Query::Kind kind) {
     caveat_ = absl::StrCat("passed over ", scan->unreadable.size(), " of the records, such as ",
                            scan->unreadable[0].file_name, ": ", scan->unreadable[0].why.message());
   }
-  v1::Answer answer;
-  for (const v1::Record& record : scan->records) {
-    if (!archive::Matches(identity_, record.report())) continue;
-    const bool any_init = kind == v1::Query::REPORT && identity_.init().empty();
-    const v1::Record& chosen = any_init ? archive::FirstFailure(record, scan->records) : record;
-    if (answer.reports().empty()) *answer.mutable_picture() = chosen.picture();
-    *answer.add_reports() = chosen.report();
-  }
-  if (kind == v1::Query::JOBS || !answer.reports().empty()) return answer;
+  const std::list<v1::Record> runs = history::Reconcile(scan->records);
+  if (kind == v1::Query::JOBS) return ListOf(runs, identity_);
+  if (const v1::Record* run = Choose(runs, identity_)) return AnswerOf(*run);
   return absl::NotFoundError(
       absl::StrCat(state_dir_, " has no such report", caveat_.empty() ? "" : "; ", caveat_));
 }
@@ -327,8 +410,8 @@ absl::StatusOr<v1::Answer> Finder::DaemonFirst(v1::Query query) {
   if (absl::IsUnavailable(answer.status())) {
     return absl::UnavailableError(
         absl::StrCat(answer.status().message(),
-                     "; name the root with --root, --root-info or MUSTER_ROOT, or "
-                     "start a PyTorch job with MUSTER_OBSERVE=1 and ask on its host"));
+                     "; no such job of yours is known on this host: name its root with --root, "
+                     "--root-info or MUSTER_ROOT, or start a PyTorch job with MUSTER_OBSERVE=1"));
   }
   absl::StatusOr<v1::Answer> record = answer;
   if (query.kind() == v1::Query::REPORT) {

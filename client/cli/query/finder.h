@@ -1,4 +1,5 @@
-// Finds whoever can answer for a job: its observer, its root, or failing those this node's daemon.
+// Finds whoever can answer for a job: its observer, its root, this node's daemon, or failing those
+// the user's folder.
 #pragma once
 
 #include <chrono>
@@ -8,10 +9,11 @@
 
 #include "absl/status/statusor.h"
 #include "client/cli/command.h"
-#include "client/cli/query/observed.h"
+#include "client/cli/query/own_jobs.h"
 #include "config/settings.h"
 #include "proto/net/credentials.h"
 #include "proto/wire.pb.h"
+#include "proto/wire/clock.h"
 
 namespace muster::cli {
 
@@ -21,6 +23,7 @@ struct JobFlags {
   std::string step;
   int attempt = 0;
   std::string init;
+  std::string run;
   std::string root;
   std::string root_info;
   std::string state_dir;
@@ -45,6 +48,8 @@ class Finder {
 
   // From now on, asks about this very rendezvous and not the newest.
   void Pin(const v1::Report& report);
+  // From now on, passes over the runs in the user's folder that have ended by now.
+  void IgnoreHistory() { history_from_ = UnixNow(); }
   void NameJob(const std::string& job);
   bool names_job() const { return !identity_.job().empty(); }
 
@@ -61,9 +66,16 @@ class Finder {
   absl::StatusOr<v1::Answer> FromRecords(v1::Query::Kind kind);
   absl::StatusOr<v1::Answer> ListJobs(const std::vector<LiveObserver>& observers);
   absl::StatusOr<v1::Answer> AskObserved(v1::Query query, const LiveObserver& observer);
-  absl::StatusOr<v1::Answer> AskUnobserved(v1::Query query, const v1::Identity& identity);
+  absl::StatusOr<v1::Answer> AskUnobserved(v1::Query query);
+  absl::StatusOr<v1::Answer> AskLive(v1::Query query);
+  // Adds what the user's folder and the daemon know of a run that has ended, or finds the run
+  // there.
+  absl::StatusOr<v1::Answer> AddHistory(v1::Query query, absl::StatusOr<v1::Answer> answer);
+  // Whether a run in the user's folder can be the one that is asked about.
+  bool Means(const v1::Report& stored) const;
   // Asks a root of Muster's own, or the daemon.
   absl::StatusOr<v1::Answer> AskRoots(v1::Query query);
+  absl::StatusOr<v1::Answer> AskByAddress(v1::Query query);
   absl::StatusOr<v1::Answer> RootFirst(const config::RootAddress& root, v1::Query query);
   absl::StatusOr<v1::Answer> DaemonFirst(v1::Query query);
   absl::StatusOr<v1::Answer> StandIn(v1::Answer answer, const absl::Status& root_error);
@@ -76,6 +88,7 @@ class Finder {
   v1::Identity observed_identity_;
   std::chrono::milliseconds timeout_{};
   std::string caveat_;
+  double history_from_ = 0;
 };
 
 v1::Query MakeQuery(v1::Query::Kind kind);

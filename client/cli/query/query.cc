@@ -2,14 +2,17 @@
 
 #include <algorithm>
 #include <memory>
+#include <set>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "client/cli/query/finder.h"
 #include "client/cli/query/listing.h"
 #include "client/cli/query/output.h"
 #include "client/cli/query/topology.h"
 #include "client/cli/query/views.h"
+#include "proto/process/program.h"
 #include "proto/report/finding.h"
 #include "proto/report/fleet.h"
 #include "proto/report/nodes_init.h"
@@ -49,6 +52,26 @@ absl::StatusOr<v1::Report> FetchReport(Finder& finder) {
   return report;
 }
 
+// `shown` is only one of the jobs that a command without a job's name may have meant.
+void MentionOtherJobs(Finder& finder, const v1::Report& shown) {
+  constexpr size_t kMostMentioned = 5;
+  const v1::Answer jobs = finder.Ask(MakeQuery(v1::Query::JOBS)).value_or(v1::Answer());
+  std::set<std::string> seen = {shown.job(), shown.alias()};
+  std::vector<std::string> others;
+  for (const v1::Report& job : jobs.reports()) {
+    if (proto::HasEnded(job) || !seen.insert(job.job()).second) continue;
+    const bool has_script = !job.program().empty() && job.program() != job.job();
+    others.push_back(
+        absl::StrCat(job.job(), " (", has_script ? job.program() + ", " : "", job.state(), ")"));
+  }
+  if (others.empty()) return;
+  const size_t more = others.size() - std::min(others.size(), kMostMentioned);
+  others.resize(others.size() - more);
+  Warn(absl::StrCat("other live jobs: ", absl::StrJoin(others, ", "),
+                    more > 0 ? absl::StrCat(" and ", more, " more") : "",
+                    "; name one, or see `muster jobs`"));
+}
+
 Outcome Why(Finder& finder, const Flags& flags) {
   const absl::StatusOr<v1::Report> report = FetchReport(finder);
   if (!report.ok()) return report.status();
@@ -57,6 +80,7 @@ Outcome Why(Finder& finder, const Flags& flags) {
     PrintHostList(proto::SuspectHosts(*report), flags.json);
   } else {
     Print(flags.json ? proto::RenderJson(*report) + "\n" : proto::RenderText(*report, UseColour()));
+    if (!finder.names_job() && !flags.json) MentionOtherJobs(finder, *report);
   }
   return ExitCodeOf(*report);
 }
@@ -123,6 +147,7 @@ Outcome Watch(Finder& finder, const Flags& flags) {
   constexpr int kMissesBorne = 2;
   const auto appear_by = std::chrono::steady_clock::now() + flags.wait;
   std::string shown;
+  finder.IgnoreHistory();
   for (int misses = 0;; std::this_thread::sleep_for(flags.interval)) {
     const absl::StatusOr<v1::Report> report = FetchReport(finder);
     if (!report.ok()) {
@@ -186,6 +211,8 @@ Outcome Extend(Finder& finder, const Flags& flags) {
 Outcome Abort(Finder& finder, const Flags& flags) {
   v1::Query query = MakeQuery(v1::Query::ABORT);
   query.set_reason(proto::Printable(flags.reason));
+  query.set_requester(
+      absl::StrCat(process::UserName(), " on ", proto::Printable(finder.settings().host_id)));
   const absl::StatusOr<v1::Report> report = Write(finder, query);
   if (!report.ok()) return report.status();
   Print(flags.json ? proto::RenderJson(*report) + "\n"

@@ -7,16 +7,8 @@ namespace muster::cli {
 
 using namespace std::chrono_literals;
 
-v1::Identity IdentityOf(const config::Settings& settings) {
-  v1::Identity identity;
-  identity.set_job(settings.job.empty() ? config::ToString(*settings.root)
-                                        : proto::Printable(settings.job));
-  identity.set_step(settings.step);
-  identity.set_attempt(settings.attempt);
-  return identity;
-}
-
-CheckIn::CheckIn(net::Loop& loop, const config::Settings& settings, int rank, pid_t child)
+CheckIn::CheckIn(net::Loop& loop, const config::Settings& settings, const v1::Program& program,
+                 int rank, pid_t child)
     : loop_(loop), settings_(settings), timer_(loop) {
   v1::CheckIn& check_in = *frame_.mutable_check_in();
   *check_in.mutable_identity() = IdentityOf(settings);
@@ -25,6 +17,7 @@ CheckIn::CheckIn(net::Loop& loop, const config::Settings& settings, int rank, pi
   check_in.set_root(config::ToString(*settings.root));
   check_in.set_state(v1::Sighting::WRAPPED);
   check_in.set_child_pid(child);
+  *check_in.mutable_program() = program;
   for (const auto& [name, value] : settings.noted) {
     v1::Setting& setting = *check_in.add_noted();
     setting.set_name(name);
@@ -33,7 +26,9 @@ CheckIn::CheckIn(net::Loop& loop, const config::Settings& settings, int rank, pi
   Dial(0);
 }
 
-void CheckIn::Finish(const Ending& ending, net::Callback done) {
+void CheckIn::Finish(const Ending& ending, const std::optional<v1::Ending>& failure,
+                     net::Callback done) {
+  if (failure) *frame_.mutable_check_in()->mutable_ending() = *failure;
   done_ = std::move(done);
   frame_.mutable_check_in()->set_state(v1::Sighting::EXITED);
   frame_.mutable_check_in()->set_detail(ending.how);
@@ -69,7 +64,8 @@ void CheckIn::RetryLater() {
   if (!settings_.daemon_sockets.empty()) timer_.After(2s, [this] { Dial(0); });
 }
 
-CheckIns::CheckIns(const config::Settings& settings) : settings_(settings) {
+CheckIns::CheckIns(const config::Settings& settings, v1::Program program)
+    : settings_(settings), program_(std::move(program)) {
   if (client::FindDaemonSocket(settings).empty()) return;
   // Without descriptors for this, the ranks will not start either, and that is the error to show.
   loop_ = net::Loop::Create().value_or(nullptr);
@@ -85,15 +81,16 @@ CheckIns::~CheckIns() {
 }
 
 void CheckIns::Started(int rank, pid_t child) {
-  if (loop_) loop_->Post([=, this] { ranks_.try_emplace(rank, *loop_, settings_, rank, child); });
+  if (loop_)
+    loop_->Post([=, this] { ranks_.try_emplace(rank, *loop_, settings_, program_, rank, child); });
 }
 
-void CheckIns::Ended(int rank, const Ending& ending) {
+void CheckIns::Ended(int rank, const Ending& ending, const std::optional<v1::Ending>& failure) {
   if (!loop_) return;
   auto told = std::make_shared<std::promise<void>>();
   told_.push_back(told->get_future());
   loop_->Post([=, this] {
-    ranks_.at(rank).Finish(ending, [=, this] {
+    ranks_.at(rank).Finish(ending, failure, [=, this] {
       told->set_value();
       ranks_.erase(rank);
     });

@@ -8,21 +8,21 @@
 #include <thread>
 #include <vector>
 
-#include "client/cli/run/process.h"
+#include "client/cli/run/ending_log.h"
 #include "config/settings.h"
 #include "proto/net/dial.h"
 
 namespace muster::cli {
 
-v1::Identity IdentityOf(const config::Settings& settings);
-
 // Keeps one child checked in, whenever there is a daemon. The settings outlive it.
 class CheckIn {
  public:
-  CheckIn(net::Loop& loop, const config::Settings& settings, int rank, pid_t child);
+  CheckIn(net::Loop& loop, const config::Settings& settings, const v1::Program& program, int rank,
+          pid_t child);
 
-  // Leaves word of the child's end, and calls back within 300 ms.
-  void Finish(const Ending& ending, net::Callback done);
+  // Leaves word of the child's end, and calls back within 300 ms. `failure` is the
+  // EndingLog's.
+  void Finish(const Ending& ending, const std::optional<v1::Ending>& failure, net::Callback done);
 
  private:
   void Dial(size_t index);
@@ -43,17 +43,18 @@ class CheckIn {
 // daemon at its start.
 class CheckIns {
  public:
-  explicit CheckIns(const config::Settings& settings);
+  CheckIns(const config::Settings& settings, v1::Program program);
   CheckIns(const CheckIns&) = delete;
   CheckIns& operator=(const CheckIns&) = delete;
   // Waits for the daemon to be told of the ends so far.
   ~CheckIns();
 
   void Started(int rank, pid_t child);
-  void Ended(int rank, const Ending& ending);
+  void Ended(int rank, const Ending& ending, const std::optional<v1::Ending>& failure);
 
  private:
   const config::Settings& settings_;
+  const v1::Program program_;
   std::unique_ptr<net::Loop> loop_;
   std::map<int, CheckIn> ranks_;
   std::vector<std::future<void>> told_;

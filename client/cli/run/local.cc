@@ -18,6 +18,7 @@
 #include "config/observing.h"
 #include "daemon/root/embedded.h"
 #include "proto/archive/record.h"
+#include "proto/history/accounts.h"
 #include "proto/net/one_shot_query.h"
 #include "proto/report/finding.h"
 #include "proto/report/rank_set.h"
@@ -76,12 +77,14 @@ absl::StatusOr<LocalJob> DescribeJob(int size) {
 
 // The report that the job's observer has stored, and has already printed, if the job failed there.
 std::optional<v1::Report> ObservedFailure(const LocalJob& job) {
-  const auto scan = archive::ReadRecords(config::ObservedReportsDirectory(job.environment));
+  const auto scan = archive::ReadRecords(config::UserFolder(job.environment));
   if (!scan.ok()) return std::nullopt;
   for (const v1::Record& record : scan->records) {
     if (std::chrono::milliseconds(record.unix_ms()) < job.started.time_since_epoch()) break;
     const v1::Report& report = record.report();
-    if (report.job() == job.settings.job && report.state() == proto::state::kFailed) return report;
+    if (report.job() == job.settings.job && report.source() == proto::source::kObserver &&
+        report.state() == proto::state::kFailed)
+      return report;
   }
   return std::nullopt;
 }
@@ -98,6 +101,7 @@ absl::StatusOr<root::EmbeddedRoot> StartRoot(const LocalJob& job) {
             if (level == config::LogLevel::kError && ObservedFailure(job)) return;
             if (level <= job.settings.log_level) Say(line);
           },
+      .daemon_sockets = job.settings.daemon_sockets,
   });
 }
 
@@ -110,6 +114,8 @@ rlimit RaiseOpenFiles() {
   return original;
 }
 
+std::string PrefixOf(int rank) { return absl::StrCat("[", rank, "] "); }
+
 struct Failure {
   int rank;
   Ending ending;
@@ -118,34 +124,34 @@ struct Failure {
 // Starts the ranks, and sees them to their end.
 class Supervisor {
  public:
-  Supervisor(const LocalJob& job, const root::EmbeddedRoot& root, pid_t group)
-      : job_(job), root_(root), group_(group) {}
+  Supervisor(const LocalJob& job, const root::EmbeddedRoot& root, pid_t group,
+             PrefixedOutput& output, EndingLog& log)
+      : job_(job), root_(root), group_(group), output_(output), log_(log) {}
 
   // Returns the ranks that failed before they were ended for another's failure, earliest first.
-  std::vector<Failure> Run(SpawnOptions options, PrefixedOutput& output) {
+  std::vector<Failure> Run(SpawnOptions options) {
     options.signal_mask = signals_.original_mask();
     options.group = group_;
     for (int rank = 0; rank < job_.size && failures_.empty(); ++rank) {
-      if (const absl::Status started = Start(rank, options, output); !started.ok()) {
+      if (const absl::Status started = Start(rank, options); !started.ok()) {
         failures_.push_back({rank, Ending::FromSpawnError(started)});
         SignalAll(SIGKILL);
         ending_survivors_ = true;
       }
     }
-    output.Start();
+    output_.Start();
     while (!running_.empty()) {
       AwaitSignal();
-      while (const auto signal = signals_.Next()) OnSignal(static_cast<int>(signal->ssi_signo));
+      while (const auto signal = signals_.Next()) OnSignal(*signal);
       if (deadline_ && net::Clock::now() >= *deadline_) Escalate();
     }
     return failures_;
   }
 
  private:
-  absl::Status Start(int rank, SpawnOptions& options, PrefixedOutput& output) {
-    const std::string prefix = absl::StrCat("[", rank, "] ");
-    const absl::StatusOr<net::ForkClosedFd> out = output.AddPipe(prefix, STDOUT_FILENO);
-    const absl::StatusOr<net::ForkClosedFd> err = output.AddPipe(prefix, STDERR_FILENO);
+  absl::Status Start(int rank, SpawnOptions& options) {
+    const absl::StatusOr<net::ForkClosedFd> out = output_.AddPipe(PrefixOf(rank), STDOUT_FILENO);
+    const absl::StatusOr<net::ForkClosedFd> err = output_.AddPipe(PrefixOf(rank), STDERR_FILENO);
     if (!out.ok() || !err.ok()) return out.ok() ? err.status() : out.status();
     // Ranks are in the background, where reading a terminal would stop them.
     const bool reads = rank == 0 && isatty(STDIN_FILENO) == 0;
@@ -180,7 +186,8 @@ class Supervisor {
     poll(&signals, 1, timeout);
   }
 
-  void OnSignal(int signal) {
+  void OnSignal(const signalfd_siginfo& info) {
+    const int signal = static_cast<int>(info.ssi_signo);
     if (signal == SIGCHLD) {
       int status = 0;
       for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
@@ -192,6 +199,7 @@ class Supervisor {
       }
       return;
     }
+    if (Signals::AsksToEnd(signal)) log_.OnCancel(signal, SenderOf(info));
     SignalAll(signal == SIGINT && next_signal_ == SIGKILL ? SIGKILL : signal);
     if (signal == SIGTSTP) raise(SIGSTOP);
     if (Signals::AsksToEnd(signal) && next_signal_ != SIGKILL) Plan(SIGKILL, kTimeToCheckpoint);
@@ -201,7 +209,10 @@ class Supervisor {
     const auto found = running_.extract(pid);
     if (found.empty()) return;
     const Ending ending = Ending::FromWaitStatus(status);
-    check_ins_.Ended(found.mapped(), ending);
+    const std::string tail = ending.code == 0 || log_.cancelled()
+                                 ? ""
+                                 : output_.Tail(PrefixOf(found.mapped()), STDERR_FILENO);
+    check_ins_.Ended(found.mapped(), ending, log_.OnEnd(found.mapped(), pid, ending, tail));
     if (ending_survivors_) return;
     v1::Exit exit;
     *exit.mutable_identity() = IdentityOf(job_.settings);
@@ -224,6 +235,7 @@ class Supervisor {
 
   void Escalate() {
     if (next_signal_ == SIGTERM) ending_survivors_ = true;
+    log_.OnCancel(next_signal_, "muster run");
     SignalAll(next_signal_);
     Plan(SIGKILL, kTimeToEnd);
   }
@@ -244,9 +256,11 @@ class Supervisor {
   const LocalJob& job_;
   const root::EmbeddedRoot& root_;
   const pid_t group_;
+  PrefixedOutput& output_;
+  EndingLog& log_;
   const Signals signals_{/*job_control=*/true};
   const net::ForkClosedFd nothing_{open("/dev/null", O_RDONLY | O_CLOEXEC)};
-  CheckIns check_ins_{job_.settings};
+  CheckIns check_ins_{job_.settings, log_.program()};
   std::map<pid_t, int> running_;
   std::vector<Failure> failures_;
   bool ending_survivors_ = false;
@@ -255,7 +269,7 @@ class Supervisor {
 };
 
 // The root's report, if the job got as far as the root and failed there.
-std::optional<v1::Report> FailureReport(const LocalJob& job, uint16_t port) {
+std::optional<v1::Report> FailureReport(const LocalJob& job, uint16_t port, const EndingLog& log) {
   v1::Frame frame;
   frame.mutable_query()->set_kind(v1::Query::REPORT);
   const absl::StatusOr<v1::Answer> answer =
@@ -263,7 +277,9 @@ std::optional<v1::Report> FailureReport(const LocalJob& job, uint16_t port) {
   if (!answer.ok() || answer->reports().empty()) return std::nullopt;
   const v1::Report& report = answer->reports(0);
   if (report.joined() == 0 || report.findings().empty()) return std::nullopt;
-  return report;
+  v1::Record run = history::AccountOf(report);
+  history::Absorb(history::AccountOf(log.report()), run);
+  return run.report();
 }
 
 // The rank that ends first may be one that only noticed, so a suspect of the root's comes first.
@@ -297,15 +313,16 @@ int RunLocalJob(const std::vector<std::string>& command, int size) {
   job->settings.root = {job->loopback, {root->port()}, /*hosted=*/true};
   job->environment["MUSTER_ROOT"] = config::ToString(*job->settings.root);
 
+  EndingLog log(job->settings, command);
   const std::vector<Failure> failures =
-      Supervisor(*job, *root, group->id())
-          .Run({.command = command, .environment = job->environment, .open_files = open_files},
-               *output);
+      Supervisor(*job, *root, group->id(), *output, log)
+          .Run({.command = command, .environment = job->environment, .open_files = open_files});
   group.reset();
   output.reset();
   if (failures.empty()) return kExitOk;
+  log.Store();
   if (const auto observed = ObservedFailure(*job)) return Conclude(failures, observed);
-  const std::optional<v1::Report> report = FailureReport(*job, root->port());
+  const std::optional<v1::Report> report = FailureReport(*job, root->port(), log);
   if (report) std::fputs(proto::RenderText(*report).c_str(), stderr);
   return Conclude(failures, report);
 }

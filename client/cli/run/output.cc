@@ -2,17 +2,32 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "absl/strings/str_cat.h"
+#include "client/cli/run/last_words.h"
 #include "proto/net/loop.h"
 
 namespace muster::cli {
 namespace {
 
 constexpr size_t kLongestLine = 1 << 20;
+constexpr int kTailTries = 50;
+
+// The length of the first line, or 0. A lone '\r' ends one too, which keeps progress bars moving.
+size_t LineLength(absl::string_view text) {
+  const size_t end = text.find_first_of("\r\n");
+  if (end == absl::string_view::npos) return 0;
+  if (text[end] == '\n') return end + 1;
+  if (end + 1 == text.size()) return 0;
+  return text[end + 1] == '\n' ? end + 2 : end + 1;
+}
+
+}  // namespace
 
 bool WriteAll(int fd, absl::string_view text) {
   while (!text.empty()) {
@@ -28,17 +43,6 @@ bool WriteAll(int fd, absl::string_view text) {
   }
   return true;
 }
-
-// The length of the first line, or 0. A lone '\r' ends one too, which keeps progress bars moving.
-size_t LineLength(absl::string_view text) {
-  const size_t end = text.find_first_of("\r\n");
-  if (end == absl::string_view::npos) return 0;
-  if (text[end] == '\n') return end + 1;
-  if (end + 1 == text.size()) return 0;
-  return text[end + 1] == '\n' ? end + 2 : end + 1;
-}
-
-}  // namespace
 
 PrefixedOutput::~PrefixedOutput() {
   if (thread_.joinable()) thread_.join();
@@ -57,6 +61,18 @@ void PrefixedOutput::Start() {
   thread_ = net::StartThread("muster-output", [this] { CopyAll(); });
 }
 
+std::string PrefixedOutput::Tail(const std::string& prefix, int destination) {
+  const Stream& stream = *std::ranges::find_if(streams_, [&](const Stream& each) {
+    return each.prefix == prefix && each.destination == destination;
+  });
+  for (int tries = 0;; ++tries, std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
+    const std::scoped_lock lock(mutex_);
+    int unread = 0;
+    ioctl(stream.pipe.get(), FIONREAD, &unread);
+    if (unread == 0 || tries == kTailTries) return stream.tail;
+  }
+}
+
 void PrefixedOutput::CopyAll() {
   std::vector<pollfd> pipes;
   for (const Stream& stream : streams_)
@@ -65,6 +81,7 @@ void PrefixedOutput::CopyAll() {
     if (poll(pipes.data(), pipes.size(), -1) < 0) continue;
     for (size_t i = 0; i < pipes.size(); ++i) {
       if (pipes[i].revents == 0 || CopySome(streams_[i])) continue;
+      const std::scoped_lock lock(mutex_);
       streams_[i].pipe =
           net::ForkClosedFd();  // A rank that writes on gets SIGPIPE, as in any pipeline.
       pipes[i].fd = -1;
@@ -75,8 +92,14 @@ void PrefixedOutput::CopyAll() {
 
 bool PrefixedOutput::CopySome(Stream& stream) {
   char buffer[1 << 16];
+  std::unique_lock lock(mutex_);
   const ssize_t got = read(stream.pipe.get(), buffer, sizeof buffer);
-  if (got > 0) stream.partial.append(buffer, got);
+  if (got > 0) {
+    stream.partial.append(buffer, got);
+    stream.tail.append(buffer, got);
+    stream.tail.erase(0, stream.tail.size() - std::min(stream.tail.size(), kTailBytes));
+  }
+  lock.unlock();
 
   std::string lines;
   absl::string_view rest = stream.partial;

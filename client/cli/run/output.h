@@ -1,6 +1,7 @@
 // Merges the output of ranks, a whole line at a time, each with its rank in front.
 #pragma once
 
+#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
@@ -9,6 +10,9 @@
 #include "proto/net/socket.h"
 
 namespace muster::cli {
+
+// Waits for room. On an error, returns false with errno set.
+bool WriteAll(int fd, absl::string_view text);
 
 // It copies on a thread of its own, so that a slow reader holds up ranks but not their signals.
 class PrefixedOutput {
@@ -22,6 +26,9 @@ class PrefixedOutput {
   // Before Start. What is written to the result goes to the descriptor `destination`.
   absl::StatusOr<net::ForkClosedFd> AddPipe(std::string prefix, int destination);
   void Start();
+  // The end of what was written to the pipe with this prefix and destination. Waits a moment for
+  // the rest to be read.
+  std::string Tail(const std::string& prefix, int destination);
 
  private:
   struct Stream {
@@ -29,13 +36,15 @@ class PrefixedOutput {
     int destination;
     std::string prefix;
     std::string partial;
+    std::string tail;
   };
 
   void CopyAll();
   // False once the stream has ended, or nobody reads its destination.
-  static bool CopySome(Stream& stream);
+  bool CopySome(Stream& stream);
 
   std::vector<Stream> streams_;
+  std::mutex mutex_;  // Guards the streams' pipes and tails.
   std::thread thread_;
 };
 

@@ -111,7 +111,7 @@ void AwaitObservers() {
 
 Ending Ending::FromWaitStatus(int status) {
   return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
-          proto::DescribeWaitStatus(status)};
+          proto::DescribeWaitStatus(status), WIFSIGNALED(status) ? WTERMSIG(status) : 0};
 }
 
 Ending Ending::FromSpawnError(const absl::Status& error) {

@@ -22,6 +22,7 @@ namespace muster::cli {
 struct Ending {
   int code = 0;     // As a shell has it: the exit status, or 128 plus the signal.
   std::string how;  // "exited with status 3", "was killed by SIGKILL".
+  int signal = 0;   // The one that killed the process, or 0.
 
   static Ending FromWaitStatus(int status);
   // The ending of a command that Spawn could not start.

@@ -11,6 +11,7 @@
 #include "client/cli/run/check_in.h"
 #include "client/cli/run/process.h"
 #include "client/cli/run/run.h"
+#include "client/cli/run/stderr_tap.h"
 #include "client/cli/run/torchrun.h"
 #include "daemon/root/embedded.h"
 #include "muster/muster.h"
@@ -55,20 +56,35 @@ struct Outcome {
   bool asked_to_end = false;
 };
 
+// Whether the child has ended already, and not by `signal`. It stays to be reaped.
+bool HasFailedByItself(pid_t child, int signal) {
+  siginfo_t info{};
+  waitid(P_PID, child, &info, WEXITED | WNOHANG | WNOWAIT);
+  return info.si_pid == child && (info.si_code == CLD_EXITED || info.si_status != signal);
+}
+
 // The child shares our process group, terminal and output, as if we were not there.
-Outcome RunChild(net::Loop& loop, const config::Settings& settings, SpawnOptions options) {
+Outcome RunChild(net::Loop& loop, const config::Settings& settings, SpawnOptions options,
+                 StderrTap& tap, EndingLog& log) {
   const Signals signals(/*job_control=*/false);
   options.signal_mask = signals.original_mask();
   const absl::StatusOr<pid_t> child = Spawn(options);
-  if (!child.ok()) return {.ending = Ending::FromSpawnError(child.status())};
+  if (!child.ok()) {
+    const Ending ending = Ending::FromSpawnError(child.status());
+    log.OnEnd(*settings.rank, 0, ending, "");
+    return {.ending = ending};
+  }
 
   Outcome outcome{.pid = *child};
-  CheckIn daemon(loop, settings, *settings.rank, *child);
+  CheckIn daemon(loop, settings, log.program(), *settings.rank, *child);
   net::Watch watch(loop, signals.fd());
   net::Callback on_signals = [&] {
     while (const std::optional<signalfd_siginfo> info = signals.Next()) {
       const int signal = static_cast<int>(info->ssi_signo);
       outcome.asked_to_end |= Signals::AsksToEnd(signal);
+      if (Signals::AsksToEnd(signal) && !HasFailedByItself(*child, signal)) {
+        log.OnCancel(signal, SenderOf(*info));
+      }
       // A terminal's keys have reached the whole group already.
       const bool from_keys = info->ssi_code == SI_KERNEL && signal != SIGHUP;
       if (signal != SIGCHLD && !from_keys) kill(*child, signal);
@@ -76,7 +92,8 @@ Outcome RunChild(net::Loop& loop, const config::Settings& settings, SpawnOptions
     int status = 0;
     if (waitpid(*child, &status, WNOHANG) != *child) return watch.OnReadable(on_signals);
     outcome.ending = Ending::FromWaitStatus(status);
-    daemon.Finish(outcome.ending, [&loop] { loop.Stop(); });
+    daemon.Finish(outcome.ending, log.OnEnd(*settings.rank, *child, outcome.ending, tap.Tail()),
+                  [&loop] { loop.Stop(); });
   };
   watch.OnReadable(on_signals);
   loop.Run();
@@ -111,6 +128,7 @@ void HostRoot(const config::Settings& settings, const v1::Exit& exit,
       .credentials = net::Credentials(settings.token),
       .job = exit.identity().job(),
       .log = [](config::LogLevel, const std::string&) {},
+      .daemon_sockets = settings.daemon_sockets,
   });
   if (!root.ok()) {
     Fail(absl::UnavailableError("cannot tell the other ranks: " +
@@ -175,18 +193,22 @@ int RunWrapped(const std::vector<std::string>& command, bool roll_call) {
     return Fail(present);
   }
 
+  StderrTap tap;
   InitNotice init;
   if (const absl::Status bound = init.Bind(); !bound.ok()) return Fail(bound);
   const absl::StatusOr<std::unique_ptr<net::Loop>> loop = net::Loop::Create();
   if (!loop.ok()) return Fail(loop.status());
   environment["MUSTER_WRAPPER"] = init.name();
-  const Outcome outcome =
-      RunChild(**loop, *settings, {.command = command, .environment = environment});
+  EndingLog log(*settings, command);
+  const Outcome outcome = RunChild(
+      **loop, *settings,
+      {.command = command, .environment = environment, .stdio = {-1, -1, tap.input()}}, tap, log);
 
   const bool failed = outcome.ending.code != 0;
   if (failed) {
     const std::string how = proto::Printable(outcome.ending.how);
     std::fprintf(stderr, "muster run: rank %d %s\n", *settings->rank, how.c_str());
+    log.Store();
   }
   // After a roll call the command need not use Muster at all, and then nobody waits for it.
   if (!init.Arrived() && *settings->world_size > 1 && (failed || !roll_call)) {

@@ -15,6 +15,7 @@ cc_library(
         "//proto:observer_proto",
         "//proto/archive",
         "//proto/diagnosis",
+        "//proto/history",
         "//proto/report",
         "//proto/wire:clock",
         "//proto/wire:timeouts",

@@ -13,14 +13,9 @@ using ObserverId = uint64_t;
 using QueryId = uint64_t;
 
 struct Effects {
-  struct Outcome {
-    uint32_t
-        run;  // Counts the runs that this root has seen. A run's later report replaces its earlier.
-    v1::Report report;
-  };
-
-  // Store these first, because a send may be the order to end the job.
-  std::vector<Outcome> outcomes;
+  // Store these first, because a send may be the order to end the job. A run's later bulletin
+  // replaces its earlier.
+  std::vector<v1::Bulletin> bulletins;
   std::vector<std::pair<ObserverId, v1::ObserverFrame>> sends;
   std::vector<std::pair<QueryId, v1::Answer>> answers;
 };

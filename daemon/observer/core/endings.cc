@@ -43,6 +43,11 @@ bool HasFailed(const RankView& rank) {
          (HasCall(rank, ObservedCall::WAITING) || GaveUp(rank));
 }
 
+bool MayHaveFailed(const RankView& rank) {
+  const v1::RankSnapshot::Ending& ending = rank.snapshot.ending();
+  return HasFailed(rank) || (rank.ended() && !ending.announced() && ending.wait_status() == -1);
+}
+
 bool GaveUp(const RankView& rank) { return HasCall(rank, ObservedCall::FAILED); }
 
 bool DiedIn(const RankView& rank, uint64_t group) {
@@ -81,6 +86,21 @@ Ranks FirstToEnd(const Scene& scene, const Ranks& awaited) {
   return proto::RankSet::Of(std::move(candidates)).ToVector();
 }
 
+v1::Ending EndingOf(const Scene& scene, uint32_t rank) {
+  const RankView& view = scene.ranks()[rank];
+  const v1::RankSnapshot::Ending& seen = view.snapshot.ending();
+  v1::Ending ending;
+  ending.set_rank(rank);
+  ending.set_host(scene.roster().HostOf(rank));
+  ending.set_pid(scene.roster().Find(rank)->pid);
+  if (seen.wait_status() != -1) ending.set_how(proto::DescribeWaitStatus(seen.wait_status()));
+  const bool interrupted = seen.error().starts_with("KeyboardInterrupt");
+  ending.set_signal(interrupted ? SIGINT : SignalOf(view));
+  if (!interrupted) ending.set_exception(seen.error());
+  if (seen.has_out_of_memory()) ending.set_out_of_memory(seen.out_of_memory());
+  return ending;
+}
+
 v1::Finding ExplainEnding(const Scene& scene, const WaitGraph& graph, const Ranks& ranks) {
   const v1::RankSnapshot& snapshot = scene.ranks()[ranks[0]].snapshot;
   const v1::RankSnapshot::Ending& ending = snapshot.ending();
@@ -98,7 +118,8 @@ v1::Finding ExplainEnding(const Scene& scene, const WaitGraph& graph, const Rank
                    sudden  ? diagnosis::kAdviceAfterSuddenExit
                    : early ? "give every rank the same number of batches, or use DDP's join"
                            : "");
-  if (!ending.error().empty()) proto::AddEvidence(finding, "error", ending.error());
+  finding.set_follows_job(early);
+  if (!ending.error().empty()) proto::AddConfidential(finding, "error", ending.error());
   if (!snapshot.calls().empty()) {
     const ObservedCall& call = snapshot.calls(0);
     proto::AddEvidence(finding, call.state() == ObservedCall::DONE ? "last call" : "in",

@@ -8,6 +8,8 @@ namespace muster::observer {
 // The rank has ended with an error or a status other than 0, or has vanished in a call. A rank that
 // has vanished between calls may have finished by _exit.
 bool HasFailed(const RankView& rank);
+// The same, or the rank has vanished between calls.
+bool MayHaveFailed(const RankView& rank);
 // One of the rank's calls failed, and it made no more.
 bool GaveUp(const RankView& rank);
 // The rank ended with a call in that group open or failed.
@@ -18,6 +20,8 @@ bool MayFollowFromAStall(const RankView& rank);
 // Of the ranks that have failed or are `awaited`; failing those, of all that have ended. Some rank
 // must have ended.
 Ranks FirstToEnd(const Scene& scene, const Ranks& awaited);
+// For a rank that has ended; without the time.
+v1::Ending EndingOf(const Scene& scene, uint32_t rank);
 v1::Finding ExplainEnding(const Scene& scene, const WaitGraph& graph, const Ranks& ranks);
 
 }  // namespace muster::observer

@@ -10,7 +10,7 @@
 
 namespace muster::observer {
 
-void NodeRoll::OnJoin(const v1::ObserverFrame::Join& join) {
+void NodeRoll::OnJoin(const v1::ObserverFrame::Join& join, Instant now) {
   const std::string host = proto::Printable(join.host());
   for (const v1::ObserverFrame::Join::Process& process : join.processes()) {
     // A launcher that is started again takes its own place.
@@ -21,9 +21,21 @@ void NodeRoll::OnJoin(const v1::ObserverFrame::Join& join) {
       nodes_[process.incarnation()] = {process.rank(), host};
     }
   }
+  if (nodes_.size() == standing_.arrival.job().world_size() && published_) next_review_ = now;
 }
 
-v1::Report NodeRoll::Report(Duration elapsed) const {
+void NodeRoll::Advance(Instant now, Effects& effects) {
+  if (now < next_review_ || !standing_.sees_all()) return;
+  v1::Report report = Report(now);
+  const bool complete = report.state() == proto::state::kRunning;
+  next_review_ = complete ? kNever : now + timeouts::kStuck;
+  if (complete) report.set_state(proto::state::kFinished);
+  if (complete ? !published_ : !chronicle_.Review(report, {}, now).publish) return;
+  published_ = !complete;
+  *effects.bulletins.emplace_back().mutable_report() = std::move(report);
+}
+
+v1::Report NodeRoll::Report(Instant now) const {
   v1::Report report = NameReport(standing_);
   const uint32_t per_node = std::max(standing_.arrival.ranks_per_node(), 1U);
   const bool complete = nodes_.size() == report.world_size();
@@ -31,10 +43,12 @@ v1::Report NodeRoll::Report(Duration elapsed) const {
   report.set_state(complete ? proto::state::kRunning : proto::state::kJoining);
   report.set_world_size(report.world_size() * per_node);
   report.set_joined(nodes_.size() * per_node);
-  report.set_elapsed_seconds(std::chrono::duration<double>(elapsed).count());
+  report.set_elapsed_seconds(std::chrono::duration<double>(now - started_).count());
   if (complete) report.add_not_checked("the workers: none has called init_process_group");
   if (!complete && standing_.sees_all()) *report.add_findings() = ExplainAbsence();
   NoteMissingRoot(standing_, report);
+  chronicle_.Complete(report, now);
+  history::SetProgram(standing_.arrival.process(), report);
   return report;
 }
 

@@ -5,15 +5,19 @@
 #include <string>
 
 #include "daemon/observer/core/reports.h"
+#include "proto/history/chronicle.h"
+#include "proto/wire/timeouts.h"
 
 namespace muster::observer {
 
 class NodeRoll {
  public:
-  explicit NodeRoll(const Standing& standing) : standing_(standing) {}
+  NodeRoll(const Standing& standing, Instant now) : standing_(standing), started_(now) {}
 
-  void OnJoin(const v1::ObserverFrame::Join& join);
-  v1::Report Report(Duration elapsed) const;
+  void OnJoin(const v1::ObserverFrame::Join& join, Instant now);
+  // Publishes the report while nodes are overdue, since the job may be cancelled before they come.
+  void Advance(Instant now, Effects& effects);
+  v1::Report Report(Instant now) const;
 
  private:
   struct Node {
@@ -24,6 +28,10 @@ class NodeRoll {
   v1::Finding ExplainAbsence() const;
 
   const Standing& standing_;
+  const Instant started_;
+  history::Chronicle chronicle_{standing_.calendar, proto::source::kObserver, started_};
+  Instant next_review_ = started_ + timeouts::kStuck;
+  bool published_ = false;
   std::map<uint64_t, Node> nodes_;  // By incarnation.
 };
 

@@ -4,8 +4,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "config/hosts.h"
+#include "daemon/observer/core/endings.h"
 #include "daemon/observer/core/stacks.h"
 #include "daemon/observer/core/times.h"
+#include "proto/history/accounts.h"
+#include "proto/history/first_cause.h"
 #include "proto/report/render.h"
 #include "proto/report/text.h"
 
@@ -15,7 +18,6 @@ namespace {
 using proto::Cause;
 
 constexpr size_t kMaxSuspectsStacks = 16;
-constexpr size_t kMaxReasonBytes = 1024;
 
 bool IsStraggler(const v1::Finding& finding) { return proto::HasCause(finding, Cause::kStraggler); }
 
@@ -45,6 +47,7 @@ void Observation::Admit(ObserverId observer, const std::string& host,
   hello.set_host(host);
   hello.set_pid(process.pid());
   scene_.roster().Add(hello, now);
+  chronicle_.OnArrival(process.rank(), host, standing_.arrival.process(), now);
   scene_.ranks()[process.rank()].sight = RankView::Sight::kUnknown;
 }
 
@@ -85,6 +88,10 @@ bool Observation::TimedOut() const {
 void Observation::Advance(Instant now) {
   while (true) {
     if (step_ == Step::kIdle) {
+      // An observer becomes the root when rank 0 arrives, which may be long after the other ranks.
+      if (next_inspection_ == kNever && standing_.arrival.hosts_root() && !ended()) {
+        next_inspection_ = now;
+      }
       if (next_queries_.empty() && now < next_inspection_) return;
       queries_ = std::exchange(next_queries_, {});
       if (ended()) return Answer(now);
@@ -127,13 +134,16 @@ Ranks Observation::WhoseStacks() {
   const bool asked = Wants(v1::Query::REPORT) || Wants(v1::Query::ABORT) || TimedOut();
   const bool overdue = diagnosis_.longest_wait >= kUnaskedStacks && suspects != stacks_of_;
   Ranks ranks;
-  if (Wants(v1::Query::STACKS)) {
+  const bool pictured =
+      std::ranges::any_of(queries_, [](const auto& q) { return q.second.with_picture(); });
+  if (Wants(v1::Query::STACKS) || (pictured && diagnosis_.stuck && failure_.empty())) {
     ranks =
         scene_.RanksWhere([](const RankView& r) { return r.seen() && !r.gone() && !r.stopped(); });
   } else if (!suspects.empty() && (asked || overdue) && failure_.empty()) {
     ranks = proto::SuspectsOf(*straggler).ToVector();
     ranks.resize(std::min(ranks.size(), kMaxSuspectsStacks));
   }
+  took_stacks_ = !ranks.empty();
   if (!ranks.empty() || suspects != stacks_of_) stacks_of_ = ranks.empty() ? "" : suspects;
   return ranks;
 }
@@ -146,19 +156,21 @@ void Observation::Conclude(Instant now) {
   }
   for (const auto& [id, query] : queries_) {
     if (query.kind() != v1::Query::ABORT || aborted_) continue;
-    Abort(absl::StrCat("aborted on request", query.reason().empty() ? "" : ": ",
-                       query.reason().substr(0, kMaxReasonBytes)),
-          "ask whoever ran `muster abort`");
+    Record(now);
+    Abort(history::ExplainAbort(query));
   }
   if (TimedOut()) {
-    Abort(
+    Record(now);
+    Abort(proto::MakeFinding(
+        Cause::kAborted, {}, proto::confidence::kObserved,
         absl::StrCat("the job was ended, since a call had waited for ",
                      proto::FormatDuration(diagnosis_.longest_wait), " and MUSTER_HANG_TIMEOUT is ",
                      proto::FormatDuration(BoundedDuration(standing_.arrival.hang_timeout_ms()))),
-        "if the job was only slow, raise MUSTER_HANG_TIMEOUT");
+        "if the job was only slow, raise MUSTER_HANG_TIMEOUT"));
   }
   ConsiderEnding(now);
-  Publish(now);
+  Record(now);
+  Announce(now);
   Answer(now);
   if (!ended()) {
     const bool watches = standing_.arrival.hosts_root();
@@ -181,50 +193,91 @@ void Observation::ConsiderEnding(Instant now) {
   if (ends_at_ <= now && next_inspection_ == kNever) ended_ = now;
 }
 
-void Observation::Abort(absl::string_view detail, absl::string_view advice) {
+void Observation::Abort(v1::Finding aborted) {
   if (failure_.empty()) failure_ = diagnosis_.findings;
-  v1::Finding aborted =
-      proto::MakeFinding(Cause::kAborted, {}, proto::confidence::kObserved, detail, advice);
   aborted.set_consequence(!failure_.empty());
   failure_.push_back(std::move(aborted));
   aborted_ = settled_ = true;
-  published_.clear();
+  announced_.clear();
 }
 
 void Observation::Abandon(Instant now) {
   if (ended()) return;
   ended_ = now;
-  Publish(now);
+  Record(now);
+  Announce(now);
   std::ranges::move(next_queries_, std::back_inserter(queries_));
   Answer(now);
 }
 
-// Stores and prints a failure or a mismatch when it is first seen, and stores the last report.
-void Observation::Publish(Instant now) {
+// Brings the chronicle up to date, and publishes the report if that has news.
+void Observation::Record(Instant now) {
+  if (formed()) chronicle_.OnFormed(scene_.ranks().size(), now);
+  if (ended()) chronicle_.OnEnd(now);
+  if (!failure_.empty()) {
+    for (const uint32_t rank : scene_.RanksWhere(MayHaveFailed)) {
+      chronicle_.OnEnding(EndingOf(scene_, rank), scene_.ranks()[rank].ended_at);
+    }
+    if (!trouble_) trouble_ = Picture();
+    if (!settled_ && !ended()) return;
+  }
+  if (!sees_calls() && !aborted_) return;
+  const auto news = chronicle_.Review(Present(now), diagnosis_.longest_wait, now);
+  if (!news.publish && !ended()) return;
+  if (failure_.empty()) trouble_ = diagnosis_.stuck ? std::optional(Picture()) : std::nullopt;
+  v1::Bulletin& bulletin = effects_.bulletins.emplace_back();
+  *bulletin.mutable_report() = Summary(now);
+  *bulletin.mutable_picture() = trouble_ ? *trouble_ : Picture();
+  v1::ObserverFrame frame;
+  *frame.mutable_bulletin() = history::Abridge(bulletin.report());
+  observers_.SendToAll(frame);
+  if (news.warn) Notify(history::StallWarning(bulletin.report()) + "\n", now);
+}
+
+v1::Picture Observation::Picture() const {
+  return Draw(
+      scene_, started_,
+      stacks_of_.empty() && !took_stacks_ ? std::vector<v1::Stack>() : inspection_.stacks());
+}
+
+// Prints on the standard error of one rank.
+void Observation::Notify(std::string text, Instant now) {
+  v1::ObserverFrame frame;
+  frame.set_notice(std::move(text));
+  const auto& members = scene_.roster().members();
+  const auto alive =
+      std::ranges::find_if(members, [&](const auto& m) { return IsAlive(m.first, now); });
+  observers_.SendTo((alive == members.end() ? members.begin() : alive)->first, frame);
+}
+
+// Prints a failure or a mismatch when it is first seen, and carries out an abort.
+void Observation::Announce(Instant now) {
   const bool mismatch = failure_.empty() && !inspection_.audit().mismatches().empty() &&
                         !diagnosis_.findings.empty() &&
                         proto::HasCause(diagnosis_.findings[0], Cause::kCollectiveMismatch) &&
                         (ended() || inspection_.audit().mismatches().begin()->second.settled);
   const bool failed = !failure_.empty() && (settled_ || ended());
-  if ((!mismatch && !failed && !ended()) || !(sees_calls() || aborted_)) return;
-  const v1::Report report = Summary(now);
+  if ((!mismatch && !failed) || !(sees_calls() || aborted_)) return;
   const std::string news =
-      mismatch || failed ? absl::StrCat(failed, report.findings(0).cause()) : "";
-  const bool is_news = !news.empty() && std::exchange(published_, news) != news;
-  if (ended() || (failed && is_news)) effects_.outcomes.push_back({run_, report});
-  if (!is_news) return;
-  v1::ObserverFrame frame;
-  frame.set_notice(proto::RenderText(report));
-  const auto& members = scene_.roster().members();
-  const auto alive =
-      std::ranges::find_if(members, [&](const auto& m) { return IsAlive(m.first, now); });
-  observers_.SendTo((alive == members.end() ? members.begin() : alive)->first, frame);
+      absl::StrCat(failed, (failed ? failure_ : diagnosis_.findings)[0].cause());
+  if (std::exchange(announced_, news) == news) return;
+  Notify(proto::RenderText(Summary(now)), now);
   if (!aborted_) return;
+  v1::ObserverFrame frame;
   frame.set_kill(true);
   observers_.SendToAll(frame);
 }
 
 v1::Report Observation::Summary(Instant now) const {
+  v1::Report report = Present(now);
+  for (std::string& host : scene_.roster().HostsOf(scene_.roster().Joined().ToVector())) {
+    report.add_hosts(std::move(host));
+  }
+  chronicle_.Complete(report, now);
+  return report;
+}
+
+v1::Report Observation::Present(Instant now) const {
   namespace state = proto::state;
   v1::Report report = NameReport(standing_);
   report.set_attempt(report.attempt() + run_);
@@ -251,6 +304,9 @@ void Observation::Answer(Instant now) {
   for (const auto& [id, query] : std::exchange(queries_, {})) {
     v1::Answer& answer = effects_.answers.emplace_back(id, v1::Answer()).second;
     *answer.add_reports() = report;
+    if (query.with_picture()) {
+      *answer.mutable_picture() = !failure_.empty() && trouble_ ? *trouble_ : Picture();
+    }
     if (query.kind() == v1::Query::RANKS) AddRows(scene_, started_, query.first_rank(), answer);
     if (query.kind() == v1::Query::STACKS) {
       AddStacks(scene_, ended() ? std::vector<v1::Stack>() : inspection_.stacks(), answer);

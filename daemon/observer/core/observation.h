@@ -7,6 +7,7 @@
 
 #include "daemon/observer/core/inspection.h"
 #include "daemon/observer/core/reports.h"
+#include "proto/history/chronicle.h"
 
 namespace muster::observer {
 
@@ -48,8 +49,13 @@ class Observation {
   Ranks WhoseStacks();
   void Conclude(Instant now);
   void ConsiderEnding(Instant now);
-  void Abort(absl::string_view detail, absl::string_view advice);
-  void Publish(Instant now);
+  void Abort(v1::Finding aborted);
+  // The report without the run's history.
+  v1::Report Present(Instant now) const;
+  void Record(Instant now);
+  void Announce(Instant now);
+  void Notify(std::string text, Instant now);
+  v1::Picture Picture() const;
   void Answer(Instant now);
 
   const Standing& standing_;
@@ -66,14 +72,17 @@ class Observation {
   Queries queries_;  // Those that the current inspection will answer.
   Queries next_queries_;
 
+  history::Chronicle chronicle_{standing_.calendar, proto::source::kObserver, started_};
+  std::optional<v1::Picture> trouble_;  // How things stood in the stall, or else at the failure.
   Diagnosis diagnosis_;
-  std::string stacks_of_;  // The suspects whose stacks the inspection has.
+  std::string stacks_of_;     // The suspects whose stacks the inspection has.
+  bool took_stacks_ = false;  // In the latest inspection.
   // Until `settles_at_`, further news of the ranks may change `failure_`.
   Findings failure_;
   Instant settles_at_ = kNever;
   bool settled_ = false;
   bool aborted_ = false;
-  std::string published_;     // The last report's first cause and suspects.
+  std::string announced_;     // The first cause of the last report that was printed.
   Instant ends_at_ = kNever;  // Set while no rank is alive.
   Instant ended_ = kNever;
 };

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "config/settings.h"
 #include "daemon/observer/core/stacks.h"
+#include "daemon/observer/core/wait_graph.h"
+#include "proto/history/picture.h"
 #include "proto/report/text.h"
 
 namespace muster::observer {
@@ -26,12 +29,36 @@ std::string RootOf(const v1::Arrival& arrival) {
       config::RootAddress{arrival.root_host(), std::vector<uint16_t>(ports.begin(), ports.end())}));
 }
 
+void DrawWaits(const Scene& scene, v1::Picture& picture) {
+  const WaitGraph graph(scene, /*after_failure=*/false);
+  std::set<WaitGraph::Node> calls;
+  for (const uint32_t rank : graph.waiting()) {
+    calls.insert(graph.Next(rank).begin(), graph.Next(rank).end());
+  }
+  for (const WaitGraph::Node node : calls) {
+    const std::vector<WaitGraph::Party>& waiters = graph.CallAt(node).waiters;
+    Ranks ranks;
+    uint64_t longest = 0;
+    for (const WaitGraph::Party& waiter : waiters) {
+      ranks.push_back(waiter.rank);
+      longest = std::max(longest, waiter.call->waited_ms());
+    }
+    v1::Picture::Wait& wait = *picture.add_waits();
+    wait.set_ranks(proto::RankSet::Of(ranks).ToString());
+    wait.set_call(scene.Describe(*waiters[0].call));
+    wait.set_awaited(proto::RankSet::Of(graph.Next(node)).ToString());
+    wait.set_seconds(static_cast<double>(longest) / 1000);
+  }
+  history::KeepLongestWaits(picture);
+}
+
 }  // namespace
 
 v1::Report NameReport(const Standing& standing) {
   const v1::Arrival& arrival = standing.arrival;
   v1::Report report;
   report.set_job(arrival.job().job().empty() ? arrival.program() : arrival.job().job());
+  report.set_alias(arrival.alias());
   report.set_step(arrival.job().step());
   report.set_attempt(std::max(arrival.attempt(), 1U));
   report.set_root(RootOf(arrival));
@@ -120,6 +147,23 @@ void AddStacks(const Scene& scene, const std::vector<v1::Stack>& stacks, v1::Ans
       stack.add_hosts(std::move(host));
     *answer.add_stacks() = std::move(stack);
   }
+}
+
+v1::Picture Draw(const Scene& scene, Instant started, const std::vector<v1::Stack>& stacks) {
+  v1::Picture picture = history::DrawRanks([&](uint32_t first) {
+    v1::Answer page;
+    AddRows(scene, started, first, page);
+    return page;
+  });
+  for (uint32_t rank = 0; rank < scene.ranks().size(); ++rank) {
+    history::DrawPace(rank, scene.ranks()[rank].snapshot.pace(), picture);
+  }
+  DrawWaits(scene, picture);
+  if (stacks.empty()) return picture;
+  v1::Answer grouped;
+  AddStacks(scene, stacks, grouped);
+  picture.mutable_stacks()->Swap(grouped.mutable_stacks());
+  return picture;
 }
 
 }  // namespace muster::observer

@@ -12,6 +12,7 @@ struct Standing {
   v1::Arrival arrival;
   // Why an observer that is not the root cannot reach the root.
   std::string root_trouble;
+  Calendar calendar;
 
   // Every rank that has come has been able to report here.
   bool sees_all() const { return arrival.hosts_root() && !arrival.partial(); }
@@ -29,5 +30,7 @@ void AddFindings(const Scene& scene, const Findings& findings, Ranks waiting, v1
 void AddRows(const Scene& scene, Instant started, uint32_t first_rank, v1::Answer& answer);
 // Every rank's state, call and stack, with like ranks grouped.
 void AddStacks(const Scene& scene, const std::vector<v1::Stack>& stacks, v1::Answer& answer);
+// `stacks` are those that were taken, which may be none.
+v1::Picture Draw(const Scene& scene, Instant started, const std::vector<v1::Stack>& stacks);
 
 }  // namespace muster::observer

@@ -4,10 +4,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "proto/archive/identity.h"
+#include "proto/history/picture.h"
 
 namespace muster::observer {
 
-Root::Root(const Standing& standing, Instant now) : standing_(standing), started_(now) {
+Root::Root(const Standing& standing, Instant now) : standing_(standing), nodes_(standing, now) {
   if (!standing.arrival.job().of_nodes()) {
     observation_ = std::make_unique<Observation>(standing_, run_, now, effects_);
   }
@@ -28,7 +29,7 @@ void Root::OnJoin(ObserverId observer, Join join, Instant now) {
   }
   if (!ours) return;
   const Join& kept = joins_[observer] = std::move(join);
-  if (!observation_) return nodes_.OnJoin(kept);
+  if (!observation_) return nodes_.OnJoin(kept, now);
   if (std::ranges::any_of(kept.processes(), [&](const auto& p) { return BeginsNewRun(p, now); })) {
     BeginNewRun(now);
   } else {
@@ -90,8 +91,8 @@ void Root::OnClosed(ObserverId observer) {
 void Root::Ask(QueryId id, const v1::Query& query, bool trusted, Instant now) {
   using v1::Query;
   const Query::Kind kind = query.kind();
-  const v1::Report summary =
-      observation_ ? observation_->Summary(now) : nodes_.Report(Between(started_, now));
+  if (!trusted) untrusted_.insert(id);
+  const v1::Report summary = observation_ ? observation_->Summary(now) : nodes_.Report(now);
   const bool served = kind == Query::REPORT || kind == Query::RANKS || kind == Query::STACKS ||
                       kind == Query::ABORT;
   v1::Answer answer;
@@ -116,9 +117,12 @@ void Root::Ask(QueryId id, const v1::Query& query, bool trusted, Instant now) {
 }
 
 Effects Root::Advance(Instant now) {
-  if (observation_) observation_->Advance(now);
+  observation_ ? observation_->Advance(now) : nodes_.Advance(now, effects_);
   const bool sees_calls = !observation_ || observation_->sees_calls();
-  for (auto& [id, answer] : effects_.answers) answer.set_observed(sees_calls);
+  for (auto& [id, answer] : effects_.answers) {
+    answer.set_observed(sees_calls);
+    if (untrusted_.erase(id) != 0) history::Redact(answer);
+  }
   return std::exchange(effects_, {});
 }
 

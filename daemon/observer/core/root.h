@@ -21,7 +21,7 @@ class Root {
   // Events. Call Advance after each, and every kTick. An ObserverId is never 0.
   void OnFrame(ObserverId observer, v1::ObserverFrame frame, Instant now);
   void OnClosed(ObserverId observer);
-  // Only a `trusted` asker may see stacks or end the job.
+  // Only a `trusted` asker may see what is confidential, or end the job.
   void Ask(QueryId id, const v1::Query& query, bool trusted, Instant now);
   Effects Advance(Instant now);
 
@@ -38,10 +38,10 @@ class Root {
   void Admit(ObserverId observer, const Join& join, Instant now);
 
   const Standing& standing_;
-  const Instant started_;
   Effects effects_;
+  std::set<QueryId> untrusted_;  // Among the queries that are not answered yet.
   std::map<ObserverId, Join> joins_;
-  NodeRoll nodes_{standing_};
+  NodeRoll nodes_;
   std::unique_ptr<Observation> observation_;  // Null for a job of nodes.
   uint32_t run_ = 0;
   std::set<uint64_t> retired_;  // The incarnations of the run before.

@@ -102,8 +102,8 @@ void QuoteStacks(const std::vector<v1::Stack>& stacks, v1::Finding& finding) {
     for (const auto& [place, ranks] : places) {
       if (quoted++ == kMaxPlacesQuoted) break;
       const bool all = proto::RankSet::Of(ranks) == suspects;
-      proto::AddEvidence(quotes, of_children ? "worker" : "at",
-                         all ? place : absl::StrCat(Phrase(ranks), ": ", place));
+      proto::AddConfidential(quotes, of_children ? "worker" : "at",
+                             all ? place : absl::StrCat(Phrase(ranks), ": ", place));
     }
   }
   quotes.mutable_evidence()->MergeFrom(finding.evidence());

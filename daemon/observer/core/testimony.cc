@@ -26,6 +26,7 @@ v1::RankSnapshot LocalRank::Snapshot() const {
   snapshot.set_rank(rank);
   snapshot.set_incarnation(incarnation);
   snapshot.set_process_state(static_cast<uint8_t>(process_state));
+  if (out_of_memory) snapshot.mutable_ending()->set_out_of_memory(*out_of_memory);
   return snapshot;
 }
 

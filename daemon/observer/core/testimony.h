@@ -1,6 +1,7 @@
 // Answers the root's polls from the logs of one host's ranks.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "daemon/observer/core/rank_log.h"
@@ -15,6 +16,7 @@ struct LocalRank {
   uint32_t pid;
   char process_state = 'R';  // As in RankSnapshot.
   RankLog log{pid};
+  std::optional<bool> out_of_memory;  // As in v1::Ending, once the process has gone.
 };
 
 // All of the reply but its stacks.

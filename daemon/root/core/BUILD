@@ -35,6 +35,7 @@ cc_library(
         "//config:settings",
         "//proto:wire_proto",
         "//proto/diagnosis",
+        "//proto/history",
         "//proto/net:ip",
         "//proto/report",
         "//proto/wire:cluster_table",

@@ -41,7 +41,7 @@ struct Effects {
   };
   struct Outcome {
     std::string key;
-    v1::Report report;
+    v1::Bulletin bulletin;
     bool ends_job = false;  // True once for each job.
   };
 
@@ -49,7 +49,7 @@ struct Effects {
   std::vector<ConnectionId> closes;  // After the sends.
   std::vector<std::pair<QueryId, v1::Answer>> answers;
   std::vector<Log> logs;
-  std::vector<Outcome> outcomes;  // The reports of jobs that have failed or finished.
+  std::vector<Outcome> outcomes;  // A job's report has changed, or is due again.
 };
 
 }  // namespace muster::root

@@ -13,6 +13,10 @@ using namespace std::chrono_literals;
 constexpr Duration kLeastCheckupPeriod = 2s;
 constexpr Duration kMostCheckupPeriod = 30s;
 constexpr auto kTableTimePerRank = 100us;
+// For a job that has formed. Both grow with the job, so that the root stays idle most of the time.
+constexpr Duration kLookPeriod = 1s;
+constexpr auto kLookTimePerRank = 50us;
+constexpr int kLooksPerRoutineCheckup = 10;
 
 }  // namespace
 
@@ -29,13 +33,13 @@ Investigation::Investigation(const JobConfig& config, const diagnosis::Roster& r
       next_checkup_(formation.started() + kLeastCheckupPeriod) {}
 
 void Investigation::OnQuery(QueryId query, Instant now) {
+  BeginAfresh(now);
   askers_.queries.push_back(query);
-  Begin(now);
 }
 
 void Investigation::OnTimeout(uint64_t communicator, Instant now) {
+  BeginAfresh(now);
   askers_.timeouts.insert(communicator);
-  Begin(now);
 }
 
 void Investigation::OnTestimonies(const v1::Testimonies& testimonies, Instant now) {
@@ -48,8 +52,37 @@ void Investigation::OnTableSent(Instant now) {
   next_checkup_ = now + kLeastCheckupPeriod + kTableTimePerRank * roster_.world_size();
 }
 
-void Investigation::CheckUp(Instant now) {
-  if (!formation_.formed() && std::min(formation_.expiry(), next_checkup_) <= now) Begin(now);
+Instant Investigation::NextLook(Instant now) const {
+  return now + kLookPeriod + kLookTimePerRank * roster_.world_size();
+}
+
+void Investigation::OnFormed(Instant now) {
+  next_checkup_ = NextLook(now);
+  next_routine_ = now + kLooksPerRoutineCheckup * (next_checkup_ - now);
+}
+
+bool Investigation::CheckUp(bool stuck, Instant now) {
+  if (!formation_.formed()) {
+    if (std::min(formation_.expiry(), next_checkup_) <= now) Begin(now);
+    return false;
+  }
+  if (step_ != Step::kIdle || now < next_checkup_) return false;
+  next_checkup_ = NextLook(now);
+  if (!monitor_.AnyAlive()) return false;
+  if (!stuck && now < next_routine_ && monitor_.LongestWait() < timeouts::kDeadlocked &&
+      liveness_.Silent(now).empty()) {
+    return true;
+  }
+  Begin(now);
+  return false;
+}
+
+void Investigation::BeginAfresh(Instant now) {
+  if (formation_.formed() && askers_.queries.empty() && askers_.timeouts.empty()) {
+    step_ = Step::kIdle;
+    inquiry_end_ = kNever;
+  }
+  Begin(now);
 }
 
 void Investigation::Begin(Instant now) {
@@ -71,8 +104,8 @@ std::optional<Investigation::Askers> Investigation::Advance(Instant now) {
 }
 
 Instant Investigation::next_wake() const {
-  if (step_ != Step::kIdle || formation_.formed()) return inquiry_end_;
-  return std::min(formation_.expiry(), next_checkup_);
+  if (step_ != Step::kIdle) return inquiry_end_;
+  return formation_.formed() ? next_checkup_ : std::min(formation_.expiry(), next_checkup_);
 }
 
 Investigation::Askers Investigation::Finish(Instant now) {
@@ -83,6 +116,7 @@ Investigation::Askers Investigation::Finish(Instant now) {
                              ? std::clamp(Between(formation_.started(), now) / 4,
                                           kLeastCheckupPeriod, kMostCheckupPeriod)
                              : kLeastCheckupPeriod);
+  if (formation_.formed()) OnFormed(now);
   return std::exchange(askers_, {});
 }
 

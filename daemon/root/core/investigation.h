@@ -14,7 +14,7 @@ namespace muster::root {
 
 class Investigation {
  public:
-  // Who has waited for the evidence. With neither, it was a checkup of a job that is forming.
+  // Who has waited for the evidence. With neither, it was a checkup.
   struct Askers {
     std::vector<QueryId> queries;
     std::set<uint64_t> timeouts;  // The communicators in which a call has timed out.
@@ -29,8 +29,10 @@ class Investigation {
   void OnTestimonies(const v1::Testimonies& testimonies, Instant now);
   // A probe would compete with the table, which takes long to reach every rank of a large job.
   void OnTableSent(Instant now);
-  // Starts a checkup if the job is still forming, and one is due or its deadline has come.
-  void CheckUp(Instant now);
+  void OnFormed(Instant now);
+  // Starts a checkup if one is due: often while the job forms, is `stuck` or seems to be, and now
+  // and then otherwise, to find a slow rank. Returns true if it has looked and found no need.
+  bool CheckUp(bool stuck, Instant now);
 
   // Returns the askers once the evidence is complete.
   std::optional<Askers> Advance(Instant now);
@@ -44,6 +46,9 @@ class Investigation {
   enum class Step : uint8_t { kIdle, kProbing, kInquiring };
 
   void Begin(Instant now);
+  // As Begin, but gives up a checkup that is waiting for daemons, whose evidence is getting old.
+  void BeginAfresh(Instant now);
+  Instant NextLook(Instant now) const;
   // False if there is nobody to ask about, or no daemon to ask.
   bool Inquire(Instant now);
   // Adds what the launcher knows of the missing ranks that no daemon has seen.
@@ -63,6 +68,7 @@ class Investigation {
   uint64_t last_inquiry_ = 0;
   Instant inquiry_end_ = kNever;
   Instant next_checkup_;
+  Instant next_routine_ = kNever;
   v1::Testimonies testimonies_;
 };
 

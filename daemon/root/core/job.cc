@@ -4,6 +4,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "config/hosts.h"
+#include "proto/history/first_cause.h"
+#include "proto/history/picture.h"
 #include "proto/report/render.h"
 #include "proto/report/text.h"
 #include "proto/wire/timeouts.h"
@@ -37,7 +39,8 @@ v1::Answer Refuse(absl::string_view why) {
 Job::Job(JobConfig config, Instant now, Effects& effects)
     : config_(std::move(config)),
       effects_(effects),
-      formation_(config_, roster_, attendance_, effects_, now) {}
+      formation_(config_, roster_, attendance_, effects_, now),
+      record_(config_, effects_, now) {}
 
 Reporter Job::ReporterAt(Instant now) const {
   return {config_,      roster_,     attendance_, formation_,
@@ -54,6 +57,7 @@ void Job::OnHello(Stream stream, const v1::Hello& hello, const Origin& origin, I
   if (roster_.Recognise(hello) == nullptr) {
     roster_.Add(hello, now);
     formation_.OnArrival(hello, now);
+    record_.chronicle().OnArrival(hello.rank(), hello.host(), hello.program(), now);
   }
   if (hello.phase() == v1::Hello::RUNNING && !formed()) store_.OnRestart(hello.world_size(), now);
   // A rank that has missed the go cannot have written anything.
@@ -158,11 +162,20 @@ void Job::OnExit(const v1::Exit& exit, Instant now) {
   if (member != nullptr && exit.before_joining()) return;
   const bool needed = member == nullptr ? !formed() && exit.rank() < roster_.world_size()
                                         : member->presence == Presence::kHere;
-  if (needed && phase() != Phase::kEnded) {
-    // After a clean exit a goodbye may still be on its way, and the connection's end will tell.
-    if (!formed() || !exit.success()) Lose(diagnosis::ExplainExit(exit, member != nullptr), now);
-  } else if (member != nullptr && failures_.AddExitStatus(exit.rank(), exit.how())) {
-    effects_.outcomes.push_back({config_.key, Summary(now)});
+  const bool lost = needed && phase() != Phase::kEnded && (!formed() || !exit.success());
+  const bool explains = member != nullptr && member->presence == Presence::kExited;
+  // After a clean exit a goodbye may still be on its way, and the connection's end will tell.
+  if (!lost && !explains) return;
+  v1::Ending ending;
+  ending.set_rank(exit.rank());
+  ending.set_host(proto::Clip(exit.host(), config::kMaxNameBytes));
+  ending.set_pid(exit.pid());
+  ending.set_how(proto::Clip(exit.how(), kMaxReasonBytes));
+  record_.chronicle().OnEnding(std::move(ending), now);
+  if (lost) {
+    Lose(diagnosis::ExplainExit(exit, member != nullptr), now);
+  } else if (++explained_losses_ <= kMaxFurtherLosses) {
+    record_.Publish(ReporterAt(now));
   }
 }
 
@@ -199,15 +212,32 @@ void Job::OnResumed(Duration asleep, Instant now) {
   if (phase() < Phase::kRunning) formation_.OnResumed(asleep, now);
 }
 
-void Job::Ask(QueryId id, const v1::Query& query, Instant now) {
+void Job::Ask(QueryId id, const v1::Query& query, const Asker& asker, Instant now) {
   const bool report = query.kind() == v1::Query::REPORT;
+  const Question question{asker, report && query.with_picture()};
   if (report && phase() != Phase::kEnded && (!failed() || monitor_.AnyAlive())) {
+    questions_[id] = question;
     investigation_.OnQuery(id, now);
     return;
   }
   v1::Answer answer = report ? v1::Answer() : Serve(query, now);
-  if (answer.error() == v1::Answer::NONE) *answer.add_reports() = Summary(now);
+  if (answer.error() == v1::Answer::NONE) *answer.add_reports() = record_.Current(ReporterAt(now));
+  Reply(id, question, std::move(answer), now);
+}
+
+void Job::Reply(QueryId id, const Question& question, v1::Answer answer, Instant now) {
+  if (question.with_picture) *answer.mutable_picture() = record_.Draw(ReporterAt(now));
+  if (!answer.reports().empty() &&
+      !question.asker.MaySeeAll(config_.key, proto::UidOf(answer.reports(0)))) {
+    history::Redact(answer);
+  }
   effects_.answers.emplace_back(id, std::move(answer));
+}
+
+v1::Report Job::ReportFor(const Asker& asker, Instant now) const {
+  v1::Report report = record_.Current(ReporterAt(now));
+  if (!asker.MaySeeAll(config_.key, proto::UidOf(report))) proto::Redact(report);
+  return report;
 }
 
 v1::Answer Job::Serve(const v1::Query& query, Instant now) {
@@ -231,12 +261,7 @@ v1::Answer Job::Serve(const v1::Query& query, Instant now) {
       return answer;
     case v1::Query::ABORT:
       if (phase() == Phase::kEnded) return Refuse("the job has already ended");
-      Fail(
-          {proto::MakeFinding(Cause::kAborted, {}, proto::confidence::kObserved,
-                              absl::StrCat("aborted on request", query.reason().empty() ? "" : ": ",
-                                           query.reason().substr(0, kMaxReasonBytes)),
-                              "ask whoever ran `muster abort`")},
-          now);
+      Fail({history::ExplainAbort(query)}, now);
       return answer;
     default:
       return Refuse("a root does not answer that kind of query");
@@ -248,7 +273,7 @@ void Job::Advance(Instant now) {
   if (const auto loss = liveness_.DecideLosses(now)) Lose(*loss, now);
   if (phase() != Phase::kEnded) AdvanceFormation(now);
   if (phase() == Phase::kEnded) return;
-  investigation_.CheckUp(now);
+  if (investigation_.CheckUp(record_.stuck(), now)) record_.Refresh(ReporterAt(now));
   Monitor::Changes changes = monitor_.Advance(now);
   for (Monitor::Failure& failure : changes.failures) {
     if (proto::HasCause(failure.findings[0], Cause::kLinkDown)) {
@@ -279,6 +304,8 @@ void Job::AdvanceFormation(Instant now) {
     investigation_.OnTableSent(now);
   }
   if (formed()) {
+    record_.chronicle().OnFormed(roster_.world_size(), now);
+    investigation_.OnFormed(now);
     Log(LogLevel::kInfo, absl::StrCat("formed with ", roster_.world_size(), " ranks in ",
                                       proto::FormatDuration(Between(started(), now))));
   }
@@ -321,15 +348,22 @@ void Job::Conclude(const Investigation::Askers& askers, Instant now) {
       phase() == Phase::kLinking ||
       (phase() == Phase::kJoining &&
        (formation_.expiry() <= now || !investigation_.testimonies().testimonies().empty()));
-  if (!forming && askers.queries.empty()) return;
+  if (askers.queries.empty() && (phase() == Phase::kEnded || failed())) return;
   v1::Report report = phase() == Phase::kEnded ? Summary(now) : Diagnose(now);
   if (forming) {
     ConcludeWhileForming(report, now);
     if (failed()) report = Summary(now);
   }
-  for (const QueryId id : askers.queries) {
-    *effects_.answers.emplace_back(id, v1::Answer()).second.add_reports() = report;
+  // While a loss is being decided the stall seems to be over, and it may be the first cause.
+  if (liveness_.next_loss() == kNever) {
+    const std::optional<std::string> warning = record_.OnDiagnosis(ReporterAt(now), report);
+    if (warning) Log(LogLevel::kWarn, *warning);
   }
+  if (askers.queries.empty()) return;
+  v1::Answer answer;
+  *answer.add_reports() = record_.Complete(ReporterAt(now), std::move(report));
+  for (const QueryId id : askers.queries) Reply(id, questions_.at(id), answer, now);
+  questions_.clear();
 }
 
 void Job::ConcludeWhileForming(const v1::Report& report, Instant now) {
@@ -410,7 +444,12 @@ void Job::Lose(const v1::Finding& finding, Instant now) {
   const auto lost = proto::RankSet::Parse(finding.ranks());
   if (!lost.ok() || lost->size() > roster_.world_size()) return;
   bool news = false;
-  for (const uint32_t rank : lost->ToVector()) news |= liveness_.Depart(rank, Presence::kExited);
+  for (const uint32_t rank : lost->ToVector()) {
+    if (!liveness_.Depart(rank, Presence::kExited)) continue;
+    news = true;
+    // The root has waited a moment for the rank to come back.
+    if (proto::HasCause(finding, Cause::kExited)) NoteEnding(rank, now - timeouts::kCloseGrace);
+  }
   v1::Verdict verdict;
   verdict.set_lost(lost->ToString());
   if (!formed()) {
@@ -424,12 +463,20 @@ void Job::Lose(const v1::Finding& finding, Instant now) {
   }
 }
 
+void Job::NoteEnding(uint32_t rank, Instant when) {
+  v1::Ending ending;
+  ending.set_rank(rank);
+  ending.set_host(roster_.HostOf(rank));
+  ending.set_pid(roster_.Find(rank)->pid);
+  record_.chronicle().OnEnding(std::move(ending), when);
+}
+
 void Job::Announce(v1::Verdict verdict, const Findings& findings, const proto::RankSet& members,
                    Instant now) {
   Log(LogLevel::kError, proto::RenderLine(findings[0]));
   monitor_.NoteFailure(now);
   Broadcast(std::move(verdict), findings, members, now);
-  if (formed() && failed()) effects_.outcomes.push_back({config_.key, Summary(now)});
+  if (formed() && failed()) record_.Publish(ReporterAt(now));
 }
 
 void Job::Broadcast(v1::Verdict verdict, const Findings& findings, const proto::RankSet& members,
@@ -446,7 +493,8 @@ void Job::End(Instant now) {
   failures_.End(now);
   store_ = {};
   formation_.Abandon();
-  effects_.outcomes.push_back({config_.key, Summary(now), /*ends_job=*/true});
+  record_.chronicle().OnEnd(now);
+  record_.Publish(ReporterAt(now), /*ends_job=*/true);
   Conclude(investigation_.Finish(now), now);
 }
 

@@ -3,11 +3,13 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <string>
 #include <vector>
 
+#include "daemon/root/core/asker.h"
 #include "daemon/root/core/investigation.h"
-#include "daemon/root/core/reporter.h"
+#include "daemon/root/core/job_record.h"
 #include "daemon/root/core/store_service.h"
 
 namespace muster::root {
@@ -28,7 +30,7 @@ class Job {
   // The root has used up its `allowed` descriptors, while this job is joining.
   void OnExhausted(uint64_t allowed, Instant now);
   void OnResumed(Duration asleep, Instant now);
-  void Ask(QueryId id, const v1::Query& query, Instant now);
+  void Ask(QueryId id, const v1::Query& query, const Asker& asker, Instant now);
   // Ends a job that is forming, or fails every communicator of one that has formed.
   void Fail(diagnosis::Findings findings, Instant now, bool timed_out = false);
   // Does what has become due.
@@ -54,12 +56,21 @@ class Job {
   const proto::Payload& verdict() const { return verdicts_.back(); }
   // The job's state and its failures so far, without any diagnosis.
   v1::Report Summary(Instant now) const { return ReporterAt(now).Summary(); }
+  // With the latest diagnosis and the job's history, as far as `asker` may see those.
+  v1::Report ReportFor(const Asker& asker, Instant now) const;
+  const std::string& run() const { return record_.run(); }
 
  private:
+  struct Question {
+    Asker asker;
+    bool with_picture = false;
+  };
+
   Reporter ReporterAt(Instant now) const;
   void OnTrouble(const v1::Trouble& trouble, Instant now);
   void OnExpectedHosts(uint32_t rank, const v1::ExpectedHosts& expected);
   v1::Answer Serve(const v1::Query& query, Instant now);
+  void Reply(QueryId id, const Question& question, v1::Answer answer, Instant now);
   void AdvanceFormation(Instant now);
   void Conclude(const Investigation::Askers& askers, Instant now);
   v1::Report Diagnose(Instant now) const;
@@ -68,6 +79,7 @@ class Job {
   void FailCommunicator(Monitor::Failure failure, bool timed_out, Instant now);
   // Fails the communicators of the finding's suspects, which have gone.
   void Lose(const v1::Finding& finding, Instant now);
+  void NoteEnding(uint32_t rank, Instant when);
   // Logs and records the failure, besides broadcasting the verdict.
   void Announce(v1::Verdict verdict, const diagnosis::Findings& findings,
                 const proto::RankSet& members, Instant now);
@@ -87,6 +99,8 @@ class Job {
   Investigation investigation_{config_,   roster_,  attendance_, formation_,
                                liveness_, monitor_, effects_};
   diagnosis::FailureLog failures_;
+  JobRecord record_;
+  std::map<QueryId, Question> questions_;  // Those that wait for the investigation.
   StoreService store_;
   bool store_used_ = false;
 
@@ -96,6 +110,7 @@ class Job {
   v1::Finding shortage_;
   Instant shortage_until_ = Instant::min();
   size_t further_losses_ = 0;
+  size_t explained_losses_ = 0;
   bool timed_out_ = false;
   Instant ended_ = kNever;
 };

@@ -7,6 +7,7 @@
 
 #include "daemon/root/core/launch.h"
 #include "proto/wire.pb.h"
+#include "proto/wire/clock.h"
 
 namespace muster::root {
 
@@ -16,6 +17,7 @@ struct JobConfig {
   std::string root;                            // The root's address, as reports show it.
   uint16_t daemon_port = 0;                    // The root's port if the root is a daemon, else 0.
   const std::map<uint32_t, Launch>& launches;  // By rank. The root keeps them up to date.
+  const Calendar& calendar;                    // The root keeps it up to date too.
   // The rank in whose process the root runs, as an earlier init of the job has shown; else empty.
   std::string root_rank;
 };

@@ -124,12 +124,14 @@ bool Monitor::AnyAlive() const {
   return std::ranges::any_of(communicators_, [](const auto& each) { return IsAlive(each.second); });
 }
 
-bool Monitor::AnyStalled() const {
+Duration Monitor::LongestWait() const {
   // A round that is under way has made the records stale, but the stall is still the last word.
-  const auto stalled = [](const auto& each) { return each.second.waited >= timeouts::kStalled; };
-  return std::ranges::any_of(communicators_, [&](const auto& each) {
-    return IsAlive(each.second) && std::ranges::any_of(each.second.ranks(), stalled);
-  });
+  Duration longest{0};
+  for (const auto& [id, communicator] : communicators_) {
+    if (!IsAlive(communicator)) continue;
+    for (const auto& [rank, view] : communicator.ranks()) longest = std::max(longest, view.waited);
+  }
+  return longest;
 }
 
 bool Monitor::AnyCollective() const {

@@ -1,5 +1,5 @@
 // Watches a job's communicators: probes the ranks in rounds while a call is stalled, compares their
-// calls, and confirms the last calls of ranks that leave. A healthy job is never probed.
+// calls, and confirms the last calls of ranks that leave.
 #pragma once
 
 #include <map>
@@ -64,11 +64,13 @@ class Monitor {
   diagnosis::WaitGraph Graph(Instant now) const;
   // Whether some communicator has not failed, and whether a call in such a one was last stalled.
   bool AnyAlive() const;
-  bool AnyStalled() const;
+  bool AnyStalled() const { return LongestWait() >= timeouts::kStalled; }
+  Duration LongestWait() const;
   // Whether some rank had entered a collective when it last reported.
   bool AnyCollective() const;
   // Names the ranks that are steadily late, among those that answered in the latest round.
   std::optional<v1::Finding> FindSlow() const;
+  const std::map<uint32_t, v1::Pace>& paces() const { return paces_; }
 
  private:
   // A mismatch that waits for more members to enter the call, so that there is a majority.

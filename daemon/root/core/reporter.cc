@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "proto/diagnosis/root_address.h"
+#include "proto/history/picture.h"
 #include "proto/net/ip.h"
 #include "proto/report/text.h"
 #include "proto/wire/timeouts.h"
@@ -114,7 +115,9 @@ v1::Report Reporter::Diagnose() const {
     return report;
   }
   v1::Report report = Header(*this);
-  if (stuck && formed) report.set_state(proto::state::kStuck);
+  // A rank that is stopped or silent holds the job up also in calls that this root cannot see.
+  const bool frozen = !findings.empty() && findings[0].confidence() != proto::confidence::kUnknown;
+  if ((stuck || frozen) && formed) report.set_state(proto::state::kStuck);
   if (stuck && findings.empty()) {
     explanation.not_checked.emplace_back("why the ranks wait: their records name no source");
   }
@@ -213,6 +216,14 @@ v1::Answer Reporter::Rows(uint32_t first_rank) const {
                   : formation.IsReady(rank)                         ? "ready"
                                                                     : "joined");
   }
+  for (const v1::Testimony& testimony : testimonies.testimonies()) {
+    for (const v1::Sighting& sighting : testimony.sightings()) {
+      const uint32_t index = sighting.rank() - first_rank;
+      if (!sighting.stopped() || index >= static_cast<uint32_t>(answer.rows_size())) continue;
+      v1::RankRow& row = *answer.mutable_rows(static_cast<int>(index));
+      if (row.state() == "silent") row.set_state("stopped");
+    }
+  }
   for (const auto& [id, communicator] : monitor.communicators()) {
     if (communicator.failed()) continue;
     for (const auto& [rank, view] : communicator.ranks()) {
@@ -224,6 +235,31 @@ v1::Answer Reporter::Rows(uint32_t first_rank) const {
     }
   }
   return answer;
+}
+
+v1::Picture Reporter::Draw() const {
+  v1::Picture picture = history::DrawRanks([this](uint32_t first) { return Rows(first); });
+  for (const auto& [rank, pace] : monitor.paces()) history::DrawPace(rank, pace, picture);
+  for (const auto& [id, communicator] : monitor.communicators()) {
+    if (communicator.failed() || communicator.foreign() || !communicator.any_stalled()) continue;
+    const std::string awaited = proto::RankSet::Of(diagnosis::AwaitedIn(communicator)).ToString();
+    std::map<diagnosis::Call, std::pair<Ranks, Duration>> calls;
+    for (const auto& [rank, view] : communicator.ranks()) {
+      if (!view.stalled()) continue;
+      auto& [ranks, longest] = calls[*view.current];
+      ranks.push_back(rank);
+      longest = std::max(longest, view.waited);
+    }
+    for (const auto& [call, waiters] : calls) {
+      v1::Picture::Wait& wait = *picture.add_waits();
+      wait.set_ranks(proto::RankSet::Of(waiters.first).ToString());
+      wait.set_call(communicator.Describe(call));
+      wait.set_awaited(awaited);
+      wait.set_seconds(std::chrono::duration<double>(waiters.second).count());
+    }
+  }
+  history::KeepLongestWaits(picture);
+  return picture;
 }
 
 }  // namespace muster::root

@@ -26,6 +26,7 @@ struct Reporter {
   v1::Report ForVerdict(const diagnosis::Findings& findings, const proto::RankSet& members) const;
   // One page of `muster ranks`.
   v1::Answer Rows(uint32_t first_rank) const;
+  v1::Picture Draw() const;
 
   const JobConfig& config;
   const diagnosis::Roster& roster;

@@ -131,18 +131,22 @@ void Root::Handle(const event::Asked& event, Instant now) {
   std::vector<JobId> candidates;
   bool denied = false;
   for (const auto& [id, entry] : std::views::reverse(jobs_)) {
-    if (!Matches(query.identity(), entry.job->config().identity)) continue;
+    const std::string& run = query.identity().run();
+    if (!Matches(query.identity(), entry.job->config().identity) ||
+        (!run.empty() && run != entry.job->run())) {
+      continue;
+    }
     if (!allowed(entry.job->config().key)) {
       denied = true;
     } else if (query.kind() == v1::Query::JOBS) {
-      *answer.add_reports() = entry.job->Summary(now);
+      *answer.add_reports() = entry.job->ReportFor(asker, now);
     } else {
       candidates.push_back(id);
     }
   }
   if (!candidates.empty()) {
     const JobId chosen = Choose(candidates, event);
-    job(chosen).Ask(event.id, query, now);
+    job(chosen).Ask(event.id, query, asker, now);
     Settle(chosen, now);
     return;
   }
@@ -365,8 +369,12 @@ void Root::Start(Stream stream, const v1::Hello& hello, uint32_t attempt, Instan
                          "wait for some to end, or raise the daemon's limit"));
     return;
   }
-  JobConfig config{clients_.at(stream.connection).origin.key, hello.identity(), config_.address,
-                   config_.daemon_port, launches_};
+  JobConfig config{clients_.at(stream.connection).origin.key,
+                   hello.identity(),
+                   config_.address,
+                   config_.daemon_port,
+                   launches_,
+                   calendar_};
   config.identity.set_attempt(attempt);
   const Series series = SeriesOf(config.key, config.identity);
   for (const JobId id : JobsOf(series)) {

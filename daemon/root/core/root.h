@@ -72,6 +72,7 @@ class Root {
   Root& operator=(const Root&) = delete;
 
   Effects On(const Event& event, Instant now);
+  void set_calendar(const Calendar& calendar) { calendar_ = calendar; }
   // Lets a further job join, beside Config::job.
   void AlsoServe(const std::string& job) { names_.Serve(job); }
   // When Woken is due.
@@ -140,6 +141,7 @@ class Root {
   JobNames names_;
   Effects effects_;
   std::map<uint32_t, Launch> launches_;
+  Calendar calendar_;
   JobId last_job_ = 0;
   std::map<JobId, Entry> jobs_;
   std::map<Series, std::set<JobId>> series_;

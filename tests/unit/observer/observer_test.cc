@@ -319,7 +319,8 @@ TEST(HangTimeout, EndsTheJobAfterItsReportIsStoredAndDoesNotCountASuspension) {
   job.Pass(4s);
   EXPECT_THAT(job.deeds(), IsEmpty());
   job.Pass(2s);
-  EXPECT_THAT(job.deeds(), ElementsAre("store", "notice", "kill"));
+  // The first notice is the warning about a long stall.
+  EXPECT_THAT(job.deeds(), ElementsAre("store", "notice", "notice", "kill"));
   EXPECT_EQ(Verdict(job.stored()[0]), "failed: straggler 1");
 }
 

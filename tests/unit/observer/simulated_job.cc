@@ -150,9 +150,11 @@ void SimulatedJob::Settle() {
   for (bool again = true; again;) {
     Effects effects = root_.Advance(now_);
     again = !effects.sends.empty();
-    for (Effects::Outcome& outcome : effects.outcomes) {
+    for (const v1::Bulletin& bulletin : effects.bulletins) {
+      published_.push_back(bulletin);
+      if (!proto::HasEnded(bulletin.report())) continue;
       deeds_.emplace_back("store");
-      stored_.push_back(std::move(outcome.report));
+      stored_.push_back(bulletin.report());
     }
     for (const auto& [host, frame] : effects.sends) {
       if (frame.has_notice()) deeds_.emplace_back("notice");

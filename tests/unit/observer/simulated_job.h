@@ -61,6 +61,8 @@ class SimulatedJob {
   // What the root has done, in order: "store", "notice" or "kill".
   const std::vector<std::string>& deeds() const { return deeds_; }
   const std::vector<v1::Report>& stored() const { return stored_; }
+  // Also the reports on the job while it was live.
+  const std::vector<v1::Bulletin>& published() const { return published_; }
 
  private:
   ObserverId HostOf(uint32_t rank) const { return rank / ranks_per_host_ + 1; }
@@ -81,6 +83,7 @@ class SimulatedJob {
   std::optional<v1::Answer> answer_;
   std::vector<std::string> deeds_;
   std::vector<v1::Report> stored_;
+  std::vector<v1::Bulletin> published_;
 };
 
 }  // namespace muster::observer

@@ -248,12 +248,14 @@ TEST_F(Story, OnlyTheSuspectsDaemonsAreAskedAndTheirWordRefinesTheCause) {
                                    "not_started 3 likely", "never_connected 6-7 observed"));
 }
 
-TEST_F(Story, AHealthyJobIsSentNothing) {
+TEST_F(Story, AHealthyJobIsSentOnlyAProbeEveryTenSeconds) {
   Form(4);
   ASSERT_TRUE(Heard(1, v1::Frame::kGo).has_go());
   heard_.clear();
   Advance(60s);
-  EXPECT_TRUE(heard_.empty());
+  EXPECT_EQ(heard_[1].size(), 5);
+  EXPECT_TRUE(std::ranges::all_of(heard_[1], &v1::Frame::has_probe));
+  EXPECT_EQ(log_.find("stuck"), std::string::npos);
 }
 
 TEST_F(Story, TheStoreWaitsAndIsBounded) {

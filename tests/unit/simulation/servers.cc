@@ -55,7 +55,7 @@ void RootServer::Apply(const root::Event& event) {
   for (const auto& [to, payload] : effects.sends) {
     if (sockets_.contains(to.connection)) sockets_.at(to.connection)->Send(payload, to.id);
   }
-  for (const auto& outcome : effects.outcomes) on_report_(outcome.report);
+  for (const auto& outcome : effects.outcomes) on_report_(outcome.bulletin.report());
   for (const auto& [id, answer] : effects.answers) {
     for (const v1::Report& report : answer.reports()) on_report_(report);
   }

@@ -236,6 +236,14 @@ def killed(rank):
         model(batch()).sum().backward()
 
 
+def aborts(rank):
+    model = ddp()
+    for step in range(5):
+        if (step, rank) == (3, 2):
+            os.abort()
+        model(batch()).sum().backward()
+
+
 def leaves_early(rank):
     model = ddp()
     for _ in range(4 if rank == 2 else 5):

@@ -1,8 +1,9 @@
-// Finds this user's observed jobs: those that have an observer on this host, and those whose
-// reports an observer has stored.
+// Finds this user's jobs without a daemon: at the desks of this host's observers and embedded
+// roots, and in the user's folder.
 #pragma once
 
 #include <chrono>
+#include <list>
 #include <string>
 #include <vector>
 
@@ -23,12 +24,19 @@ struct ObserverSearch {
 };
 
 ObserverSearch FindObservers(const v1::Identity& identity, std::chrono::milliseconds timeout);
-// Newest first.
-std::vector<v1::Record> FindObservedRecords(const v1::Identity& identity);
+
+struct RootJob {
+  std::string desk;
+  v1::Report summary;
+};
+// A job in trouble first, then one that is live, then the newest.
+std::vector<RootJob> FindRootJobs(const v1::Identity& identity, std::chrono::milliseconds timeout);
+
+// The accounts in the user's folder, of the runs with that job's name and step.
+std::list<v1::Record> FindStoredAccounts(const v1::Identity& identity);
 
 // A job may have both an observer and a root of Muster's own. `other` is the answer of that root or
 // of a musterd, and may be about another job.
 bool ObserverKnowsBetter(const v1::Answer& observed, const v1::Answer& other);
-bool RecordKnowsBetter(const v1::Report& stored, const v1::Report& other);
 
 }  // namespace muster::cli

@@ -1,0 +1,89 @@
+#include "client/cli/query/own_jobs.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "config/observing.h"
+#include "proto/archive/identity.h"
+#include "proto/archive/user_folder.h"
+#include "proto/history/accounts.h"
+#include "proto/journal/door.h"
+#include "proto/net/one_shot_query.h"
+#include "proto/report/nodes_init.h"
+
+namespace muster::cli {
+namespace {
+
+namespace state = proto::state;
+
+absl::StatusOr<v1::Answer> AskForJobs(const std::string& desk, const v1::Identity& identity,
+                                      std::chrono::milliseconds timeout) {
+  v1::Frame frame;
+  frame.mutable_query()->set_kind(v1::Query::JOBS);
+  *frame.mutable_query()->mutable_identity() = identity;
+  return net::Ask({.host = desk}, {}, frame, timeout);
+}
+
+// The lowest comes first. Once a job's nodes are all there, its workers have more to tell.
+int Precedence(const LiveObserver& observer) {
+  const std::string& its_state = observer.summary.state();
+  if (observer.summary.init() == proto::kNodesInit) return its_state == state::kJoining ? 1 : 4;
+  if (!observer.sees_calls) return 3;
+  return its_state == state::kStuck || its_state == state::kFailed ? 0 : 2;
+}
+
+}  // namespace
+
+ObserverSearch FindObservers(const v1::Identity& identity, std::chrono::milliseconds timeout) {
+  ObserverSearch search;
+  for (const std::string& desk : journal::ListDesks(config::ReadEnvironment()).observers) {
+    const auto asked = net::Clock::now();
+    const absl::StatusOr<v1::Answer> answer = AskForJobs(desk, identity, timeout);
+    if (answer.ok() && !answer->reports().empty()) {
+      search.found.push_back({desk, answer->reports(0), answer->observed()});
+    }
+    // An observer that has just ended refuses at once.
+    if (!answer.ok() && net::Clock::now() - asked > timeout / 2) ++search.unanswered;
+  }
+  std::ranges::sort(search.found, {}, [](const LiveObserver& observer) {
+    return std::pair(Precedence(observer), observer.summary.elapsed_seconds());
+  });
+  return search;
+}
+
+std::vector<RootJob> FindRootJobs(const v1::Identity& identity, std::chrono::milliseconds timeout) {
+  std::vector<RootJob> jobs;
+  for (const std::string& desk : journal::ListDesks(config::ReadEnvironment()).roots) {
+    const v1::Answer answer = AskForJobs(desk, identity, timeout).value_or(v1::Answer());
+    for (const v1::Report& report : answer.reports()) jobs.push_back({desk, report});
+  }
+  std::ranges::sort(jobs, {}, [](const RootJob& job) {
+    return std::tuple(job.summary.state() != state::kStuck, proto::HasEnded(job.summary),
+                      -job.summary.started_unix_seconds());
+  });
+  return jobs;
+}
+
+std::list<v1::Record> FindStoredAccounts(const v1::Identity& identity) {
+  const config::Variables environment = config::ReadEnvironment();
+  journal::Desks desks = journal::ListDesks(environment);
+  desks.roots.merge(desks.observers);
+  std::list<v1::Record> accounts =
+      archive::ReadFolder(config::UserFolder(environment), desks.roots);
+  accounts.remove_if(
+      [&](const v1::Record& account) { return !archive::MayMatch(identity, account.report()); });
+  return accounts;
+}
+
+bool ObserverKnowsBetter(const v1::Answer& observed, const v1::Answer& other) {
+  const v1::Report& ours = observed.reports(0);
+  const v1::Report& theirs = other.reports(0);
+  if (!observed.observed()) return proto::HasEnded(theirs) && theirs.job() != ours.job();
+  // A daemon adds a message to a report that it did not make as the job's root.
+  const bool hearsay = !other.message().empty() && theirs.state() != state::kStuck;
+  return hearsay || theirs.source() == proto::source::kObserver ||
+         (proto::HasEnded(theirs) && !history::SameRun(ours, theirs)) ||
+         history::ObserverKnowsBetter(ours, theirs);
+}
+
+}  // namespace muster::cli
