@@ -23,6 +23,11 @@ sleep() { until muster why --json 2>&1 | grep -q '"stuck".*mismatch'; do command
 """
 
 
+def without_numbers(text):
+    """Times, counts and torchrun's random id differ from run to run."""
+    return re.sub(r"[\da-f-]{36}|\d[\d.ms]*", "#", text)
+
+
 @pytest.fixture
 def shell(spawn, network, python, package, tmp_path):
     """shell(script) starts bash on the simulated host n1, in what looks like a clone."""
@@ -34,7 +39,11 @@ def shell(spawn, network, python, package, tmp_path):
     return lambda script: spawn(["bash", "-c", script], host=host, env=env, cwd=clone)
 
 
-@pytest.mark.parametrize("block", [block for block in BLOCKS if not block.startswith("./dev ")])
+@pytest.mark.parametrize(
+    "block",
+    [block for block in BLOCKS if not block.startswith("./dev ")],
+    ids=lambda block: block.partition("\n")[0],
+)
 def test_a_block_runs_and_prints_the_text_that_follows_it(shell, block):
     session = shell(f"{PRELUDE}{block}wait")
     assert session.wait(240) == 0
@@ -42,8 +51,7 @@ def test_a_block_runs_and_prints_the_text_that_follows_it(shell, block):
     assert re.findall(r"(?m)^exit (?!1: muster why).*", session.stdout) == []
     shown = re.match(r"```\s+```text\n(.*?)^```", README.partition(block)[2], re.M | re.S)
     for line in shown[1].splitlines() if shown else []:
-        # Numbers differ from run to run, and a line may have grown a tail.
-        assert re.search(re.sub(r"\d[\dms]*", r"[\\dms.]+", re.escape(line)), session.stdout), line
+        assert without_numbers(line) in without_numbers(session.stdout)
 
 
 @pytest.mark.timeout(1200)
