@@ -59,7 +59,7 @@ void Conduit::NoteCall(const Header& header) {
 
 bool Conduit::Send(const Header& header, const std::byte* payload, const UserBuffers::Buffer* lent,
                    Lock& lock) {
-  if (sideband_.ended().has_value()) {
+  if (sideband_.ended()) {
     news_->failure.Update(PeerLeft());
     return false;
   }
@@ -93,14 +93,14 @@ bool Conduit::Receive(const Header& expected, Sink& sink, Lock& lock) {
 
 // What has not arrived may yet need this process, which may end as soon as the call has returned.
 bool Conduit::Flush() {
-  return outbox_.empty() && (!inbox_.acknowledging() || told_.received == inbox_.received() ||
-                             sideband_.ended().has_value());
+  return outbox_.empty() &&
+         (!inbox_.acknowledging() || told_.received == inbox_.received() || sideband_.ended());
 }
 
 void Conduit::FailIfPeerLeft(Direction direction) {
-  if (!sideband_.ended().has_value()) return;
+  if (!sideband_.ended()) return;
   const Tally& last = sideband_.tally();
-  const auto waited = Clock::now() - *sideband_.ended();
+  const auto waited = since_end_.Read(Clock::now());
   const bool under_way = direction == Direction::kRecv && inbox_.received() < last.sent;
   if (last.state == Tally::kGoodbye ? !under_way || waited > kGraceAfterGoodbye
                                     : waited > kGraceAfterCrash) {
@@ -162,7 +162,7 @@ void Conduit::Close() {
 bool Conduit::Tend() {
   const bool heard = ReadSideband();
   if (!sideband_.writing() || abandoned_) return heard;
-  if (sideband_.ended().has_value()) {
+  if (sideband_.ended()) {
     if (closed_ || sideband_.tally().state != Tally::kGoodbye || outbox_.empty()) {
       inbox_.StopReading();
       sideband_.EndWriting();
@@ -177,7 +177,7 @@ bool Conduit::Tend() {
 bool Conduit::parting() const {
   if (abandoned_ || !news_->failure.ok()) return false;
   // A link that never connected has nothing on the fabric.
-  return sideband_.ended().has_value() ? sideband_.writing() : closed_ && connected();
+  return sideband_.ended() ? sideband_.writing() : closed_ && connected();
 }
 
 bool Conduit::finished() const {

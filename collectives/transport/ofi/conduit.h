@@ -8,6 +8,7 @@
 #include <span>
 
 #include "absl/status/status.h"
+#include "collectives/transport/ofi/awake_time.h"
 #include "collectives/transport/ofi/inbox.h"
 #include "collectives/transport/ofi/outbox.h"
 #include "collectives/transport/ofi/route.h"
@@ -80,6 +81,7 @@ class Conduit {
   Inbox inbox_;
   Tally told_;  // The last tally that this end wrote.
   Clock::time_point last_send_;
+  AwakeTime since_end_;  // For which calls have waited since the sideband's end.
   bool closed_ = false;
   bool abandoned_ = false;
 };

@@ -28,9 +28,8 @@ class Idleness {
   void NoteMovement() { moved_ = true; }
 
   Clock::duration Measure() {
-    const Clock::time_point now = Clock::now();
-    if (std::exchange(moved_, false)) since_ = now;
-    return now - since_;
+    if (std::exchange(moved_, false)) idle_ = {};
+    return idle_.Read(Clock::now());
   }
 
   // A pause adds at most a thirty-second to the wait so far.
@@ -42,7 +41,7 @@ class Idleness {
 
  private:
   bool moved_ = true;
-  Clock::time_point since_;
+  AwakeTime idle_;
 };
 
 // What the fabric links of one engine have in common.
@@ -110,7 +109,7 @@ class OfiLink final : public Link {
     }
     conduit_.OnIdle(direction, idle);
     const Sideband& sideband = conduit_.sideband();
-    const int fd = sideband.ended().has_value() ? -1 : sideband.fd();
+    const int fd = sideband.ended() ? -1 : sideband.fd();
     const Path* silent = idle >= kSilentNic && !warned_ ? conduit_.awaited_path() : nullptr;
     lock.unlock();
     if (silent != nullptr) WarnOf(*silent);

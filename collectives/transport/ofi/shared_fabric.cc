@@ -28,8 +28,8 @@ struct Entry {
 using Entries = std::list<Entry>;
 
 void Linger(SharedFabric& shared) {
-  const Clock::time_point deadline = Clock::now() + kLinger;
-  for (; Clock::now() < deadline; std::this_thread::sleep_for(std::chrono::microseconds(100))) {
+  for (AwakeTime waited; waited.Read(Clock::now()) < kLinger;
+       std::this_thread::sleep_for(std::chrono::microseconds(100))) {
     const Lock lock(shared.mutex);
     shared.fabric->Poll();
     if (!shared.fabric->TendPartings()) return;

@@ -47,13 +47,13 @@ void Sideband::Write(std::span<const std::byte> bytes) {
 bool Sideband::Read() {
   bool news = false;
   std::array<char, 512> buffer;
-  while (!ended_.has_value()) {
+  while (!ended_) {
     const ssize_t size = recv(fd(), buffer.data(), buffer.size(), MSG_DONTWAIT);
     if (size < 0 && (errno == EAGAIN || errno == EINTR)) break;
     news = true;
     if (size <= 0) {
       ended_by_peer_ = size == 0 || errno == ECONNRESET;
-      ended_ = Clock::now();
+      ended_ = true;
     } else {
       unparsed_.append(buffer.data(), size);
       Parse();

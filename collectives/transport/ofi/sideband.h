@@ -2,7 +2,6 @@
 // sleeping peer, and ends when the peer dies, of which the fabric says nothing.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -13,8 +12,6 @@
 #include "collectives/transport/ofi/wire.h"
 
 namespace muster::collectives::ofi {
-
-using Clock = std::chrono::steady_clock;
 
 // What an end tells its peer about itself.
 struct Introduction {
@@ -43,8 +40,8 @@ class Sideband {
   const Introduction* peer() const { return introduced_ ? &peer_ : nullptr; }
   // The peer's latest tally.
   const Tally& tally() const { return tally_; }
-  // When the peer's stream was seen to end.
-  const std::optional<Clock::time_point>& ended() const { return ended_; }
+  // Whether the peer's stream has been seen to end.
+  bool ended() const { return ended_; }
   // Whether the peer or its host ended the stream. After a timeout the peer may still be at work.
   bool ended_by_peer() const { return ended_by_peer_; }
   bool writing() const { return writing_; }
@@ -62,7 +59,7 @@ class Sideband {
   Introduction peer_;
   bool introduced_ = false;
   Tally tally_;
-  std::optional<Clock::time_point> ended_;
+  bool ended_ = false;
   bool ended_by_peer_ = false;
 };
 

@@ -5,6 +5,7 @@
 #include <set>
 #include <vector>
 
+#include "collectives/transport/ofi/awake_time.h"
 #include "collectives/transport/ofi/locality.h"
 #include "collectives/transport/ofi/wire.h"
 #include "collectives/transport/transport.h"
@@ -14,6 +15,15 @@ namespace {
 
 using ::testing::ElementsAre;
 using ::testing::SizeIs;
+
+TEST(AwakeTime, LeavesASuspensionOut) {
+  using std::chrono::milliseconds;
+  AwakeTime waited;
+  Clock::time_point now = Clock::now();
+  EXPECT_EQ(waited.Read(now), milliseconds(0));
+  EXPECT_EQ(waited.Read(now += milliseconds(10)), milliseconds(10));
+  EXPECT_LT(waited.Read(now += std::chrono::hours(1)), milliseconds(50));
+}
 
 // NICs divided evenly, in order, among the nodes.
 std::vector<int> Nics(int count, int nodes) {
