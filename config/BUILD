@@ -96,10 +96,12 @@ cc_library(
         "sources.h",
         "values.cc",
         "values.h",
+        "zone.cc",
     ],
     hdrs = [
         "observing.h",
         "settings.h",
+        "zone.h",
     ],
     deps = [
         ":address",

@@ -89,6 +89,7 @@ struct IfnameRule {
   [[nodiscard]] std::optional<size_t> Admit(const Interface& interface) const {
     const auto match = std::ranges::find_if(items, [&](absl::string_view item) {
       if (absl::StrContains(item, '/')) return InSubnet(interface.ip, item);
+      if (IsIpAddress(item)) return ParseIp(item) == ParseIp(interface.ip);
       return exact ? interface.name == item : absl::StartsWith(interface.name, item);
     });
     if ((match != items.end()) == exclude) return std::nullopt;
@@ -261,6 +262,7 @@ absl::Status CheckIfname(absl::string_view text) {
   const IfnameRule rule(text);
   const bool valid = !rule.items.empty() && std::ranges::all_of(rule.items, [](auto item) {
     if (absl::StrContains(item, '/')) return ParseSubnet(item).has_value();
+    if (IsIpAddress(item)) return true;
     return !item.empty() && item.size() < IFNAMSIZ &&
            std::ranges::all_of(
                item, [](char c) { return absl::ascii_isgraph(c) && c != '^' && c != '='; });

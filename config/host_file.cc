@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <map>
 #include <nlohmann/json.hpp>
 
@@ -148,7 +149,27 @@ absl::StatusOr<HostLine> SplitHostLine(absl::string_view line) {
   return split;
 }
 
-absl::Status AddHostLine(absl::string_view line, HostList& list) {
+// The letters of a word's first name. Hosts that are numbered alike have the same.
+std::string LettersOf(absl::string_view word) {
+  word = word.substr(word.find('@') + 1);
+  std::string letters = absl::AsciiStrToLower(word.substr(0, word.find_first_of(":*,[")));
+  std::erase_if(letters, std::not_fn(absl::ascii_isalpha));
+  return letters;
+}
+
+// Whether a later word of the line may be a column about the first, as in "n1 a100", "n1 10.0.0.1"
+// and "10.0.0.1 n1", and not a further host or a count.
+bool HasColumns(const std::vector<absl::string_view>& words) {
+  const auto differs = [&](absl::string_view before, absl::string_view word) {
+    return !absl::EndsWith(before, ",") && absl::ascii_isalnum(word[0]) &&
+           !std::ranges::all_of(word, absl::ascii_isdigit) &&
+           LettersOf(word) != LettersOf(words[0]);
+  };
+  return std::ranges::adjacent_find(words, differs) != words.end();
+}
+
+// `alone` says that the file has no other line, so that this one may be a whole list.
+absl::Status AddHostLine(absl::string_view line, bool alone, HostList& list) {
   absl::StatusOr<HostLine> split = SplitHostLine(line);
   if (!split.ok()) return split.status();
   std::vector<absl::string_view>& words = split->words;
@@ -157,10 +178,9 @@ absl::Status AddHostLine(absl::string_view line, HostList& list) {
       ParseInteger(words[1], 1, kMaxWorldSize).ok()) {
     words.resize(2);
   }
-  if (words.size() > 1 && IsIpAddress(words[0]) && absl::ascii_isalpha(words[1][0]) &&
-      !IsIpAddress(words[1])) {
-    return absl::InvalidArgumentError(Quote(line) +
-                                      " may be one host or two; write one host on each line");
+  if ((!alone || IsIpAddress(words[0])) && HasColumns(words)) {
+    return absl::InvalidArgumentError(
+        Quote(line) + " may be one host or several; write one host on each line, and no columns");
   }
   std::string text;
   for (const absl::string_view word : words) {
@@ -183,13 +203,16 @@ absl::StatusOr<std::vector<HostRun>> ParseHostFile(absl::string_view content) {
       (absl::StartsWith(start, "/") && absl::StrContains(start, '{'))) {
     return ParseRankTable(start);
   }
-  HostList list;
-  int number = 0;
+  std::vector<std::pair<int, absl::string_view>> lines;
+  int last_number = 0;
   for (absl::string_view line : absl::StrSplit(content, '\n')) {
-    ++number;
+    ++last_number;
     line = Trim(line.substr(0, std::min(line.find('#'), line.find("//"))));
-    if (line.empty()) continue;
-    if (const absl::Status status = AddHostLine(line, list); !status.ok()) {
+    if (!line.empty()) lines.emplace_back(last_number, line);
+  }
+  HostList list;
+  for (const auto& [number, line] : lines) {
+    if (const absl::Status status = AddHostLine(line, lines.size() == 1, list); !status.ok()) {
       return Annotate(absl::StrCat("line ", number), status);
     }
   }

@@ -1,6 +1,9 @@
 #include "config/hosts.h"
 
+#include <arpa/inet.h>
+
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <span>
 #include <utility>
@@ -36,6 +39,21 @@ bool IsNumber(absl::string_view text) {
 bool IsIpv6(absl::string_view text) {
   const auto is_plain = [](char c) { return IsHostNameCharacter(c) || c == ':' || c == '%'; };
   return absl::StrContains(text, ':') && std::ranges::all_of(text, is_plain) && IsIpAddress(text);
+}
+
+// What sinfo, pbsnodes, bhosts and kubectl print beside a node's name.
+constexpr auto kNodeStates = std::to_array<absl::string_view>(
+    {"alloc",   "allocated", "closed",   "comp",          "completing", "down",
+     "drain",   "drained",   "draining", "drng",          "fail",       "free",
+     "idle",    "inval",     "job-busy", "job-exclusive", "maint",      "mix",
+     "mixed",   "nodelist",  "notready", "offline",       "ok",         "planned",
+     "plnd",    "ready",     "reserved", "resv",          "unavail",    "unk",
+     "unknown", "up"});
+
+// No host has a name like "10.0.0.2-4" or "10.0.0.256", although all of its characters are allowed.
+bool IsBrokenAddress(absl::string_view name) {
+  return absl::StrContains(name, '.') &&
+         name.find_first_not_of("0123456789.-") == absl::string_view::npos && !IsIpAddress(name);
 }
 
 // Takes one item off `text`, and the white space after it. An item ends at a comma or at white
@@ -183,6 +201,9 @@ absl::Status HostList::Add(absl::string_view text) {
     const absl::string_view item = TakeItem(text);
     absl::string_view rest = text;
     const absl::string_view next = TakeItem(rest);
+    if (std::ranges::count(kNodeStates, absl::AsciiStrToLower(item)) != 0) {
+      return Malformed(item, "is a node's state or a heading, not a host; list only the hosts");
+    }
     const bool counted = IsNumber(next) && !IsNumber(item);
     if (counted) text = rest;
     if (absl::Status status = AddItem(item, counted ? next : ""); !status.ok()) return status;
@@ -215,7 +236,14 @@ absl::Status HostList::AddPattern(absl::string_view pattern, int32_t ranks) {
     return Malformed(pattern, absl::StrCat("takes the list past ", kMaxHosts, " hosts or ",
                                            kMaxExpandedBytes >> 20, " MiB of names"));
   }
+  const size_t first = runs_.size();
   Expand(*segments, "", ranks, runs_);
+  for (const HostRun& run : std::span(runs_).subspan(first)) {
+    if (IsBrokenAddress(run.host) || absl::StrContains(run.host, "..")) {
+      return Malformed(run.host,
+                       "is neither an address nor a name; write a range as 10.0.0.[2-4] or n[2-4]");
+    }
+  }
   return absl::OkStatus();
 }
 
@@ -276,7 +304,12 @@ std::string FormatHosts(const std::vector<HostRun>& runs) {
 }
 
 std::string ShortName(absl::string_view host) {
-  return absl::AsciiStrToLower(IsIpAddress(host) ? host : host.substr(0, host.find('.')));
+  if (!IsIpAddress(host)) return absl::AsciiStrToLower(host.substr(0, host.find('.')));
+  in6_addr bytes{};
+  const std::string address(host.substr(0, host.find('%')));
+  if (inet_pton(AF_INET6, address.c_str(), &bytes) != 1) return address;
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  return inet_ntop(AF_INET6, &bytes, text.data(), text.size());
 }
 
 absl::StatusOr<std::vector<std::string>> ExpandHostList(absl::string_view text) {

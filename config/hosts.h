@@ -11,6 +11,9 @@
 
 namespace muster::config {
 
+// Noted by a rank whose host the list has, but only for other ranks.
+inline constexpr absl::string_view kMisplaced = "misplaced by the host list";
+
 // The next `ranks` ranks are on `host`. A host may have several runs. Where a list gives a host no
 // count, `ranks` is 0 until ShareOut has run.
 struct HostRun {
@@ -54,7 +57,7 @@ std::string FormatHosts(const std::vector<HostRun>& runs);
 absl::StatusOr<std::vector<std::string>> ExpandHostList(absl::string_view text);
 
 // What is equal for all spellings of one host: it may be "n1" in a list and "N1.example.org" to
-// itself. An address stays whole.
+// itself. An address stays whole, in its shortest spelling.
 std::string ShortName(absl::string_view host);
 
 }  // namespace muster::config

@@ -157,9 +157,9 @@ class Detector {
 
   void Slurm() {
     Begin("srun", "SLURM_PROCID", SlurmSize());
-    launch_.step = SlurmStep().text;
+    launch_.step = SlurmStep();
     // A batch script has SLURM_PROCID=0 and the job's task count, although it runs only once.
-    if (launch_.step.empty() && SlurmSize().text != "1") {
+    if (launch_.step.text.empty() && SlurmSize().text != "1") {
       launch_.launcher = "sbatch";
       launch_.values.erase("MUSTER_RANK");
       launch_.no_rank_because =
@@ -182,7 +182,7 @@ class Detector {
     launch_.root_host = {nodes->front(), list.source};
     // Slurm sorts the list, and does not tell the others where task 0 is. So the root is started by
     // the first task of the first node, which is task 0 unless the step's layout is unusual.
-    if (!launch_.step.empty() && Has("SLURM_LOCALID") &&
+    if (!launch_.step.text.empty() && Has("SLURM_LOCALID") &&
         std::ranges::count(*nodes, Text("SLURMD_NODENAME")) > 0) {
       launch_.starts_root =
           Text("SLURMD_NODENAME") == nodes->front() && Text("SLURM_LOCALID") == "0";
@@ -234,8 +234,12 @@ class Detector {
 
   // NCCL_COMM_ID is where rank 0 listens for NCCL's own bootstrap.
   void TakeRootFromNccl() {
+    if (!Has("NCCL_COMM_ID")) return;
     const absl::StatusOr<HostPort> address = ParseHostPort(Text("NCCL_COMM_ID"));
-    if (!address.ok()) return;
+    if (!address.ok()) {
+      launch_.root_host_error = Annotate("NCCL_COMM_ID", address.status());
+      return;
+    }
     launch_.root_host = {address->host, "NCCL_COMM_ID"};
     launch_.master_port = absl::StrCat(address->port);
   }

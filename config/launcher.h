@@ -19,7 +19,7 @@ struct Value {
 struct Launch {
   std::string launcher;                 // Empty where none was detected.
   std::map<std::string, Value> values;  // Under the names of the MUSTER_* variables.
-  std::string step;
+  Value step;
   // Why the launcher's variables give no rank although they seem to; usually empty.
   std::string no_rank_because;
 
@@ -33,6 +33,7 @@ struct Launch {
   bool several_hosts = false;  // The launcher says that it has started ranks on other hosts too.
 
   Value root_host;
+  absl::Status root_host_error;  // Why NCCL_COMM_ID, the last resort, gives no host.
   // The root is on this host, whose address the launcher tells only to the other hosts.
   bool root_is_here = false;
   std::string master_port;  // PyTorch or NCCL listens there, so the root must not.

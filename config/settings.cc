@@ -84,11 +84,31 @@ auto OneOf(std::vector<std::string> words) {
   };
 }
 
-absl::Status ReadInterface(const std::string& name, const Value& value, InterfaceFilter& filter) {
+// Warns of the items of NCCL_SOCKET_IFNAME that NCCL reads otherwise than they were meant.
+void CheckNcclsInterfaces(const Value& value, std::vector<std::string>& warnings) {
+  const absl::string_view list = absl::StripPrefix(absl::StripPrefix(value.text, "^"), "=");
+  for (const absl::string_view item : absl::StrSplit(list, ',')) {
+    if (IsIpAddress(item)) {
+      warnings.push_back(absl::StrCat(value.source, ": Muster takes ", Quote(item),
+                                      " for the interface with that address, but NCCL does not; "
+                                      "write the interface's name"));
+    } else if (absl::StrContains(item, ':') &&
+               std::ranges::count(ListInterfaces().value_or(std::vector<Interface>()),
+                                  std::string(item), &Interface::name) != 0) {
+      warnings.push_back(absl::StrCat(value.source, ": NCCL reads the alias ", Quote(item), " as ",
+                                      Quote(item.substr(0, item.find(':'))),
+                                      ", and so does Muster; MUSTER_SOCKET_IFNAME takes an alias"));
+    }
+  }
+}
+
+absl::Status ReadInterface(const std::string& name, const Value& value, Settings& settings) {
+  InterfaceFilter& filter = settings.interface;
   if (name == "HCCL_IF_IP") {
     if (!IsIpAddress(value.text)) return Invalid(value.text, "is not an address");
     filter.ip = value.text;
   } else if (name == "NCCL_SOCKET_IFNAME") {
+    CheckNcclsInterfaces(value, settings.warnings);
     filter.ifname = FromNcclsInterfaceList(value.text);
   } else {
     if (absl::Status status = CheckIfname(value.text); !status.ok()) return status;
@@ -146,6 +166,9 @@ absl::Status DeriveRoot(const Launch& launch, Settings& settings) {
     if (!choice.ok()) return choice.status();
     host = choice->interface.ip;
   }
+  if (!launch.root_host_error.ok()) {
+    settings.warnings.push_back(absl::StrCat(launch.root_host_error.message(), "; ignoring it"));
+  }
   if (host.empty()) return absl::OkStatus();
   if (!IsIpAddress(host)) {
     const auto address = ParseHostPort(host, kDaemonPort);
@@ -161,14 +184,27 @@ void ReadIdentity(Sources& sources, const Launch& launch, Settings& settings) {
   sources.Read({"MUSTER_WORLD_SIZE"}, Into(settings.world_size, Between(1, kMaxWorldSize)));
   sources.Read({"MUSTER_RANK"}, Into(settings.rank, Between(0, kMaxWorldSize - 1)));
   sources.Read({"MUSTER_ROOT"}, Into(settings.root, ParseRoot));
-  sources.Read({"MUSTER_JOB"}, Into(settings.job, ParseName));
+  sources.Read({"MUSTER_JOB"}, [&](const std::string& name, const Value& value) {
+    const auto launchers = launch.values.find(name);
+    if (launchers != launch.values.end() && launchers->second.source == value.source) {
+      settings.noted.emplace(value.source, value.text);
+    }
+    return Assign(settings.job, ParseName(value.text));
+  });
   sources.Read({"MUSTER_HOST_ID"}, Into(settings.host_id, ParseName));
-  settings.step = launch.step.substr(0, kMaxNameBytes);
+  settings.step = launch.step.text.substr(0, kMaxNameBytes);
   sources.Read({"MUSTER_ATTEMPT"}, [&](const std::string& name, const Value& value) {
     // A MUSTER_ATTEMPT that the user set replaces the launcher's step as well as its restart count.
     if (absl::StrContains(value.source, name)) settings.step.clear();
+    if (ParseInteger(value.text, 0, 0).ok()) {
+      settings.warnings.push_back(
+          absl::StrCat(value.source,
+                       " is 0, which leaves the count to the root; attempts count from 1, so add 1 "
+                       "to a count of restarts"));
+    }
     return Assign(settings.attempt, Between(0, INT32_MAX)(value.text));
   });
+  if (!settings.step.empty()) settings.noted.emplace(launch.step.source, settings.step);
   sources.Read({"MUSTER_TOKEN", "MUSTER_TOKEN_FILE"},
                [&](const std::string& name, const Value& value) {
                  return ReadToken(name, value, settings);
@@ -179,7 +215,7 @@ void ReadNetwork(Sources& sources, Settings& settings) {
   InterfaceFilter& filter = settings.interface;
   sources.Read({"MUSTER_SOCKET_IFNAME", "HCCL_IF_IP", "HCCL_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"},
                [&](const std::string& name, const Value& value) {
-                 return ReadInterface(name, value, filter);
+                 return ReadInterface(name, value, settings);
                });
   sources.Read({"MUSTER_SOCKET_FAMILY", "HCCL_SOCKET_FAMILY", "NCCL_SOCKET_FAMILY"},
                [&](const std::string&, const Value& value) {
@@ -367,7 +403,7 @@ absl::StatusOr<Settings> LoadSettings(const Variables& options, const Variables&
   });
   if (!sources.status().ok()) return sources.status();
   settings.starts_root = settings.rank == 0 && !(settings.root && settings.root->hosted);
-  settings.noted = Noted(sources, environment);
+  settings.noted.merge(Noted(sources, environment));
   if (!settings.root) {
     if (const absl::Status status = DeriveRoot(launch, settings); !status.ok()) return status;
     settings.starts_root = launch.starts_root.value_or(settings.starts_root);

@@ -41,9 +41,7 @@ std::string KeyOf(absl::string_view name) {
   return absl::AsciiStrToLower(absl::StripPrefix(name, "MUSTER_"));
 }
 
-std::string UsersNcclFile(const Sources::Variables& environment) {
-  const auto named = environment.find("NCCL_CONF_FILE");
-  if (named != environment.end() && !named->second.empty()) return named->second;
+std::string HomeNcclFile(const Sources::Variables& environment) {
   const auto home = environment.find("HOME");
   return home == environment.end() ? "" : home->second + "/.nccl.conf";
 }
@@ -59,8 +57,10 @@ Sources::Sources(const Variables& options, const Variables& environment, const L
   for (const auto& [name, text] : environment) inherited[name] = {text, name};
   layers_ = {std::move(given), std::move(inherited), launch.values};
   layers_.push_back(ReadConfigFile());
-  layers_.push_back(ReadNcclFile(UsersNcclFile(environment)));
-  layers_.push_back(ReadNcclFile(kSystemNcclFile));
+  const auto file = environment.find("NCCL_CONF_FILE");
+  const bool named = file != environment.end() && !file->second.empty();
+  layers_.push_back(ReadNcclFile(named ? file->second : HomeNcclFile(environment), named));
+  layers_.push_back(ReadNcclFile(kSystemNcclFile, /*named=*/false));
   WarnOfUnknownNames(environment);
 }
 
@@ -133,9 +133,15 @@ Sources::Layer Sources::ReadConfigFile() {
 // Follows NCCL, which takes the file as bytes, skips it if it cannot be read, and keeps the first
 // of two lines for one name. Lines are NAME=VALUE. NCCL passes over a line with anything else
 // around the name. Muster takes such a line as it was meant, and warns that NCCL does not.
-Sources::Layer Sources::ReadNcclFile(const std::string& path) {
+Sources::Layer Sources::ReadNcclFile(const std::string& path, bool named) {
   const absl::StatusOr<std::string> content = ReadFile(path, kMaxNcclFileBytes);
-  if (!content.ok()) return {};
+  if (!content.ok()) {
+    if (named) {
+      warnings_.push_back(
+          absl::StrCat("NCCL_CONF_FILE: ", content.status().message(), "; ignoring it"));
+    }
+    return {};
+  }
   if (absl::StrContains(*content, '\0')) {
     warnings_.push_back(path + " is not UTF-8 text, so neither NCCL nor Muster reads it");
     return {};

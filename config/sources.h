@@ -38,7 +38,8 @@ class Sources {
 
   void WarnOfUnknownNames(const Variables& environment);
   Layer ReadConfigFile();
-  Layer ReadNcclFile(const std::string& path);
+  // `named` is for the file of NCCL_CONF_FILE, whose absence gets a warning.
+  Layer ReadNcclFile(const std::string& path, bool named);
 
   std::vector<Layer> layers_;
   Variables accepted_;

@@ -57,6 +57,13 @@ std::optional<absl::Duration> SumOfTerms(absl::string_view text) {
   return sum;
 }
 
+std::optional<absl::Duration> ReadDuration(absl::string_view text) {
+  if (double seconds = 0; absl::SimpleAtod(Trim(text), &seconds) && seconds >= 0) {
+    return absl::Seconds(seconds);
+  }
+  return SumOfTerms(absl::AsciiStrToLower(Trim(text)));
+}
+
 }  // namespace
 
 absl::string_view Trim(absl::string_view text) {
@@ -83,10 +90,7 @@ absl::StatusOr<int64_t> ParseInteger(absl::string_view text, int64_t min, int64_
 }
 
 absl::StatusOr<std::chrono::milliseconds> ParseDuration(absl::string_view text) {
-  std::optional<absl::Duration> duration = SumOfTerms(absl::AsciiStrToLower(Trim(text)));
-  if (double seconds = 0; absl::SimpleAtod(Trim(text), &seconds) && seconds >= 0) {
-    duration = absl::Seconds(seconds);
-  }
+  const std::optional<absl::Duration> duration = ReadDuration(text);
   if (!duration || *duration > absl::FromChrono(kYear)) {
     return absl::InvalidArgumentError(
         absl::StrCat(Quote(text),
@@ -95,6 +99,8 @@ absl::StatusOr<std::chrono::milliseconds> ParseDuration(absl::string_view text) 
   }
   return absl::ToChronoMilliseconds(absl::Ceil(*duration, absl::Milliseconds(1)));
 }
+
+bool ExceedsYear(absl::string_view text) { return ReadDuration(text) > absl::FromChrono(kYear); }
 
 size_t EditDistance(absl::string_view a, absl::string_view b) {
   std::vector<size_t> row(b.size() + 1);

@@ -27,6 +27,8 @@ absl::StatusOr<int64_t> ParseInteger(absl::string_view text, int64_t min, int64_
 
 // Reads "90" (seconds), "1.5s", "500ms", "10 mins", "1h30m" or "7d", from zero to kYear.
 absl::StatusOr<std::chrono::milliseconds> ParseDuration(absl::string_view text);
+// Whether ParseDuration refuses `text` only for being longer than kYear.
+bool ExceedsYear(absl::string_view text);
 
 size_t EditDistance(absl::string_view a, absl::string_view b);
 

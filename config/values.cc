@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "config/limits.h"
 #include "config/text.h"
 
@@ -39,8 +40,8 @@ absl::StatusOr<milliseconds> ParseConnectTimeout(absl::string_view text) {
 absl::StatusOr<milliseconds> ParseExecTimeout(absl::string_view text) {
   auto duration = ParseDuration(text);
   if (duration.ok() && duration->count() == 0) return kYear;
-  // HCCL's users write its maximum, 68 years, for "never".
-  if (!duration.ok() && ParseInteger(text, 1, INT32_MAX).ok()) return kYear;
+  // People write a huge time for "never", such as HCCL's maximum of 68 years.
+  if (ExceedsYear(text)) return kYear;
   return duration;
 }
 
@@ -98,7 +99,9 @@ absl::StatusOr<std::vector<int32_t>> ParseRingOrder(absl::string_view text) {
 std::string FromNcclsInterfaceList(absl::string_view text) {
   return absl::StrJoin(
       absl::StrSplit(text, ','), ",", [](std::string* out, absl::string_view item) {
-        absl::StrAppend(out, absl::StrContains(item, '/') ? item : item.substr(0, item.find(':')));
+        const bool address = absl::StrContains(item, '/') ||
+                             IsIpAddress(absl::StripPrefix(absl::StripPrefix(item, "^"), "="));
+        absl::StrAppend(out, address ? item : item.substr(0, item.find(':')));
       });
 }
 

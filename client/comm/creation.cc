@@ -12,6 +12,7 @@
 #include "client/core/failure.h"
 #include "collectives/transport/ofi/efa_sysfs.h"
 #include "config/hosts.h"
+#include "proto/diagnosis/renumbering.h"
 #include "proto/net/ip.h"
 #include "proto/net/root_info.h"
 #include "proto/report/rank_set.h"
@@ -74,11 +75,15 @@ InitConfig ConfigForSurvivors(const Communicator& parent, const std::vector<uint
   config.rank = std::ranges::find(ranks, config.rank) - ranks.begin();
   config.size = ranks.size();
   config.started = net::Clock::now();
+  config.previous_start.reset();
   config.cancel = nullptr;
   config.listens = false;
   config.identity.set_attempt(attempt);
   config.identity.set_init(absl::StrCat("shrink-", absl::Hex(id >> 32, absl::kZeroPad8)));
   config.settings.hosts = config::FormatHosts(hosts);
+  std::string& launch_ranks = config.settings.noted[std::string(diagnosis::kLaunchRanks)];
+  launch_ranks = diagnosis::ListLaunchRanks(launch_ranks, ranks);
+  config.settings.noted.erase(std::string(config::kMisplaced));  // That was another list.
   config.settings.ring_order = RingOrderAmong(init.config(), ranks);
   config.settings.exec_timeout = parent.membership().exec_timeout();
   return config;

@@ -93,6 +93,12 @@ RankShell& Runtime::AddShell(const InitConfig& init, RankConfig config) {
   };
   auto* earlier = init.lineage.empty() ? nullptr : &net::PerProcess<Lineages>().inits[init.lineage];
   if (earlier != nullptr) config.predecessors.inits = *earlier;
+  // Knowing where an absent rank was, the root can name its host, and have that host's daemon
+  // asked.
+  if (earlier != nullptr && !earlier->empty() && config.expected_hosts.empty()) {
+    config.expected_hosts = earlier->back()->hosts;
+    config.hello.mutable_profile()->set_knows_hosts(!config.expected_hosts.empty());
+  }
   added.front() = std::make_unique<RankShell>(*loop_, init, std::move(config));
   if (earlier != nullptr) {
     // An init that has ended, and saw no death, has nothing to add to the new one.

@@ -13,6 +13,7 @@ cc_library(
     deps = [
         "//client:headers",
         "//config:address",
+        "//config:hosts",
         "//config:log_level",
         "//config:settings",
         "//proto:wire_proto",

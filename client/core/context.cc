@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "proto/diagnosis/renumbering.h"
 #include "proto/diagnosis/variables.h"
 #include "proto/report/text.h"
 
@@ -65,6 +66,7 @@ v1::Finding Context::Blame(proto::Cause cause, std::vector<uint32_t> ranks,
       proto::MakeFinding(cause, proto::RankSet::Of(std::move(ranks)), confidence, detail, advice);
   AddHosts(finding);
   diagnosis::NameVariablesInUse(config_.hello.profile(), finding);
+  diagnosis::AddLaunchRanks(config_.hello.profile(), finding);
   return finding;
 }
 

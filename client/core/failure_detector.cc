@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "proto/diagnosis/joining.h"
 #include "proto/diagnosis/mismatch.h"
+#include "proto/diagnosis/renumbering.h"
 #include "proto/net/ip.h"
 #include "proto/report/text.h"
 
@@ -127,6 +128,12 @@ void FailureDetector::Look() {
     if (join_.running()) OnStalled(communicator);
   }
   std::erase_if(timeouts_, [&](const auto& entry) { return !stalled.contains(entry.first); });
+  // A host that has rebooted ends a control link only when something is sent on it.
+  if (!stalled.empty() && !stall_reported_ && root_.joined()) {
+    v1::Frame frame;
+    frame.mutable_heartbeat();
+    peers_.TellNeighbours(frame);
+  }
   // One report is enough, because the root then probes for as long as the stall lasts.
   stall_reported_ = !stalled.empty() && (stall_reported_ || SendProgress());
 }
@@ -162,6 +169,7 @@ bool FailureDetector::CompareWithNeighbours(OpenCommunicator& communicator,
   if (!mismatch) return false;
   if (!mismatch->settled) mismatch->finding.set_confidence(confidence::kUnknown);
   context_.AddHosts(mismatch->finding);
+  diagnosis::AddLaunchRanks(context_.config().hello.profile(), mismatch->finding);
   verdicts_.Decide({std::move(mismatch->finding), communicator.id()});
   return true;
 }
@@ -195,6 +203,7 @@ v1::Finding FailureDetector::ExplainTimeout(OpenCommunicator& communicator) cons
   if (holder && root_.joined() &&
       !root_.HeardWithin(root_.verdict_patience() + timeouts::kHeartbeatPeriod)) {
     v1::Finding seen = diagnosis::ExplainAbsence({}, {}, {*holder}, root_testimonies_).findings[0];
+    diagnosis::AddLaunchRanks(context_.config().hello.profile(), seen);
     if (proto::HasCause(seen, Cause::kStopped)) return seen;
     return context_.Blame(Cause::kSilent, {*holder},
                           root_.relay_in_doubt() ? confidence::kUnknown : confidence::kLikely,

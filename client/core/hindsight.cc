@@ -37,6 +37,25 @@ std::optional<v1::Finding> Predecessors::FindDead() const {
   return finding;
 }
 
+std::optional<v1::Finding> Predecessors::FindEnded(bool joined) const {
+  if (!former_ranks.empty()) return std::nullopt;  // A shrink's parent still has its links.
+  std::vector<uint32_t> ranks;
+  std::string host;
+  for (const auto& init : inits) {
+    for (const auto& [rank, watch] : init->watches) {
+      if (!(joined || rank == init->root_rank) || !watch.has_ended()) continue;
+      ranks.push_back(rank);
+      host = watch.host;
+    }
+  }
+  if (ranks.empty()) return std::nullopt;
+  v1::Finding finding = proto::MakeFinding(
+      proto::Cause::kExited, proto::RankSet::Of(std::move(ranks)), proto::confidence::kObserved,
+      "its process has ended since an earlier init", diagnosis::kAdviceAfterSuddenExit);
+  finding.add_hosts(host);
+  return finding;
+}
+
 std::optional<uint32_t> Predecessors::RootRank() const {
   if (!former_ranks.empty()) return 0;
   for (const auto& init : inits) {

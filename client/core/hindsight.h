@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -15,8 +16,16 @@ namespace muster::client {
 
 // An init's core keeps adding to this. Only the control thread may read it.
 struct Hindsight {
+  struct Watch {
+    std::string host;
+    std::function<bool()> has_ended;
+  };
+
   std::map<uint32_t, std::string> dead;  // The hosts of ranks whose processes have ended.
   std::optional<uint32_t> root_rank;     // The rank in whose process the root runs.
+  // By rank: a few processes of this host. These can be looked at when no link to them is left.
+  std::map<uint32_t, Watch> watches;
+  std::string hosts;  // At rank 0: where all the ranks are, as in MUSTER_HOSTS.
 };
 
 // The inits that came before one, and had the same processes as their ranks.
@@ -27,6 +36,10 @@ struct Predecessors {
 
   // The finding that ranks of the later init are dead, if some are.
   std::optional<v1::Finding> FindDead() const;
+  // The same, from the watches. A process may also have ended because this init has failed. So any
+  // but the root's counts only for a rank that has `joined`, which the root would have told of
+  // that.
+  std::optional<v1::Finding> FindEnded(bool joined) const;
   // The rank of the later init that is to start an embedded root, if that is known.
   std::optional<uint32_t> RootRank() const;
 };

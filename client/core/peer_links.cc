@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/core/failure.h"
+#include "config/hosts.h"
 #include "proto/diagnosis/joining.h"
 #include "proto/net/ip.h"
 #include "proto/wire/timeouts.h"
@@ -96,6 +97,33 @@ void PeerLinks::TellNeighbours(const v1::Frame& frame) {
   const proto::Payload payload = proto::Encode(frame);
   for (const auto& [connection, peer] : neighbours_)
     context_.Emit(effect::Send{connection, 0, payload});
+}
+
+void PeerLinks::PrepareLaterInits() {
+  const proto::ClusterTable& table = *context_.table();
+  Hindsight& hindsight = *context_.hindsight();
+  // A ring keeps a host's ranks together, so each is watched unless it is alone on its host. All
+  // watch the root's rank, since without that there is no root to pass the news on.
+  std::set<uint32_t> peers;
+  for (const auto& [connection, peer] : neighbours_) peers.insert(peer);
+  if (hindsight.root_rank) peers.insert(*hindsight.root_rank);
+  for (const uint32_t peer : peers) {
+    const proto::ClusterTable::Host& host = table.host(peer);
+    if (peer == context_.rank() || host.domain != table.host(context_.rank()).domain) continue;
+    if (auto has_ended = context_.config().watch_listener(LocalName(table.rendezvous_id, peer)))
+      hindsight.watches[peer] = {host.name, std::move(has_ended)};
+  }
+  if (context_.rank() != 0) return;
+  std::vector<config::HostRun> runs;
+  for (uint32_t rank = 0; rank < context_.size(); ++rank) {
+    const std::string& host = table.host(rank).name;
+    if (runs.empty() || runs.back().host != host) runs.push_back({host, 0});
+    ++runs.back().ranks;
+  }
+  // A MUSTER_HOST_ID may be text that no list can hold.
+  std::string hosts = config::FormatHosts(runs);
+  const auto read_back = config::ParseHosts(hosts, static_cast<int>(context_.size()));
+  if (read_back.ok() && *read_back == runs) hindsight.hosts = std::move(hosts);
 }
 
 void PeerLinks::OnDialed(const event::Dialed& dialed) {

@@ -28,6 +28,9 @@ class PeerLinks {
   // Stops making links for the communicator.
   void Cancel(uint64_t communicator);
   void TellNeighbours(const v1::Frame& frame);
+  // Leaves in the Hindsight how a later init can find these ranks' processes. Call it at the go,
+  // when every rank has its links.
+  void PrepareLaterInits();
 
   // These ignore a connection that is not theirs.
   void OnDialed(const event::Dialed& dialed);

@@ -35,6 +35,10 @@ struct RankConfig {
 
   // Questions about the process, which change nothing.
   std::function<uint64_t()> descriptor_limit;
+  // For Hindsight::Watch: watches the process that listens on a Unix socket. Null if it cannot.
+  std::function<std::function<bool()>(const std::string&)> watch_listener = [](const std::string&) {
+    return nullptr;
+  };
   // The states of the communicators that the process has from other inits.
   std::function<std::vector<v1::CommunicatorState>(Instant)> foreign_states;
   // How the rank has spent its time of late, if that is known.

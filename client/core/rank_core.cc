@@ -87,6 +87,7 @@ class RankCore::Parts {
   void OnRootFrame(v1::Frame& frame) {
     switch (frame.body_case()) {
       case v1::Frame::kGo:
+        if (join_.phase() == JoinState::Phase::kReady) peers_.PrepareLaterInits();
         join_.OnGo();
         break;
       case v1::Frame::kProbe:
@@ -126,7 +127,8 @@ class RankCore::Parts {
 
   void Handle(event::Testified& testified) {
     if (testified.testimonies.id() == 0) {
-      detector_.OnTestimonies(testified.testimonies);
+      join_.forming() ? root_.OnTestimonies(testified.testimonies)
+                      : detector_.OnTestimonies(testified.testimonies);
       return;
     }
     v1::Frame frame;

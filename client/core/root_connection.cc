@@ -297,6 +297,7 @@ void RootConnection::OnError(const net::DialError& error) {
   if (retired_) return;
   RootSearch::Next next = search_.OnError(error);
   wake_at_ = next.dial_at;
+  if (daemon_port() != 0) search_.AskAboutRoot(daemon_port());
   // The root's rank may have left because of an earlier death, which is then the cause.
   if (next.give_up) GiveUp({context_.config().predecessors.FindDead().value_or(*next.give_up)});
 }
@@ -326,7 +327,14 @@ void RootConnection::LookForTheDead() {
   next_look_ = waits ? context_.now() + timeouts::kWatchPeriod : kNever;
   // The rank first tries to join, so that the root can tell those ranks that know of no death.
   if (!waits || (!joined() && search_.first_try())) return;
-  if (auto dead = predecessors.FindDead()) GiveUp({*std::move(dead)});
+  std::optional<v1::Finding> dead = predecessors.FindDead();
+  if (!dead) {
+    // The process may have ended on a verdict that this rank is about to read, so look twice.
+    dead = predecessors.FindEnded(joined());
+    ended_since_ = dead ? std::min(ended_since_, context_.now()) : kNever;
+    if (!dead || context_.now() - ended_since_ < timeouts::kWatchPeriod) return;
+  }
+  GiveUp({*std::move(dead)});
 }
 
 void RootConnection::Advance() {

@@ -19,6 +19,7 @@ class RootConnection {
   bool OnFrame(v1::Frame& frame);
   void OnClosed(absl::string_view why);
   void SetDaemonPort(uint32_t port) { hello_.mutable_profile()->set_daemon_port(port); }
+  void OnTestimonies(const v1::Testimonies& testimonies) { search_.OnTestimonies(testimonies); }
   // Never dials again. A connection that is open stays open.
   void Retire();
 
@@ -79,6 +80,7 @@ class RootConnection {
   bool retired_ = false;
   Instant wake_at_ = kNever;
   Instant next_look_ = kNever;
+  Instant ended_since_ = kNever;  // Since when Predecessors::FindEnded has had a finding.
   std::optional<Setback> setback_;
 
   ConnectionId connection_ = 0;

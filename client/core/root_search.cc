@@ -6,6 +6,7 @@
 #include "proto/diagnosis/variables.h"
 #include "proto/report/finding.h"
 #include "proto/report/text.h"
+#include "proto/wire/timeouts.h"
 
 namespace muster::client {
 namespace {
@@ -123,6 +124,38 @@ std::optional<v1::Finding> RootSearch::Hopeless(const net::DialError& error) con
       "keep the process that called muster_get_root_info alive until init returns");
 }
 
+std::optional<uint32_t> RootSearch::KnownHolder() const {
+  return root_rank_ ? root_rank_ : context_.config().predecessors.RootRank();
+}
+
+void RootSearch::AskAboutRoot(uint32_t daemon_port) {
+  const RankConfig& config = context_.config();
+  // Dials are at most a second apart.
+  const bool due = join_.deadline() - context_.now() <= 1s + 2 * timeouts::kRootInquiry;
+  if (!due || !join_.forming() || last_kind_ != Kind::kRefused || config.root.hosted ||
+      config.root_is_final || std::exchange(asked_about_root_, true)) {
+    return;
+  }
+  v1::Inquiry inquiry;
+  inquiry.set_age_ms(UINT64_MAX);  // The root may have died long before this process started.
+  v1::Inquiry::Target& target = *inquiry.add_targets();
+  target.set_host(config.root.host);
+  target.set_port(daemon_port);
+  target.set_ranks(absl::StrCat(KnownHolder().value_or(0)));
+  context_.Emit(effect::Inquire{std::move(inquiry)});
+}
+
+void RootSearch::OnTestimonies(const v1::Testimonies& testimonies) {
+  for (const v1::Testimony& testimony : testimonies.testimonies()) {
+    for (const v1::Sighting& sighting : testimony.sightings()) {
+      if (sighting.state() == v1::Sighting::EXITED && sighting.other_job().empty() &&
+          sighting.rank() != context_.rank()) {
+        dead_root_ = sighting;
+      }
+    }
+  }
+}
+
 v1::Finding RootSearch::ExplainTimeout(bool connected, bool relay_in_doubt) const {
   const RankConfig& config = context_.config();
   if (last_kind_ == Kind::kBusy && !connected) {
@@ -139,10 +172,19 @@ v1::Finding RootSearch::ExplainTimeout(bool connected, bool relay_in_doubt) cons
       absl::StrCat("topo exchange agent get socket timeout after ",
                    proto::FormatDuration(Between(config.started, context_.now())), ", root ",
                    ToString(config.root), ": ", error);
+  const bool closed = !connected && last_kind_ == Kind::kRefused;
+  if (closed && dead_root_ && !refused_) {
+    // Only likely, since the process may have been that of an earlier launch under the same name.
+    v1::Finding finding =
+        context_.Blame(Cause::kExited, {dead_root_->rank()}, proto::confidence::kLikely,
+                       absl::StrCat("its host's musterd has seen the end of pid ",
+                                    dead_root_->pid(), ", which was to hold the root; ", detail));
+    if (finding.hosts().empty()) finding.add_hosts(proto::Printable(config.root.host));
+    return finding;
+  }
   // If this rank has reached that process before, and its host answers now, then neither the
   // address nor the path is what is wrong.
-  const std::optional<uint32_t> holder = root_rank_ ? root_rank_ : config.predecessors.RootRank();
-  const bool closed = !connected && last_kind_ == Kind::kRefused;
+  const std::optional<uint32_t> holder = KnownHolder();
   if (holder && holder != context_.rank() && !config.root.hosted && !refused_ &&
       (connected || closed || last_kind_ == Kind::kNotMuster)) {
     return context_.Blame(closed ? Cause::kNeverConnected : Cause::kSilent, {*holder},

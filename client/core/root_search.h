@@ -25,6 +25,11 @@ class RootSearch {
     Instant dial_at = kNever;
   };
   Next OnError(const net::DialError& error);
+  // A rank that finds the root's port closed cannot tell a root that has died from one that has yet
+  // to start, and must wait. Near its deadline, this asks the daemon of the root's host which it
+  // is.
+  void AskAboutRoot(uint32_t daemon_port);
+  void OnTestimonies(const v1::Testimonies& testimonies);
   // Why the init has run past its deadline without a verdict. `connected` is whether the rank has
   // a connection to the root at that moment.
   v1::Finding ExplainTimeout(bool connected, bool relay_in_doubt) const;
@@ -46,6 +51,8 @@ class RootSearch {
   // What is wrong with the root's address itself, as advice. Empty if nothing is known to be.
   std::string DoubtAddress() const;
   Instant AfterBackoff();
+  // The rank in whose process the root runs or is to run, if this rank has ever met that root.
+  std::optional<uint32_t> KnownHolder() const;
 
   Context& context_;
   JoinState& join_;
@@ -61,6 +68,8 @@ class RootSearch {
   bool root_was_found_ = false;
   bool refused_ = false;
   bool loss_logged_ = false;
+  bool asked_about_root_ = false;
+  std::optional<v1::Sighting> dead_root_;
 };
 
 }  // namespace muster::client

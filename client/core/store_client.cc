@@ -63,6 +63,17 @@ void StoreClient::NoteWritten(const std::string& key) {
   if (written_bytes_ > kMaxWrittenBytes) written_.clear();
 }
 
+void StoreClient::ForgetIfUnset(const v1::StoreRequest& operation, const v1::StoreReply& reply) {
+  const bool unset = operation.op() == v1::StoreRequest::DELETE ||
+                     (operation.op() == v1::StoreRequest::COMPARE_SET && !reply.found());
+  const auto writes_it_too = [&](const auto& entry) {
+    const v1::StoreRequest& other = entry.second.operation;
+    return &other != &operation && Writes(other) && other.key() == operation.key();
+  };
+  if (!unset || !reply.error().empty() || std::ranges::any_of(pending_, writes_it_too)) return;
+  if (written_.erase(operation.key()) != 0) written_bytes_ -= operation.key().size() + kKeyOverhead;
+}
+
 void StoreClient::OnJoined(bool recovers) {
   // A write is repeated only if both the root that got it and this one can tell a repeat.
   const bool may_repeat = std::exchange(root_recovers_, recovers) && recovers;
@@ -98,6 +109,7 @@ void StoreClient::OnReply(v1::StoreReply reply) {
     Send(pending);
     return;
   }
+  ForgetIfUnset(pending.operation, reply);
   if (reply.lost()) {
     context_.Complete(pending.request, MakeFailure(MUSTER_PEER_FAILED, reply.error()));
   } else {

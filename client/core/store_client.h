@@ -41,6 +41,8 @@ class StoreClient {
   // Of the time for which the caller is willing to wait for a key.
   Duration TimeLeft(const Pending& pending) const;
   void NoteWritten(const std::string& key);
+  // A restart of the root loses nothing of a key that the answered write has left unset.
+  void ForgetIfUnset(const v1::StoreRequest& operation, const v1::StoreReply& reply);
   absl::Status Obstacle(const Pending& pending);
 
   Context& context_;

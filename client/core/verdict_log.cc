@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "client/core/failure.h"
+#include "proto/diagnosis/mismatch.h"
 
 namespace muster::client {
 namespace {
@@ -80,10 +81,26 @@ void VerdictLog::Apply(const v1::Verdict& verdict, Source source) {
     LogFailure(failure);
     FailJob(verdict);
   }
+  FailCrossed(verdict);
   if (verdict.communicator() == 0) {
     for (auto& [id, communicator] : communicators_) Apply(verdict, communicator);
   } else if (OpenCommunicator* communicator = Find(communicators_, verdict.communicator())) {
     Apply(verdict, *communicator);
+  }
+}
+
+void VerdictLog::FailCrossed(const v1::Verdict& verdict) {
+  std::vector<OpenCommunicator*> crossed;
+  for (const uint64_t id : diagnosis::CrossedCommunicators(verdict.report().findings(0))) {
+    if (OpenCommunicator* open = Find(communicators_, id)) crossed.push_back(open);
+  }
+  std::ranges::stable_partition(crossed, [&](OpenCommunicator* communicator) {
+    return !communicator->Sample(context_.now()).has_current_call();
+  });
+  for (OpenCommunicator* communicator : crossed) {
+    v1::Verdict own = verdict;
+    own.set_communicator(communicator->id());
+    Apply(own, *communicator);
   }
 }
 

@@ -46,6 +46,10 @@ class VerdictLog {
   // False if a verdict on the same subject came before.
   bool Remember(const v1::Verdict& verdict, Source source);
   void Apply(const v1::Verdict& verdict, OpenCommunicator& communicator);
+  // Communicators that wait for each other get a verdict each. This fails them all on the first,
+  // and the one with the waiting caller last. Otherwise the caller could go on to the next, and
+  // complete a call there that has already failed on other ranks.
+  void FailCrossed(const v1::Verdict& verdict);
   void NoteDeaths(const v1::Verdict& verdict);
   void LogFailure(const absl::Status& failure);
   void FailJob(const v1::Verdict& verdict);

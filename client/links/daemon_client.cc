@@ -101,8 +101,9 @@ void DaemonClient::Do(const effect::Inquire& inquire) {
   *query.mutable_identity() = check_in_.check_in().identity();
   query.set_world_size(init_.size);
   query.set_root(check_in_.check_in().root());
-  query.set_age_ms(
-      std::max<uint64_t>(inquiry.age_ms(), Between(init_.started, net::Clock::now()).count()));
+  // A process that has ended since the init before this one is of this run too.
+  const auto began = init_.previous_start.value_or(init_.started);
+  query.set_age_ms(std::max<uint64_t>(inquiry.age_ms(), Between(began, net::Clock::now()).count()));
   for (const v1::Inquiry::Target& target : inquiry.targets()) {
     if (target.port() == 0 || target.port() > UINT16_MAX) continue;
     query.set_ranks(target.ranks());

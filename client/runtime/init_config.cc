@@ -9,14 +9,15 @@
 #include <fstream>
 #include <map>
 #include <mutex>
-#include <set>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/runtime/daemon_socket.h"
 #include "client/runtime/fabric_facts.h"
+#include "client/runtime/process_watch.h"
 #include "client/runtime/processors.h"
+#include "config/zone.h"
 #include "proto/net/fork.h"
 #include "proto/net/root_info.h"
 #include "proto/net/socket.h"
@@ -99,32 +100,19 @@ bool FollowsAnotherSecret(const InitConfig& init) {
   return std::exchange(entry->second, init.credentials) != init.credentials;
 }
 
-// The zone of a link-local root is the one that is written, else that of the advertised address,
-// else the host's only interface with such an address.
-absl::Status FindRootsZone(InitConfig& init) {
-  const std::string& host = init.root.host;
-  if (!config::NeedsZone(host)) return absl::OkStatus();
-  if (const size_t mark = host.find('%'); mark != std::string::npos) {
-    init.zone = host.substr(mark + 1);
-  }
-  if (init.zone.empty()) {
-    const auto interfaces = config::ListInterfaces();
-    if (!interfaces.ok()) return interfaces.status();
-    std::set<std::string> names;
-    for (const config::Interface& interface : *interfaces) {
-      if (config::NeedsZone(interface.ip)) names.insert(interface.name);
-    }
-    if (names.size() == 1) init.zone = *names.begin();
-  }
-  if (!init.zone.empty() && net::Endpoint::FromIp(init.WithZone(host), 0)) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(
-      "the root's address ", proto::Printable(host),
-      " is link-local, and needs the name of this host's interface on that link: write it after a "
-      "% in the address, as in [fe80::1%eth0], or in MUSTER_SOCKET_IFNAME"));
+// When the previous init of the same lineage began, if there was one.
+std::optional<net::Clock::time_point> PreviousStart(const InitConfig& init) {
+  static auto* const starts = new std::map<std::string, std::optional<net::Clock::time_point>>;
+  const std::lock_guard lock(net::ForkLock());
+  return std::exchange((*starts)[init.lineage], init.started);
 }
 
 absl::Status Complete(InitConfig& init, absl::string_view call) {
-  if (absl::Status zone = FindRootsZone(init); !zone.ok()) return zone;
+  if (config::NeedsZone(init.root.host)) {
+    absl::StatusOr<std::string> zone = config::ZoneOfRoot(init.root.host, init.zone);
+    if (!zone.ok()) return zone.status();
+    init.zone = *std::move(zone);
+  }
   const config::Settings& settings = init.settings;
   if (!settings.ring_order.empty() && settings.ring_order.size() != init.size) {
     return absl::InvalidArgumentError(absl::StrCat(
@@ -257,6 +245,7 @@ absl::StatusOr<InitConfig> ConfigFromEnvironment(const muster_options* options) 
     // numbered one, since it counts from 1.
     init->lineage = absl::StrCat(identity.job(), " ", identity.step(), " ", identity.attempt(), " ",
                                  ToString(init->root), " ", init->size, " ", init->rank);
+    init->previous_start = PreviousStart(*init);
   }
   if (absl::Status status = Complete(*init, "muster_comm_init_env"); !status.ok()) return status;
   if (init->credentials.empty() && init->rank == 0 && identity.init() == "1") {
@@ -315,7 +304,8 @@ RankConfig RankConfigFor(const InitConfig& init) {
       .connect_timeout = settings.connect_timeout,
       .expected_hosts = settings.hosts,
       .predecessors = init.predecessors,
-      .descriptor_limit = DescriptorLimit};
+      .descriptor_limit = DescriptorLimit,
+      .watch_listener = WatchListener};
   if (init.rank == 0 && absl::StrJoin(settings.ring_order, ",").size() > kMaxSettingBytes) {
     config.long_ring_order = settings.ring_order;
   }

@@ -31,6 +31,7 @@ struct InitConfig {
   bool listens = false;
   // Alike for the inits of this process whose ranks are sure to be the same processes; else empty.
   std::string lineage;
+  std::optional<net::Clock::time_point> previous_start;  // Of the lineage's init before this one.
   Predecessors predecessors;  // For a shrink. Other inits find theirs by `lineage`.
   net::Credentials credentials;
   // What the settings choose; empty where the route to the root decides.

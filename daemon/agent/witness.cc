@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "config/settings.h"
 #include "proto/archive/identity.h"
@@ -47,6 +48,18 @@ bool AtAnotherRoot(const v1::CheckIn& check_in, const v1::Query& query) {
     return false;
   }
   return check_in.state() != Sighting::JOINED || PortOf(check_in.root()) != PortOf(query.root());
+}
+
+// Whether both inits are numbered, so that they have the same processes, and `a` comes first.
+bool Precedes(absl::string_view a, absl::string_view b) {
+  uint64_t first = 0;
+  uint64_t second = 0;
+  return absl::SimpleAtoi(a, &first) && absl::SimpleAtoi(b, &second) && first < second;
+}
+
+// Whether a rank's number means the same process in both inits. A shrink counts its ranks anew.
+bool NumberAlike(const std::string& a, const std::string& b) {
+  return a == b || !(a.starts_with("shrink-") || b.starts_with("shrink-"));
 }
 
 // Ranks the sightings of one rank, the highest first, by how much each says about this rendezvous.
@@ -145,6 +158,7 @@ void Witness::OnReport(Id id, const v1::Report& report, Instant now) {
   if (found == processes_.end()) return;
   Process& author = found->second;
   author.left = author.left.value_or(now);
+  author.reported = true;
   if (!report.findings().empty() && author.check_in.state() == Sighting::DIALING &&
       proto::HasCause(report.findings(0), proto::Cause::kRootUnreachable)) {
     author.failure = report.findings(0).detail().substr(0, kMaxCheckInBytes);
@@ -355,13 +369,25 @@ v1::Testimony Witness::Testify(const v1::Query& query, const std::string& key, I
       horizon = std::min(horizon, process.since);
     }
   }
+  // The end of a process counts in two cases although the process has had its verdict: it has left
+  // an earlier init of this run; or it died in this init, and the asker wants any end, however old.
+  const auto is_missed = [&query, began = horizon](const Process& process) {
+    if (!process.ended || process.wrapper || process.left < began) return false;
+    const std::string& init = process.check_in.identity().init();
+    return init == query.identity().init() ? !process.reported && query.age_ms() > kMaxAgeMs
+                                           : Precedes(init, query.identity().init());
+  };
   if (!query.identity().step().empty()) horizon = Instant::min();
 
   std::map<uint32_t, std::pair<int, Sighting>> best;
   for (const auto& [id, process] : processes_) {
-    if (!ranks->contains(process.check_in.rank())) continue;
+    if (!ranks->contains(process.check_in.rank()) ||
+        !NumberAlike(process.check_in.identity().init(), query.identity().init())) {
+      continue;
+    }
     std::optional<Sighting> sighting = is_own(process) ? SightOwn(process, query, horizon)
                                                        : SightOther(process, query, key, horizon);
+    if (!sighting && is_own(process) && is_missed(process)) sighting = Sight(process);
     if (!sighting) continue;
     const int weight = Weight(*sighting, process.wrapper);
     auto& [best_weight, best_sighting] = best[process.check_in.rank()];

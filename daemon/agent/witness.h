@@ -89,6 +89,7 @@ class Witness {
     bool ended = false;
     std::optional<Instant> left;  // When the process first reported, hung up or ended.
     bool concluded = false;       // A report already covers this process's part in the job.
+    bool reported = false;        // The process has left a report itself.
     std::string failure;          // The process's error, if it gave up on reaching its root.
     bool unauthorized = false;    // The root refused the process, and so has no record of it.
     bool settled = false;

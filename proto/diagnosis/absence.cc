@@ -208,7 +208,8 @@ Explanation ExplainAbsence(const Roster& roster, const Ranks& missing, const Ran
       if (!joined) absence = Absence::kHostSilent;
       words = asked->second->error();
     } else if (asked != by_host.end() && asked->second->error().empty()) {
-      if (!joined) absence = Absence::kNotStarted;
+      // A daemon knows a survivor by its new number only once that has called shrink.
+      if (!joined && !roster.renumbered()) absence = Absence::kNotStarted;
     } else {
       unasked.insert(host);
     }

@@ -13,20 +13,37 @@ ExpectedHosts::ExpectedHosts(const std::vector<config::HostRun>& runs) {
   }
 }
 
-void ExpectedHosts::OnJoined(uint32_t rank, const std::string& host) {
+void ExpectedHosts::OnJoined(uint32_t rank, const std::string& host, const std::string& address,
+                             bool misplaced) {
   const std::string expected = HostOf(rank);
-  if (expected.empty()) return;
-  const std::string name = config::ShortName(host);
-  if (name == config::ShortName(expected)) {
-    has_matched_ = true;
-  } else if (!config::IsIpAddress(expected)) {
-    mismatch_ =
-        absl::StrCat("the list expects rank ", rank, " on ", expected, ", but it runs on ", host);
+  if (expected.empty()) {
+    if (!misplaced || !contradiction_.empty()) return;
+    contradiction_ = absl::StrCat("the list has ", host, " for other ranks than rank ", rank);
+    runs_.clear();
+    return;
   }
-  // A list may call every host by another name than the host does itself. But once it has one
-  // host's own name, a name that differs means another host.
-  if (mismatch_.empty() || !(has_matched_ || short_names_.contains(name))) return;
-  contradiction_ = mismatch_;
+  const std::string listed = config::ShortName(expected);
+  const std::string name = config::ShortName(host);
+  const auto describe = [&] {
+    return absl::StrCat("the list expects rank ", rank, " on ", expected, ", but it runs on ",
+                        host);
+  };
+  const bool by_address = listed != name && config::IsIpAddress(expected);
+  const std::string& actual = by_address ? address : name;
+  Record& record = by_address ? addresses_ : names_;
+  if (actual == listed) {
+    record.has_matched = true;
+  } else if (!by_address || !(address.empty() || config::IsLoopbackHost(address))) {
+    record.mismatch = describe();
+    misplaced |= short_names_.contains(actual);
+  }
+  // A list may call every host by another name than the host does itself, or give its address on
+  // another network. But each host has one entry, and each entry is one host.
+  misplaced |= listed_as_.try_emplace(name, listed).first->second != listed ||
+               stands_for_.try_emplace(listed, name).first->second != name;
+  // And once the list has one host's own name or address, one that differs means another host.
+  if (!misplaced && (!record.has_matched || record.mismatch.empty())) return;
+  contradiction_ = misplaced ? describe() : record.mismatch;
   runs_.clear();
 }
 

@@ -3,13 +3,20 @@
 #include <algorithm>
 #include <set>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 
 namespace muster::diagnosis {
 namespace {
 
 using proto::Cause;
 using proto::confidence::kObserved;
+
+// Ranks read the evidence under this label, so the label and the form of its text are part of the
+// wire.
+constexpr absl::string_view kCrossedLabel = "crossed";
 
 bool IsSettled(const Vote& vote, const CommunicatorView& communicator) {
   return vote.voters() == communicator.size() || vote.largest() * 2 > communicator.size();
@@ -229,19 +236,44 @@ std::optional<Mismatch> FindMismatch(const Roster& roster, const CommunicatorVie
 std::optional<Crossing> FindCrossing(const Roster& roster, const CommunicatorViews& communicators) {
   std::vector<uint64_t> cycle = FindCycle(Dependencies(communicators));
   Vote vote;
+  std::set<uint32_t> members;
+  Duration youngest = Duration::max();  // How long the cycle has been closed.
   for (const uint64_t id : cycle) {
     const CommunicatorView& communicator = communicators.at(id);
     std::set<Call> stalled_calls;
+    Duration longest{0};
     for (const auto& [rank, view] : communicator.ranks()) {
-      if (view.stalled()) stalled_calls.insert(*view.current);
+      members.insert(rank);
+      if (!view.stalled()) continue;
+      stalled_calls.insert(*view.current);
+      longest = std::max(longest, view.waited);
     }
+    youngest = std::min(youngest, longest);
     AddCallers(communicator, stalled_calls,
                absl::StrCat(" of communicator ", absl::Hex(id >> 48, absl::kZeroPad4)), vote);
   }
   if (!vote.split()) return std::nullopt;
-  return Crossing{vote.Blame(roster, Cause::kCollectiveMismatch,
-                             "communicators are used in different orders: the call is"),
-                  std::move(cycle)};
+  // Members that are late for their call, or for the probe, could still tip the majority.
+  const bool settled = vote.voters() >= members.size() || vote.largest() * 2 > members.size();
+  if (!settled && youngest < timeouts::kStuck) return std::nullopt;
+  v1::Finding finding = vote.Blame(roster, Cause::kCollectiveMismatch,
+                                   "communicators are used in different orders: the call is");
+  proto::AddEvidence(finding, kCrossedLabel,
+                     absl::StrJoin(cycle, ", ", [](std::string* out, uint64_t id) {
+                       absl::StrAppend(out, absl::Hex(id, absl::kZeroPad16));
+                     }));
+  return Crossing{std::move(finding), std::move(cycle)};
+}
+
+std::vector<uint64_t> CrossedCommunicators(const v1::Finding& finding) {
+  std::vector<uint64_t> ids;
+  for (const v1::Evidence& evidence : finding.evidence()) {
+    if (evidence.label() != kCrossedLabel) continue;
+    for (const absl::string_view text : absl::StrSplit(evidence.text(), ", ")) {
+      if (uint64_t id = 0; absl::SimpleHexAtoi(text, &id)) ids.push_back(id);
+    }
+  }
+  return ids;
 }
 
 }  // namespace muster::diagnosis

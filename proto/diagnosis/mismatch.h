@@ -28,5 +28,7 @@ struct Crossing {
   std::vector<uint64_t> communicators;
 };
 std::optional<Crossing> FindCrossing(const Roster& roster, const CommunicatorViews& communicators);
+// The communicators of the Crossing that has this finding; empty for any other finding.
+std::vector<uint64_t> CrossedCommunicators(const v1::Finding& finding);
 
 }  // namespace muster::diagnosis

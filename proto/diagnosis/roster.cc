@@ -5,7 +5,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "proto/diagnosis/renumbering.h"
 #include "proto/diagnosis/variables.h"
+#include "proto/net/ip.h"
 #include "proto/report/finding.h"
 #include "proto/report/text.h"
 
@@ -17,6 +19,12 @@ bool Agree(const v1::Profile& a, const v1::Profile& b) {
          std::ranges::equal(a.agreed(), b.agreed(), [](const auto& x, const auto& y) {
            return x.name() == y.name() && x.value() == y.value();
          });
+}
+
+void Compare(const Member& member, ExpectedHosts& expected) {
+  expected.OnJoined(member.rank, member.host,
+                    member.address.empty() ? "" : net::IpText(member.address),
+                    !Noted(*member.profile, config::kMisplaced).empty());
 }
 
 }  // namespace
@@ -41,7 +49,7 @@ void Roster::Add(const v1::Hello& hello, Instant now) {
   if (Find(hello.rank()) != nullptr) {
     rivals_.emplace(hello.rank(), std::move(member));
   } else {
-    expected_.OnJoined(member.rank, member.host);
+    Compare(member, expected_);
     members_.emplace_hint(members_.end(), hello.rank(), std::move(member));
   }
   conflicted_ |= !rivals_.empty() || declared_sizes_.size() > 1;
@@ -58,7 +66,7 @@ const Member* Roster::Recognise(const v1::Hello& hello) const {
 
 void Roster::Expect(const std::vector<config::HostRun>& runs) {
   expected_ = ExpectedHosts(runs);
-  for (const auto& [rank, member] : members_) expected_.OnJoined(rank, member.host);
+  for (const auto& [rank, member] : members_) Compare(member, expected_);
 }
 
 const Member* Roster::Find(uint32_t rank) const {
@@ -105,8 +113,14 @@ v1::Finding Roster::Blame(proto::Cause cause, const Ranks& ranks, absl::string_v
   const auto set = proto::RankSet::Of(ranks);
   v1::Finding finding = proto::MakeFinding(cause, set, confidence, detail, advice);
   for (std::string& host : HostsOf(set.ToVector())) finding.add_hosts(std::move(host));
-  if (!members_.empty()) NameVariablesInUse(*members_.begin()->second.profile, finding);
+  if (members_.empty()) return finding;
+  NameVariablesInUse(*members_.begin()->second.profile, finding);
+  AddLaunchRanks(*members_.begin()->second.profile, finding);
   return finding;
+}
+
+bool Roster::renumbered() const {
+  return !members_.empty() && !Noted(*members_.begin()->second.profile, kLaunchRanks).empty();
 }
 
 size_t Vote::voters() const {

@@ -63,6 +63,8 @@ class Roster {
   uint32_t world_size() const;
   // Two claims differ in what must agree, or are to one rank.
   bool conflicted() const { return conflicted_; }
+  // The init is a shrink, whose ranks have other numbers than the launcher gave them.
+  bool renumbered() const;
   proto::RankSet Joined() const;
   Ranks Missing() const { return Joined().Complement(world_size()).ToVector(); }
 

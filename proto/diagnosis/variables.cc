@@ -1,11 +1,17 @@
 #include "proto/diagnosis/variables.h"
 
 #include <initializer_list>
+#include <vector>
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "proto/report/finding.h"
 
 namespace muster::diagnosis {
 namespace {
+
+using proto::Cause;
 
 // `names` are in their order of precedence.
 std::string FirstNoted(const v1::Profile& profile, std::initializer_list<const char*> names) {
@@ -13,6 +19,29 @@ std::string FirstNoted(const v1::Profile& profile, std::initializer_list<const c
     if (!Noted(profile, name).empty()) return name;
   }
   return "";
+}
+
+// Ranks that differ in one of the launcher's names for the job never meet: they derive different
+// ports for the root, or the root takes them for two jobs. Neither side can see the other's value.
+void AddIdentity(const v1::Profile& profile, v1::Finding& finding) {
+  std::vector<std::string> settings;
+  const auto add = [&](const char* name) {
+    const std::string value = Noted(profile, name);
+    if (!value.empty()) settings.push_back(absl::StrCat(name, "=", value));
+  };
+  for (const char* name : {"TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE", "AWS_BATCH_JOB_ID",
+                           "SLURM_JOB_ID", "SLURM_JOBID", "SLURM_STEP_ID", "SLURM_STEPID"}) {
+    add(name);
+  }
+  const bool overridable = !settings.empty();
+  if (RootVariable(profile) == "MASTER_ADDR") add("MASTER_PORT");
+  if (settings.empty()) return;
+  proto::AddEvidence(
+      finding, "identity",
+      absl::StrCat("ranks meet only if all have ", absl::StrJoin(settings, " and "),
+                   overridable
+                       ? "; MUSTER_JOB replaces the launcher's job, and MUSTER_ATTEMPT its step"
+                       : ""));
 }
 
 }  // namespace
@@ -33,6 +62,10 @@ std::string RootVariable(const v1::Profile& profile) {
 }
 
 void NameVariablesInUse(const v1::Profile& profile, v1::Finding& finding) {
+  for (const Cause cause :
+       {Cause::kNeverConnected, Cause::kNotStarted, Cause::kRootUnreachable, Cause::kWrongJob}) {
+    if (proto::HasCause(finding, cause)) AddIdentity(profile, finding);
+  }
   const auto rename = [&](std::initializer_list<const char*> names) {
     const std::string used = FirstNoted(profile, names);
     if (!used.empty()) absl::StrReplaceAll({{*names.begin(), used}}, finding.mutable_next());

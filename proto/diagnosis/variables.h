@@ -19,7 +19,8 @@ std::string Noted(const v1::Profile& profile, absl::string_view name);
 std::string RootVariable(const v1::Profile& profile);
 
 // Advice is written with MUSTER_* names. This replaces each by the HCCL_*, NCCL_* or other variable
-// that stands in for it in `profile`.
+// that stands in for it in `profile`. A finding that ranks have not met also gets the launcher's
+// variables in which they must agree.
 void NameVariablesInUse(const v1::Profile& profile, v1::Finding& finding);
 
 }  // namespace muster::diagnosis

@@ -68,12 +68,12 @@ class Host(Namespace):
         with self._hosts.open("a") as hosts:
             hosts.write(f"{address} {name}\n")
 
-    def drop(self, match, hook="input"):
+    def drop(self, match, hook="input", verdict="drop"):
         """Drops packets that match an nftables expression, such as "tcp dport 29700"."""
         self.sh(
             "nft -f -",
             f"table inet test {{ chain {hook} {{\n"
-            f"type filter hook {hook} priority 0;\n{match} drop\n}}\n}}\n",
+            f"type filter hook {hook} priority 0;\n{match} {verdict}\n}}\n}}\n",
         )
 
     def stop_dropping(self):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import Status, assert_blames
+from harness import Status, assert_blames, wait_until
 
 ROOT = "n1:29400"
 STEPS = ["init", "all_reduce", "all_to_all"]
@@ -135,7 +135,12 @@ def test_link_local_addresses(network, new_job, muster, root, interface):
     for rank in (1, 2):
         job.start(rank, *STEPS, "shrink exclude=0 as=b", "all_reduce comm=b", host=hosts[rank])
     job.assert_succeeds()
-    assert "a listener can be opened" in muster("doctor", env=job.env, host=hosts[1]).stdout
+
+    job.start(0, "init", host=hosts[0]).wait_for_log("no MUSTER_TOKEN")
+    wait_until(lambda: muster("doctor", env=job.env, host=hosts[1]).returncode == 0, "doctor")
+    said = muster("doctor", env=job.env, host=hosts[1]).stdout
+    assert "fe80::2 on eth0" in said and "[fe80::1%eth0]:29400 answers" in said
+    assert "a listener can be opened" in said
 
 
 @pytest.mark.parametrize("root", ["fe80::1%ens5", "fe80::1"])

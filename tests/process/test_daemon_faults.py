@@ -116,6 +116,22 @@ def test_a_restarted_root_refuses_lost_keys_and_serves_the_others(musterd, new_j
     assert all(rank.result("all_reduce").ok for rank in ranks)
 
 
+@pytest.mark.parametrize("absence", ["left", "stopped"])
+def test_a_wait_for_a_new_key_outlives_a_restart_that_a_rank_misses(musterd, new_job, absence):
+    daemon = musterd()
+    setter, waiter, absent = form(hosted(new_job, daemon, "train", 3))
+    waiter.do("store_get key=late timeout_ms=60000")
+    if absence == "left":
+        absent.assert_succeeds()
+    else:
+        absent.signal(signal.SIGSTOP)
+    inflict("restart", daemon, musterd)
+    setter.do("store_get key=other")
+    assert setter.result("store_get").status == Status.PEER_FAILED
+    setter.do("sleep ms=1500", "store_set key=late value=here")
+    assert values([waiter], "store_get") == ["here"]
+
+
 def test_a_look_at_a_frozen_root_does_not_find_the_key_unset(musterd, new_job):
     daemon = musterd()
     [rank] = form(hosted(new_job, daemon, "train", 1), "store_set key=a value=1")

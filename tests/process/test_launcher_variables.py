@@ -86,3 +86,21 @@ def test_a_child_that_contradicts_muster_run_is_refused(muster, rank_program):
     done = muster("run", "-n", 1, "--", "env", "RANK=1", "WORLD_SIZE=2", rank_program, "init")
     assert done.returncode == Status.INVALID_ARGUMENT
     assert "contradict MUSTER_RANK=0 and MUSTER_WORLD_SIZE=1" in done.stdout
+
+
+@pytest.mark.parametrize("given_root", [False, True])
+@pytest.mark.parametrize(
+    ("launcher", "variable"),
+    [("srun", "SLURM_STEP_ID"), ("srun", "SLURM_JOB_ID"), ("torchrun", "TORCHELASTIC_RUN_ID")],
+)
+def test_ranks_that_differ_in_their_launchers_identity_are_told_the_variable(
+    network, spawn, rank_program, launcher, variable, given_root
+):
+    host = network.add_host()
+    common = {"MUSTER_CONNECT_TIMEOUT": 3} | ({"MUSTER_ROOT": "n1:29400"} if given_root else {})
+    ranks = []
+    for rank in range(2):
+        env = launcher_variables(launcher, rank, 29500) | common | {variable: 7 + rank}
+        ranks.append(spawn([rank_program, "init"], env=env, host=host, kind=Rank))
+    for number, rank in enumerate(ranks):
+        assert f"{variable}={7 + number}" in rank.result("init").error

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from harness import Status, assert_blames, wait_until
+from harness import PREFIX, Status, assert_blames, wait_until
 from harness.running import TRANSPORTS, form, tell, without
 
 
@@ -110,12 +110,88 @@ def test_a_rank_that_dies_between_two_inits_is_named_at_once(new_job, dead):
         assert_blames(rank.result("init", 1), "exited", [dead])
 
 
-def test_the_roots_rank_is_named_if_it_dies_after_destroy_and_before_the_next_init(new_job):
-    ranks = form(new_job(3), "destroy")
-    ranks[0].kill()
-    tell(ranks[1:], "init timeout_ms=2000")
-    for rank in ranks[1:]:
-        assert_blames(rank.result("init", 1), "never_connected", "0")
+@pytest.mark.parametrize("hosted", [False, True])
+@pytest.mark.parametrize("dead", [0, 2])
+def test_a_rank_that_dies_after_destroy_is_named_at_once_by_its_hosts_ranks(
+    new_job, musterd, hosted, dead
+):
+    root = musterd().root if hosted else None
+    ranks = form(new_job(5, root=root, MUSTER_CONNECT_TIMEOUT="10min"), "destroy")
+    ranks[dead].signal(signal.SIGKILL)
+    tell(without(ranks, dead), "init")
+    for rank in without(ranks, dead):
+        assert_blames(rank.result("init", 1), "exited", [dead])
+
+
+def test_a_rank_that_is_only_late_after_destroy_is_waited_for(new_job, musterd):
+    job = new_job(3, MUSTER_DAEMON=musterd().socket)
+    ranks = form(job, "destroy")
+    tell(ranks, "sleep ms=3500 only=1", "init", "all_reduce")
+    job.assert_succeeds()
+
+
+@pytest.mark.parametrize(("dead", "daemons"), [(0, False), (2, False), (2, True)])
+def test_a_rank_that_dies_after_destroy_alone_on_its_host(network, new_job, musterd, dead, daemons):
+    hosts = network.add_hosts(3)
+    for host in hosts if daemons else []:
+        musterd(host=host)
+    ranks = form(new_job(3, root="n1:29400"), "compute ms=300", "destroy", hosts=hosts)
+    ranks[dead].kill()
+    tell(without(ranks, dead), f"init timeout_ms={600_000 if daemons else 2000}")
+    for rank in without(ranks, dead):
+        cause = "exited" if daemons else "never_connected"
+        assert_blames(rank.result("init", 1), cause, [dead], hosts=["n3"] if dead else None)
+
+
+@pytest.mark.parametrize("place", [0, 1, 2], ids=["roots-host", "joined-host", "own-host"])
+def test_a_rank_that_comes_after_the_roots_death_names_the_root(network, new_job, musterd, place):
+    hosts = network.add_hosts(3)
+    for host in hosts:
+        musterd(host=host)
+    job = new_job(4, root="n1:29400")
+    root, *joined = job.start_all("init", ranks=[0, 1, 2], hosts=[hosts[0], *hosts])
+    job.await_joined(3, hosts[0])
+    root.kill()
+    for rank in joined:
+        assert_blames(rank.result("init"), "exited", "0")
+    late = job.start(3, "init timeout_ms=6000", host=hosts[place])
+    assert_blames(late.result("init"), "exited", "0", hosts=["n1"], confidence="likely")
+
+
+def test_a_report_after_two_shrinks_gives_the_launchers_number_too(new_job):
+    ranks = form(new_job(5))
+    tell(without(ranks, 1), "shrink exclude=1 as=four")
+    tell(without(ranks, 1, 2), "shrink comm=four exclude=1 as=three")
+    assert all(rank.result("shrink", 1).ok for rank in without(ranks, 1, 2))
+    ranks[3].kill()
+    for rank in without(ranks, 1, 2, 3):
+        rank.do("barrier comm=three")
+        result = rank.result("barrier")
+        assert_blames(result, "exited", "1")
+        assert "survivors of a shrink; rank 1 began as rank 3" in result.error
+
+
+@pytest.mark.parametrize("fault", [signal.SIGSTOP, signal.SIGKILL], ids=["stopped", "killed"])
+def test_a_late_survivor_is_not_taken_for_the_rank_that_had_its_number(new_job, musterd, fault):
+    ranks = form(new_job(4, MUSTER_DAEMON=musterd().socket, MUSTER_CONNECT_TIMEOUT="8s"))
+    ranks[1].signal(fault)
+    tell(without(ranks, 1, 2), "shrink exclude=1 as=rest")
+    for rank in without(ranks, 1, 2):
+        result = rank.result("shrink")
+        assert_blames(result, "never_connected", "1")
+        assert "began as rank 2" in result.error
+
+
+def test_the_end_of_an_excluded_rank_spares_the_survivor_with_its_number(new_job, musterd):
+    daemon = musterd()
+    job = new_job(3, root=daemon.root, MUSTER_JOB="train", MUSTER_DAEMON=daemon.socket)
+    ranks = form(job, under=[PREFIX / "bin/muster", "run", "--"])
+    tell(without(ranks, 1), "shrink exclude=1 as=rest")
+    assert all(rank.result("shrink").ok for rank in without(ranks, 1))
+    ranks[1].do("raise signal=9")
+    ranks[1].wait()
+    tell(without(ranks, 1), "sleep ms=500", "all_reduce comm=rest")
+    assert all(rank.result("all_reduce").ok for rank in without(ranks, 1))
 
 
 def test_a_rank_that_comes_after_a_death_has_failed_the_join_is_told(new_job):

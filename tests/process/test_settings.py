@@ -90,6 +90,32 @@ def test_a_list_that_a_later_rank_contradicts_places_nobody(network, new_job, mu
     assert "expects rank 1 on b" in late.stderr
 
 
+@pytest.mark.parametrize("subnet", ["10.77.0", "10.88.0"], ids=["advertised", "other-network"])
+def test_a_list_of_addresses_in_reverse_names_no_healthy_host(network, new_job, muster, subnet):
+    hosts = network.add_hosts(2)
+    for number, host in enumerate(hosts, start=1):
+        host.add_interface("ib0", f"10.88.0.{number}/24")
+    job = new_job(3, root="n1:29400", MUSTER_HOSTS=f"{subnet}.[3,2,1]")
+    first, _ = job.start_all("init", ranks=[0, 1], hosts=hosts)
+    job.await_joined(2, hosts[0])
+    report = muster("why", "--json", env=job.env, host=hosts[0]).json
+    assert_blames(report, "never_connected", "2", hosts=[])
+    assert f"expects rank 0 on {subnet}.3" in str(report["not_checked"])
+    assert f"expects rank 0 on {subnet}.3" in first.stderr
+
+
+@pytest.mark.parametrize(
+    ("variable", "address"), [("MUSTER_SOCKET_IFNAME", "10.77.0.9"), ("NCCL_SOCKET_IFNAME", "10.77.0.1")]
+)
+def test_an_alias_of_an_interface(network, new_job, variable, address):
+    host = network.add_host()
+    host.sh("ip address add 10.77.0.9/24 dev eth0 label eth0:0")
+    job = new_job(1, root="n1:29400", **{variable: "eth0:0"})
+    rank = job.start(0, "init", "topo", host=host)
+    assert rank.result("topo").table[0]["address"] == address
+    assert ("NCCL reads the alias" in rank.stderr) == variable.startswith("NCCL")
+
+
 def test_what_works_for_nccl_and_what_topo_prints_are_taken_in_silence(new_job, tmp_path):
     (tmp_path / "nccl.conf").write_text("NCCL_SOCKET_IFNAME==lo\nNCCL_DEBUG=INFO\n")
     env = {"NCCL_CONF_FILE": tmp_path / "nccl.conf", "MUSTER_SOCKET_IFNAME": None}

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from harness import Status, assert_blames
+from harness import Status, assert_blames, wait_until
 from harness.running import form, tell
 
 TIMEOUT = 4
@@ -77,3 +77,19 @@ def test_a_timeout_still_comes_after_a_suspension(new_job):
         result = rank.result("all_reduce")
         assert result.seconds >= TIMEOUT + 1
         assert_blames(result, "straggler", "0")
+
+
+def test_a_reset_of_a_suspended_ranks_connection_is_no_death(network, new_job, musterd):
+    a, b = network.add_hosts(2)
+    job = new_job(2, root=musterd(host=a).root, MUSTER_DAEMON="none")
+    ranks = form(job, hosts=[a, b])
+    ranks[1].signal(signal.SIGSTOP)
+    # The waiting rank makes the root probe the other, whose host answers with a reset.
+    b.drop("tcp sport 29700", verdict="reject with tcp reset")
+    ranks[0].do("all_reduce")
+    wait_until(lambda: b.ip not in a.sh("ss -Htn sport = :29700"), "the reset")
+    time.sleep(3)
+    b.stop_dropping()
+    ranks[1].signal(signal.SIGCONT)
+    ranks[1].do("all_reduce")
+    job.assert_succeeds()

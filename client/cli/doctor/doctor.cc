@@ -16,6 +16,7 @@
 #include "client/cli/doctor/check.h"
 #include "client/cli/doctor/fabric_checks.h"
 #include "client/cli/query/finder.h"
+#include "config/zone.h"
 #include "proto/net/socket.h"
 #include "proto/report/text.h"
 
@@ -58,17 +59,33 @@ Checks CheckSettings(const config::Settings& settings) {
   return checks;
 }
 
+// The root as a rank dials it, which for a link-local address is with a zone.
+absl::StatusOr<config::RootAddress> WithZone(config::RootAddress root,
+                                             const config::InterfaceFilter& filter) {
+  if (!config::NeedsZone(root.host)) return root;
+  const auto choice = config::ChooseAddress(
+      config::ListInterfaces().value_or(std::vector<config::Interface>()), filter, "");
+  const bool chosen = choice.ok() && choice->warning.empty() && !filter.LeavesChoiceToRoute() &&
+                      config::NeedsZone(choice->interface.ip);
+  const auto zone = config::ZoneOfRoot(root.host, chosen ? choice->interface.name : "");
+  if (!zone.ok()) return zone.status();
+  root.host = absl::StrCat(root.host.substr(0, root.host.find('%')), "%", *zone);
+  return root;
+}
+
 // The source address of the route to the root, or empty. Connecting by UDP sends nothing.
 std::string RoutedIp(const config::Settings& settings) {
   if (!settings.root) return "";
+  const absl::StatusOr<config::RootAddress> root = WithZone(*settings.root, settings.interface);
+  if (!root.ok()) return "";
   addrinfo hints = {.ai_family = AF_UNSPEC, .ai_socktype = SOCK_DGRAM};
   if (settings.interface.family == config::Family::kIpv4) hints.ai_family = AF_INET;
   if (settings.interface.family == config::Family::kIpv6) hints.ai_family = AF_INET6;
-  const std::string port = absl::StrCat(settings.root->ports[0]);
+  const std::string port = absl::StrCat(root->ports[0]);
   addrinfo* found = nullptr;
-  if (getaddrinfo(settings.root->host.c_str(), port.c_str(), &hints, &found) != 0) {
+  if (getaddrinfo(root->host.c_str(), port.c_str(), &hints, &found) != 0) {
     hints.ai_family = AF_UNSPEC;  // As net::Dial does.
-    if (getaddrinfo(settings.root->host.c_str(), port.c_str(), &hints, &found) != 0) return "";
+    if (getaddrinfo(root->host.c_str(), port.c_str(), &hints, &found) != 0) return "";
   }
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
   for (const addrinfo* at = found; at != nullptr; at = at->ai_next) {
@@ -156,15 +173,18 @@ Check CheckDaemon(const Finder& finder) {
 }
 
 Check CheckRoot(const Finder& finder) {
-  const std::optional<config::RootAddress>& root = finder.settings().root;
-  if (!root) return {Level::kNote, "root", "none is set, so none was tried", "pass --root"};
+  const config::Settings& settings = finder.settings();
+  if (!settings.root)
+    return {Level::kNote, "root", "none is set, so none was tried", "pass --root"};
+  const absl::StatusOr<config::RootAddress> root = WithZone(*settings.root, settings.interface);
+  if (!root.ok()) return {Level::kFail, "root", std::string(root.status().message())};
   const absl::StatusOr<v1::Answer> jobs = finder.AskRoot(*root, MakeQuery(v1::Query::JOBS));
   if (jobs.ok()) return {Level::kOk, "root", config::ToString(*root) + " answers"};
   Check check = {Level::kFail, "root", std::string(jobs.status().message())};
   if (!absl::IsUnavailable(jobs.status())) return check;
   if (root->hosted) {
     check.next = "start musterd there, and open its port";
-  } else if (finder.settings().rank == 0) {
+  } else if (settings.starts_root) {
     check = {Level::kNote, "root", "this rank will listen at " + config::ToString(*root)};
   } else {
     check.next =

@@ -67,6 +67,11 @@ bool Attendance::AnyHeardOn(ConnectionId connection) const {
   return it != connections_.end() && it->second.ranks.size() > it->second.silent_streams.size();
 }
 
+bool Attendance::SilentOn(ConnectionId connection, Instant now) const {
+  const auto it = connections_.find(connection);
+  return it != connections_.end() && now - it->second.heard >= timeouts::kRelayedSilence;
+}
+
 bool Attendance::Silent(uint32_t rank, Instant now) const {
   const auto stream = streams_.find(rank);
   if (stream == streams_.end()) return true;

@@ -26,6 +26,7 @@ class Attendance {
   bool Relayed(ConnectionId connection) const;
   // The connection carries some rank that its relay, if it has one, does not call silent.
   bool AnyHeardOn(ConnectionId connection) const;
+  bool SilentOn(ConnectionId connection, Instant now) const;
   // Also true of a rank that is not attached.
   bool Silent(uint32_t rank, Instant now) const;
   // For a rank that does not answer: its relay is not heard either, and has not been silent for so

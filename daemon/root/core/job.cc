@@ -153,10 +153,12 @@ void Job::OnTrouble(const v1::Trouble& trouble, Instant now) {
 }
 
 void Job::OnDisconnect(ConnectionId connection, Closure closure, Instant now) {
-  monitor_.OnDetached(liveness_.OnDisconnect(connection, closure, now));
+  monitor_.OnDetached(liveness_.OnDisconnect(connection, closure, formed(), now));
 }
 
 void Job::OnExit(const v1::Exit& exit, Instant now) {
+  // A wrapper knows its rank by the launcher's number, which in a shrink is another process's.
+  if (roster_.renumbered() && exit.identity().init() != config_.identity.init()) return;
   const Member* member = roster_.Find(exit.rank());
   // That process never joined, so it is not the one that holds the rank.
   if (member != nullptr && exit.before_joining()) return;
@@ -499,7 +501,7 @@ void Job::End(Instant now) {
 }
 
 void Job::SendReplies(const StoreService::Replies& replies) {
-  for (const auto& [rank, message, value] : replies) {
+  for (const auto& [rank, message, value, awaited] : replies) {
     if (value) attendance_.Send(rank, value, effects_);
     v1::Frame frame;
     *frame.mutable_store_reply() = message;

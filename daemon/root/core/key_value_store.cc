@@ -1,6 +1,7 @@
 #include "daemon/root/core/key_value_store.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -122,6 +123,15 @@ void KeyValueStore::Put(const std::string& key, std::string value, v1::StoreRepl
   }
 }
 
+void KeyValueStore::Hasten(const std::string& key, Instant deadline) {
+  for (auto wait = waits_.lower_bound({key, 0}); wait != waits_.end() && wait->first.first == key;
+       ++wait) {
+    if (wait->second.deadline->first <= deadline) continue;
+    deadlines_.erase(
+        std::exchange(wait->second.deadline, deadlines_.emplace(deadline, wait->first)));
+  }
+}
+
 KeyValueStore::Replies KeyValueStore::Expire(Instant now) {
   Replies replies;
   while (next_wake() <= now) Finish(waits_.find(deadlines_.begin()->second), nullptr, replies);
@@ -133,7 +143,11 @@ KeyValueStore::Waits::iterator KeyValueStore::Finish(Waits::iterator wait, Value
   Reply& reply = replies.emplace_back(Reply{wait->second.rank});
   reply.message.set_id(wait->second.id);
   reply.message.set_found(value != nullptr);
-  if (value != nullptr) reply.value = value->Frame();
+  if (value != nullptr) {
+    reply.value = value->Frame();
+  } else {
+    reply.awaited = wait->first.first;
+  }
   bytes_ -= wait->first.first.size() + kOverhead;
   deadlines_.erase(wait->second.deadline);
   return waits_.erase(wait);

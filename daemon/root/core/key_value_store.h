@@ -20,6 +20,7 @@ class KeyValueStore {
     uint32_t rank = 0;
     v1::StoreReply message;
     proto::Payload value;  // A store_value frame, or null.
+    std::string awaited;   // The key, if this ends a wait in which it was not set.
   };
   using Replies = std::vector<Reply>;
 
@@ -29,6 +30,8 @@ class KeyValueStore {
 
   // The reply to `request` itself comes last, unless the request waits.
   Replies Handle(uint32_t rank, const v1::StoreRequest& request, Instant now);
+  // Makes the present waits for `key` end no later than `deadline`.
+  void Hasten(const std::string& key, Instant deadline);
   // Answers the waits whose time is up.
   Replies Expire(Instant now);
   Instant next_wake() const { return deadlines_.empty() ? kNever : deadlines_.begin()->first; }

@@ -1,6 +1,7 @@
 #include "daemon/root/core/liveness.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "proto/diagnosis/joining.h"
@@ -23,11 +24,15 @@ void Liveness::OnHello(Stream stream, const v1::Hello& hello, bool rival, Instan
 
 diagnosis::Ranks Liveness::OnStreamClosed(Stream stream, Instant now) {
   diagnosis::Ranks ranks = attendance_.Detach(stream);
-  Suspect(ranks, /*orderly=*/true, now);
+  Suspect(ranks, /*orderly=*/true, /*doubtful=*/false, now);
   return ranks;
 }
 
-diagnosis::Ranks Liveness::OnDisconnect(ConnectionId connection, Closure closure, Instant now) {
+diagnosis::Ranks Liveness::OnDisconnect(ConnectionId connection, Closure closure, bool watched,
+                                        Instant now) {
+  // A process that dies with unread frames resets its connection, and so may the network.
+  const bool doubtful =
+      closure == Closure::kReset && (watched || attendance_.SilentOn(connection, now));
   const bool relayed = attendance_.Relayed(connection);
   diagnosis::Ranks ranks = attendance_.DetachAll(connection);
   for (const uint32_t rank : ranks) {
@@ -35,16 +40,17 @@ diagnosis::Ranks Liveness::OnDisconnect(ConnectionId connection, Closure closure
       disconnected_[rank] = now;
   }
   // Neither the loss of a relay nor a dead path says anything about the ranks' processes.
-  if (!relayed && closure != Closure::kTimedOut) Suspect(ranks, closure == Closure::kClosed, now);
+  if (!relayed && closure != Closure::kTimedOut)
+    Suspect(ranks, closure == Closure::kClosed, doubtful, now);
   if (attendance_.empty()) abandon_at_ = now + timeouts::kAbandonment;
   return ranks;
 }
 
-void Liveness::Suspect(const diagnosis::Ranks& ranks, bool orderly, Instant now) {
+void Liveness::Suspect(const diagnosis::Ranks& ranks, bool orderly, bool doubtful, Instant now) {
   const Instant decide_at = now + (orderly ? timeouts::kCloseGrace : timeouts::kResetGrace);
   for (const uint32_t rank : ranks) {
     if (roster_.Find(rank)->presence != Presence::kHere) continue;
-    losses_[rank] = {decide_at, orderly};
+    losses_[rank] = {decide_at, orderly, doubtful};
     next_loss_ = std::min(next_loss_, decide_at);
   }
 }
@@ -54,6 +60,9 @@ bool Liveness::Depart(uint32_t rank, Presence presence) {
   if (member == nullptr || member->presence != Presence::kHere) return false;
   roster_.SetPresence(rank, presence);
   ++departed_;
+  if (presence == Presence::kExited && !std::exchange(any_exited_, true)) {
+    for (const auto& [other, loss] : losses_) next_loss_ = std::min(next_loss_, loss.decide_at);
+  }
   return true;
 }
 
@@ -64,6 +73,7 @@ std::optional<v1::Finding> Liveness::DecideLosses(Instant now) {
   next_loss_ = kNever;
   std::erase_if(losses_, [&](const auto& entry) {
     const auto& [rank, loss] = entry;
+    if (loss.doubtful && !any_exited_) return false;
     if (loss.decide_at > now) {
       next_loss_ = std::min(next_loss_, loss.decide_at);
       return false;

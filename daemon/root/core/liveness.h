@@ -17,9 +17,11 @@ class Liveness {
   // Attaches the stream of a hello that is in the roster. A rival's stream only hears broadcasts.
   void OnHello(Stream stream, const v1::Hello& hello, bool rival, Instant now);
   // These two return the ranks that have lost their streams. A stream closes when its relay says
-  // that the rank's connection to the relay has closed.
+  // that the rank's connection to the relay has closed. `watched` says that the ranks have ring
+  // neighbours, which can see a death.
   diagnosis::Ranks OnStreamClosed(Stream stream, Instant now);
-  diagnosis::Ranks OnDisconnect(ConnectionId connection, Closure closure, Instant now);
+  diagnosis::Ranks OnDisconnect(ConnectionId connection, Closure closure, bool watched,
+                                Instant now);
   // Does nothing, and returns false, for a rank that has not joined or has departed before.
   bool Depart(uint32_t rank, diagnosis::Member::Presence presence);
 
@@ -40,13 +42,17 @@ class Liveness {
   struct Loss {
     Instant decide_at;
     bool orderly;
+    // The rank may be suspended, and so unable to come back. This counts only once another rank has
+    // died, since the neighbours that were to see this one's death may then be gone too.
+    bool doubtful;
   };
 
-  void Suspect(const diagnosis::Ranks& ranks, bool orderly, Instant now);
+  void Suspect(const diagnosis::Ranks& ranks, bool orderly, bool doubtful, Instant now);
 
   diagnosis::Roster& roster_;
   Attendance& attendance_;
   size_t departed_ = 0;
+  bool any_exited_ = false;
   std::map<uint32_t, Loss> losses_;
   std::map<uint32_t, Instant> disconnected_;  // Since when, for ranks that have not come back.
   Instant next_loss_ = kNever;

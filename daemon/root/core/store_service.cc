@@ -18,6 +18,8 @@ constexpr size_t kOverhead = 128;
 constexpr size_t kMaxDonePerRank = 4096;
 // A rank that only looks at a key waits kRecovery for the answer.
 constexpr Duration kHold = timeouts::kRecovery - timeouts::kHeartbeatPeriod;
+// A rank lists a key also if its first write is still under way, and repeats that after its list.
+constexpr Duration kRepeatGrace{1000};
 
 KeyValueStore::Reply Lost(uint32_t rank, const Request& request) {
   KeyValueStore::Reply reply{rank};
@@ -44,7 +46,9 @@ void StoreService::OnKeys(uint32_t rank, const v1::StoreKeys& keys) {
   overflowed_ |= keys.overflowed();
   for (const std::string& key : keys.keys()) {
     overflowed_ |= recovery_bytes_ > kMaxRecoveryBytes;
-    if (!overflowed_ && lost_keys_.insert(key).second) recovery_bytes_ += key.size() + kOverhead;
+    if (overflowed_ || !lost_keys_.insert(key).second) continue;
+    recovery_bytes_ += key.size() + kOverhead;
+    newly_lost_.push_back(key);
   }
 }
 
@@ -65,6 +69,14 @@ bool StoreService::NeedsLostValue(const Request& request) const {
 }
 
 StoreService::Replies StoreService::Serve(uint32_t rank, const Request& request, Instant now) {
+  // A get that may wait does so, since the key may yet be set. Advance says if it may be lost.
+  if (request.op() == Request::GET && request.timeout_ms() != 0) {
+    Request wait = request;
+    if (lost_keys_.contains(request.key())) {
+      wait.set_timeout_ms(std::min<uint64_t>(request.timeout_ms(), kRepeatGrace.count()));
+    }
+    return store_.Handle(rank, wait, now);
+  }
   if (NeedsLostValue(request)) return {Lost(rank, request)};
   if (request.op() == Request::GET || request.op() == Request::COUNT || request.oldest_id() == 0) {
     return store_.Handle(rank, request, now);
@@ -90,7 +102,16 @@ StoreService::Replies StoreService::Serve(uint32_t rank, const Request& request,
 }
 
 StoreService::Replies StoreService::Advance(Instant now) {
+  for (const std::string& key : std::exchange(newly_lost_, {})) {
+    if (lost_keys_.contains(key)) store_.Hasten(key, now + kRepeatGrace);
+  }
   Replies replies = store_.Expire(now);
+  for (KeyValueStore::Reply& reply : replies) {
+    Request get;
+    get.set_id(reply.message.id());
+    get.set_key(reply.awaited);
+    if (NeedsLostValue(get)) reply = Lost(reply.rank, get);
+  }
   if (hold_until_ == kNever || (!all_reported() && now < hold_until_)) return replies;
   hold_until_ = kNever;
   // The held requests are all under way at once, so any order is right. This one refuses fewest.

@@ -44,7 +44,8 @@ class StoreService {
   uint32_t awaited_ranks_ = 0;  // 0 unless the root has restarted.
   std::set<uint32_t> reported_;
   std::set<std::string> lost_keys_;
-  bool overflowed_ = false;  // lost_keys_ is incomplete.
+  std::vector<std::string> newly_lost_;  // Those of lost_keys_ that Advance has yet to see.
+  bool overflowed_ = false;              // lost_keys_ is incomplete.
   std::vector<Held> held_;
   Instant hold_until_ = kNever;
   size_t recovery_bytes_ = 0;  // Of lost_keys_ and held_.

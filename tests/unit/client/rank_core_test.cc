@@ -333,6 +333,40 @@ TEST_F(Rank, ALossFailsOnlyTheCommunicatorsOfTheLostAlsoThoseOpenedLater) {
   EXPECT_EQ(FailureOf(kChild + 2), "");
 }
 
+TEST_F(Rank, FailsCrossedCommunicatorsTogetherAndReleasesTheCallerLast) {
+  Form();
+  On(event::Open{kChild, pair_, &idle_, 3, kExecTimeout});
+  calls_.stalled = true;
+  v1::Frame frame = Verdict(proto::Cause::kCollectiveMismatch, 3, kWorld);
+  proto::AddEvidence(*frame.mutable_verdict()->mutable_report()->mutable_findings(0), "crossed",
+                     absl::StrCat(absl::Hex(kWorld), ", ", absl::Hex(kChild)));
+  Receive(Root(), frame);
+  const std::vector<effect::FailCommunicator> failed = All<effect::FailCommunicator>();
+  ASSERT_EQ(failed.size(), 2);
+  EXPECT_EQ(failed[0].communicator, kChild);
+  EXPECT_EQ(failed[1].communicator, kWorld);
+}
+
+TEST_F(Rank, ListsNoKeyThatItsWriteLeftUnset) {
+  welcome_.set_store_recovers(true);
+  Form();
+  for (const auto op :
+       {v1::StoreRequest::COMPARE_SET, v1::StoreRequest::DELETE, v1::StoreRequest::SET}) {
+    v1::StoreRequest write;
+    write.set_op(op);
+    write.set_key(v1::StoreRequest::Op_Name(op));
+    On(event::Store{kOther, kWorld, write});
+    v1::Frame reply;
+    reply.mutable_store_reply()->set_id(
+        Sent(Root(), v1::Frame::kStoreRequest).back().store_request().id());
+    Receive(Root(), reply);
+  }
+  On(event::Closed{Root(), "closed"});
+  Welcome();
+  EXPECT_THAT(Sent(Root(), v1::Frame::kStoreKeys).at(0).store_keys().keys(),
+              testing::ElementsAre("SET"));
+}
+
 TEST_F(Rank, PassesEachVerdictOnOnceHoweverManyThereAre) {
   Form();
   for (int round = 0; round < 2; ++round) {

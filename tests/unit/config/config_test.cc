@@ -141,6 +141,34 @@ TEST(Settings, WarnsOfNcclsValuesAndMisspeltNames) {
               ElementsAre(HasSubstr("mean MUSTER_CONNECT_TIMEOUT")));
 }
 
+TEST(Settings, WarnsOfWhatItCannotUseAsItWasMeant) {
+  const Variables odd = {{"NCCL_COMM_ID", "junk"},
+                         {"NCCL_CONF_FILE", "/absent"},
+                         {"MUSTER_ATTEMPT", "0"},
+                         {"NCCL_SOCKET_IFNAME", "10.1.0.5"}};
+  for (const auto& [name, value] : odd) {
+    EXPECT_THAT(Load({{name, value}}).warnings, ElementsAre(HasSubstr(name)));
+  }
+  EXPECT_THAT(Load({{"NCCL_COMM_ID", "junk"}, {"MUSTER_ROOT", "n1:1"}}).warnings, IsEmpty());
+  EXPECT_THAT(Load({{"HOME", "/absent"}}).warnings, IsEmpty());
+}
+
+TEST(Settings, AnAddressStandsForItsInterface) {
+  for (const char* name : {"MUSTER_SOCKET_IFNAME", "HCCL_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"}) {
+    EXPECT_EQ(Chosen(Load({{name, "10.1.0.5"}}).interface, "10.0.0.5"), "10.1.0.5");
+    EXPECT_EQ(Chosen(Load({{name, "=fd00:0:0:0:0:0:0:5"}}).interface, "10.0.0.5"), "fd00::5");
+    EXPECT_EQ(Chosen(Load({{name, "^10.0.0.5,eth0"}}).interface, "10.0.0.5"), "10.1.0.5");
+  }
+}
+
+TEST(Settings, AHugeExecTimeoutIsNever) {
+  for (const char* huge :
+       {"2147483647", "99999999999999999999", "1e30", "inf", "400d", "9223372036854775807ms"}) {
+    EXPECT_EQ(Load({{"MUSTER_EXEC_TIMEOUT", huge}}).exec_timeout, kYear) << huge;
+  }
+  EXPECT_FALSE(TryLoad({{"MUSTER_EXEC_TIMEOUT", "-1"}}).ok());
+}
+
 TEST(Settings, KeepsTheTokenOutOfWhatIsNoted) {
   const Settings settings =
       Load({{"MUSTER_TOKEN_FILE", WriteFile("token", "s3cret\r\n")}, {"MUSTER_ALGO", "Ring"}});

@@ -32,6 +32,13 @@ std::string HostFile(const std::string& content, int world_size) {
   return Placed("@" + WriteFile("hosts", content), world_size);
 }
 
+Settings OnHost(const char* host, int rank, const char* list) {
+  return Load({{"MUSTER_RANK", std::to_string(rank)},
+               {"MUSTER_WORLD_SIZE", "2"},
+               {"MUSTER_HOST_ID", host},
+               {"MUSTER_HOSTS", list}});
+}
+
 TEST(Hosts, ExpandsSlurmLists) {
   EXPECT_THAT(ExpandHostList("r[0-1]_b[08-09],n[9-10,3]").value(),
               ElementsAre("r0_b08", "r0_b09", "r1_b08", "r1_b09", "n9", "n10", "n3"));
@@ -102,6 +109,46 @@ TEST(Hosts, ReadsTheFilesOfSchedulersAndMpis) {
   }
 }
 
+TEST(Hosts, InventsNoHostFromAFilesName) {
+  for (const std::string& name :
+       {std::string("hosts.txt"), std::string("table.JSON"), WriteFile("machines", "n1\n")}) {
+    EXPECT_THAT(Placed(name, 4), HasSubstr("write @ before its name")) << name;
+  }
+  const Settings settings = OnHost("n1", 0, "hostfile");
+  EXPECT_EQ(settings.hosts, "");
+  EXPECT_THAT(settings.warnings, ElementsAre(HasSubstr("write @ before its name")));
+}
+
+TEST(Hosts, InventsNoHostFromAColumn) {
+  for (const char* states : {"n1 idle", "n1 idle n2 alloc", "n[1-2] MIXED", "NODELIST\nn1\nn2"}) {
+    EXPECT_THAT(HostFile(states, 4), HasSubstr("list only the hosts")) << states;
+    EXPECT_THAT(Placed(states, 4), HasSubstr("list only the hosts")) << states;
+  }
+  for (const char* line :
+       {"n2 idle", "n2 a100", "n2 gpu:8", "n2 10.0.0.2", "n2 n2-ib", "n2 4 batch"}) {
+    EXPECT_THAT(HostFile(std::string("n1\n") + line, 4),
+                AllOf(HasSubstr("line 2: "), HasSubstr("one host on each line")));
+  }
+  EXPECT_EQ(HostFile("n1 n2\nn3, login", 4), "n[1-3]:1,login:1");
+  EXPECT_EQ(HostFile("login n1 n1 n2\n", 4), "login:1,n1:2,n2:1");
+  EXPECT_EQ(Placed("n1 slots=1\nn2 slots=3", 4), "n1:1,n2:3");
+}
+
+TEST(Hosts, InventsNoHostFromARangeOrAPort) {
+  for (const char* range :
+       {"10.0.0.2-4", "10.0.0.2-10.0.0.4", "10.0.0.[254-256]", "10.0.2", "n1..4"}) {
+    EXPECT_THAT(Placed(range, 4), HasSubstr("write a range as 10.0.0.[2-4]")) << range;
+  }
+  EXPECT_EQ(Placed("10.0.0.[2-3],10-0-0-4.pods", 3), "10.0.0.[2-3]:1,10-0-0-4.pods:1");
+  for (const auto& [list, why] : {std::pair{"n1,n2-4", "looks like a range"},
+                                  {"n1,n2-n4", "looks like a range"},
+                                  {"n1:29400,n2:29400", "looks like a port"}}) {
+    EXPECT_THAT(OnHost("n1", 0, list).warnings, ElementsAre(HasSubstr(why)));
+    EXPECT_EQ(OnHost("n1", 0, list).hosts, "");
+  }
+  EXPECT_THAT(OnHost("n1-1", 0, "n1-1,n2-4").warnings, IsEmpty());
+}
+
 TEST(Hosts, TakesFromARankTableOnlyWhatNamesAHost) {
   EXPECT_EQ(HostFile(R"({"server_list": [
       {"server_id": "node_0", "host_ip": "10.0.0.1", "device": [{"rank_id": "0"}]},
@@ -134,13 +181,8 @@ TEST(Hosts, AFileThatCannotBeReadIsOnlyAWarning) {
 }
 
 TEST(Hosts, ARankChecksItsOwnPlace) {
-  const auto on = [](const char* host, const char* list) {
-    return Load({{"MUSTER_RANK", "1"},
-                 {"MUSTER_WORLD_SIZE", "2"},
-                 {"MUSTER_HOST_ID", host},
-                 {"MUSTER_HOSTS", list}});
-  };
-  for (const char* list : {"n1,n2", "n1,N2.example.org", "10.0.0.1,10.0.0.2"}) {
+  const auto on = [](const char* host, const char* list) { return OnHost(host, 1, list); };
+  for (const char* list : {"n1,n2", "n1,N2.example.org", "192.0.2.1,192.0.2.2"}) {
     EXPECT_THAT(on("n2", list).warnings, IsEmpty()) << list;
   }
   EXPECT_THAT(on("n2", "n2,n1").warnings, ElementsAre(HasSubstr("expects rank 1 on n1")));

@@ -7,6 +7,7 @@
 #include "collectives/call.h"
 #include "proto/diagnosis/failure_log.h"
 #include "proto/diagnosis/mismatch.h"
+#include "proto/diagnosis/renumbering.h"
 #include "proto/diagnosis/wait_graph.h"
 
 namespace muster::diagnosis {
@@ -151,6 +152,61 @@ TEST_F(Waiting, NamesTheMembersThatAnswerAndHaveNotOpenedASubgroup) {
   Add(20, 4, 0, connecting);
   EXPECT_EQ(Brief(Explain(20).stragglers.value()), "straggler 1-2");
   EXPECT_EQ(Explain(20).involved.ToString(), "0-3");
+}
+
+TEST(Crossing, WaitsForMembersThatCouldTipTheMajority) {
+  const auto find = [](uint32_t in_first, uint64_t waited_ms) {
+    v1::CommunicatorState waiting = State({Record::BARRIER}, /*stalled=*/true);
+    waiting.set_stalled_ms(waited_ms);
+    CommunicatorViews views;
+    for (const uint64_t id : {10, 20}) {
+      CommunicatorView& view = views.try_emplace(id, 4).first->second;
+      for (uint32_t rank = 0; rank < 4; ++rank) {
+        view.Record(rank, (id == 10 ? rank < in_first : rank == 3) ? waiting : State({}), true);
+      }
+    }
+    return FindCrossing({}, views);
+  };
+  EXPECT_FALSE(find(1, 500));
+  EXPECT_EQ(find(1, 3000).value().finding.confidence(), "unknown");
+  const v1::Finding finding = find(3, 500).value().finding;
+  EXPECT_EQ(Brief(finding), "collective_mismatch 3");
+  EXPECT_THAT(CrossedCommunicators(finding), testing::UnorderedElementsAre(10, 20));
+}
+
+TEST(ExpectedHosts, AreDroppedIfTheJoinedRanksDoNotFitThem) {
+  // The host that is named for rank 3, after ranks 0 and 1 have joined from n1 and n2.
+  const auto last = [](const char* list, bool misplaced = false) {
+    ExpectedHosts expected(config::ParseHosts(list, 4).value());
+    expected.OnJoined(0, "n1", "10.0.0.1", misplaced);
+    expected.OnJoined(1, "n2", "10.0.0.2", false);
+    EXPECT_EQ(expected.contradiction().empty(), !expected.HostOf(3).empty());
+    return expected.HostOf(3);
+  };
+  EXPECT_EQ(last("10.0.0.[1-4]"), "10.0.0.4");
+  EXPECT_EQ(last("10.9.0.[1-4]"), "10.9.0.4");
+  EXPECT_EQ(last("n[1-4]-ib"), "n4-ib");
+  EXPECT_EQ(last("10.0.0.[4,3,2,1]"), "");
+  EXPECT_EQ(last("10.0.0.[1,7-9]"), "");
+  EXPECT_EQ(last("10.9.0.[4,3,2,1]", /*misplaced=*/true), "");
+  EXPECT_EQ(last("a:2,b:2"), "");
+}
+
+TEST(Renumbering, GivesTheFirstNumbersAfterAnyShrinks) {
+  EXPECT_EQ(ListLaunchRanks("", {0, 2, 3, 4}), "0,2-4");
+  EXPECT_EQ(ListLaunchRanks("0,2-4", {3, 1, 2}), "4,2-3");
+  const auto said = [](const std::string& list) {
+    v1::Profile profile;
+    profile.add_noted()->set_name(std::string(kLaunchRanks));
+    profile.mutable_noted(0)->set_value(list);
+    v1::Finding finding = proto::MakeFinding(Cause::kExited, RankSet::Of({0}), "observed", "");
+    AddLaunchRanks(profile, finding);
+    return finding.evidence(0).text();
+  };
+  EXPECT_THAT(said("4,2-3"), testing::EndsWith("rank 0 began as rank 4"));
+  std::vector<uint32_t> scattered;
+  for (uint32_t rank = 0; rank < 4000; rank += 2) scattered.push_back(rank);
+  EXPECT_THAT(said(ListLaunchRanks("", scattered)), testing::EndsWith("survivors of a shrink"));
 }
 
 class Failures : public testing::Test {

@@ -353,6 +353,30 @@ TEST_F(Story, AConnectionThatTimesOutIsNoExitButAJobWithNoneLeftEnds) {
   EXPECT_EQ(Brief(Ask(v1::Query::REPORT).reports(0).findings(0)), "silent 0-1 likely");
 }
 
+TEST_F(Story, AResetIsNoExitOfARunningRankUntilAnotherHasDied) {
+  Form(4);
+  On(event::Disconnected{2, Closure::kReset});
+  Advance(30s);
+  EXPECT_EQ(Outcome(1), "");
+  On(event::Disconnected{3, Closure::kClosed});
+  Advance(1s);
+  EXPECT_EQ(Outcome(1), "exited 1 likely");
+  EXPECT_EQ(Brief(Ask(v1::Query::REPORT).reports(0).findings(0)), "exited 2 observed");
+}
+
+TEST_F(Story, AResetIsAnExitOfAJoiningRankOnlyIfThatWasRunning) {
+  const auto first = Join(0, 4);
+  const auto suspended = Join(1, 4);
+  const auto running = Join(2, 4);
+  now_ += 3s;
+  On(event::Disconnected{suspended, Closure::kReset});
+  Advance(5s);
+  EXPECT_EQ(Outcome(first), "");
+  On(event::Disconnected{running, Closure::kReset});
+  Advance(2s);
+  EXPECT_EQ(Outcome(first), "exited 2 likely");
+}
+
 TEST_F(Story, AQueryMeansTheAskersOwnJobOrElseNotTheStray) {
   Join(0, 3, {}, "right");
   Join(1, 3, {}, "right");

@@ -27,6 +27,14 @@ class Store : public testing::Test {
     return Send(0, ++last_id_, op, key, "1").at(0).message.lost();
   }
 
+  StoreService::Replies Await(const std::string& key) {
+    Request request;
+    request.set_id(++last_id_);
+    request.set_key(key);
+    request.set_timeout_ms(60'000);
+    return store_.Handle(0, request, now_);
+  }
+
   void Report(uint32_t rank, const std::string& key, bool overflowed = false) {
     v1::StoreKeys keys;
     keys.add_keys(key);
@@ -77,6 +85,31 @@ TEST_F(Store, AnyKeyMayBeLostUntilTheLastRankIsBack) {
   EXPECT_TRUE(Lost(Request::ADD, "c"));
   Report(1, "b");
   EXPECT_FALSE(Lost(Request::ADD, "c"));
+}
+
+TEST_F(Store, AWaitGoesOnWhileItsKeyIsOnlyInDoubt) {
+  store_.OnRestart(3, now_);
+  Report(0, "a");
+  for (const char* key : {"set later", "listed later", "never set"})
+    EXPECT_TRUE(Await(key).empty());
+  EXPECT_TRUE(store_.Advance(now_ += timeouts::kRecovery).empty());
+  EXPECT_TRUE(Send(0, 1, Request::SET, "set later", "1").at(0).message.found());
+  Report(1, "listed later");
+  EXPECT_TRUE(store_.Advance(now_).empty());
+  for (const int seconds : {2, 60}) {
+    const StoreService::Replies replies = store_.Advance(now_ + std::chrono::seconds(seconds));
+    ASSERT_EQ(replies.size(), 1);
+    EXPECT_TRUE(replies[0].message.lost());
+  }
+}
+
+TEST_F(Store, AWaitGetsTheWriteThatFollowsItsRanksList) {
+  store_.OnRestart(2, now_);
+  Report(0, "a");
+  Await("b");
+  Report(1, "b");
+  EXPECT_TRUE(store_.Advance(now_).empty());
+  EXPECT_TRUE(Send(1, 1, Request::SET, "b", "1").at(0).message.found());
 }
 
 TEST_F(Store, AnyKeyMayBeLostIfARankWroteTooManyToList) {
