@@ -39,8 +39,10 @@ void ExpectedHosts::OnJoined(uint32_t rank, const std::string& host, const std::
   }
   // A list may call every host by another name than the host does itself, or give its address on
   // another network. But each host has one entry, and each entry is one host.
-  misplaced |= listed_as_.try_emplace(name, listed).first->second != listed ||
-               stands_for_.try_emplace(listed, name).first->second != name;
+  if (!config::IsLoopbackHost(listed)) {  // A host has many loopback addresses.
+    misplaced |= listed_as_.try_emplace(name, listed).first->second != listed;
+  }
+  misplaced |= stands_for_.try_emplace(listed, name).first->second != name;
   // And once the list has one host's own name or address, one that differs means another host.
   if (!misplaced && (!record.has_matched || record.mismatch.empty())) return;
   contradiction_ = misplaced ? describe() : record.mismatch;

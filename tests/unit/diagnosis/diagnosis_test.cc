@@ -155,14 +155,16 @@ TEST_F(Waiting, NamesTheMembersThatAnswerAndHaveNotOpenedASubgroup) {
 }
 
 TEST(Crossing, WaitsForMembersThatCouldTipTheMajority) {
+  static constexpr uint64_t kFirst = uint64_t{1} << 60;
+  static constexpr uint64_t kSecond = uint64_t{2} << 60;
   const auto find = [](uint32_t in_first, uint64_t waited_ms) {
     v1::CommunicatorState waiting = State({Record::BARRIER}, /*stalled=*/true);
     waiting.set_stalled_ms(waited_ms);
     CommunicatorViews views;
-    for (const uint64_t id : {10, 20}) {
+    for (const uint64_t id : {kFirst, kSecond}) {
       CommunicatorView& view = views.try_emplace(id, 4).first->second;
       for (uint32_t rank = 0; rank < 4; ++rank) {
-        view.Record(rank, (id == 10 ? rank < in_first : rank == 3) ? waiting : State({}), true);
+        view.Record(rank, (id == kFirst ? rank < in_first : rank == 3) ? waiting : State({}), true);
       }
     }
     return FindCrossing({}, views);
@@ -171,7 +173,7 @@ TEST(Crossing, WaitsForMembersThatCouldTipTheMajority) {
   EXPECT_EQ(find(1, 3000).value().finding.confidence(), "unknown");
   const v1::Finding finding = find(3, 500).value().finding;
   EXPECT_EQ(Brief(finding), "collective_mismatch 3");
-  EXPECT_THAT(CrossedCommunicators(finding), testing::UnorderedElementsAre(10, 20));
+  EXPECT_THAT(CrossedCommunicators(finding), testing::UnorderedElementsAre(kFirst, kSecond));
 }
 
 TEST(ExpectedHosts, AreDroppedIfTheJoinedRanksDoNotFitThem) {
