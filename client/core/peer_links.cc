@@ -93,6 +93,7 @@ void PeerLinks::Cancel(uint64_t communicator) {
 }
 
 void PeerLinks::TellNeighbours(const v1::Frame& frame) {
+  has_left_ |= frame.goodbye().last();
   if (neighbours_.empty()) return;
   const proto::Payload payload = proto::Encode(frame);
   for (const auto& [connection, peer] : neighbours_)
@@ -142,6 +143,7 @@ void PeerLinks::OnDialed(const event::Dialed& dialed) {
 
 std::optional<uint32_t> PeerLinks::OnFrame(ConnectionId connection, const v1::Frame& frame) {
   if (const auto neighbour = neighbours_.find(connection); neighbour != neighbours_.end()) {
+    unconfirmed_.erase(connection);
     if (frame.goodbye().last()) departed_.insert(neighbour->second);
     return neighbour->second;
   }
@@ -149,6 +151,14 @@ std::optional<uint32_t> PeerLinks::OnFrame(ConnectionId connection, const v1::Fr
   // A dialer must say nothing until it is answered.
   if (held_.erase(connection) != 0) context_.Emit(effect::Close{connection});
   return std::nullopt;
+}
+
+void PeerLinks::AddNeighbour(ConnectionId connection, uint32_t peer) {
+  neighbours_[connection] = peer;
+  if (!has_left_) return;
+  v1::Frame frame;
+  frame.mutable_goodbye()->set_last(true);
+  context_.Send(connection, frame);
 }
 
 void PeerLinks::OnReply(ConnectionId connection, const v1::Frame& frame) {
@@ -162,7 +172,12 @@ void PeerLinks::OnReply(ConnectionId connection, const v1::Frame& frame) {
   if (link.purpose() == v1::Link::DATA) {
     context_.Emit(effect::HandOver{connection, link.communicator(), link.to(), link.lane()});
   } else if (link.purpose() == v1::Link::CONTROL) {
-    neighbours_[connection] = link.to();
+    AddNeighbour(connection, link.to());
+    if (join_.running()) {
+      v1::Frame confirmation;
+      confirmation.mutable_heartbeat();
+      context_.Send(connection, confirmation);
+    }
     join_.OnControlLink(link.to());
   } else {
     context_.Emit(effect::Close{connection});
@@ -177,9 +192,12 @@ void PeerLinks::OnClosed(ConnectionId connection) {
     OnError(connection, {Kind::kNotMuster, "the connection was closed"});
   const auto neighbour = neighbours_.extract(connection);
   if (!neighbour) return;
+  if (unconfirmed_.erase(connection) != 0) return;
   const uint32_t peer = neighbour.mapped();
   // The peer's goodbye may still be unread on another control link, whose own end will then decide.
-  const auto same_peer = [&](const auto& other) { return other.second == peer; };
+  const auto same_peer = [&](const auto& other) {
+    return other.second == peer && !unconfirmed_.contains(other.first);
+  };
   if (departed_.contains(peer) || std::ranges::any_of(neighbours_, same_peer)) return;
   // The network can end a connection too, so only a closed port proves that the peer has died.
   Attempt attempt = NewAttempt(v1::Link::CONTROL, 0, peer);
@@ -305,7 +323,8 @@ bool PeerLinks::Answer(ConnectionId connection, const v1::Link& link) {
   } else if (link.purpose() == v1::Link::DATA) {
     context_.Emit(effect::HandOver{connection, link.communicator(), link.from(), link.lane()});
   } else {
-    neighbours_[connection] = link.from();
+    AddNeighbour(connection, link.from());
+    if (join_.running()) unconfirmed_.insert(connection);
   }
   return true;
 }

@@ -68,6 +68,7 @@ class PeerLinks {
 
   Attempt NewAttempt(v1::Link::Purpose purpose, uint64_t communicator, uint32_t peer) const;
   void Dial(Attempt attempt);
+  void AddNeighbour(ConnectionId connection, uint32_t peer);
   void OnReply(ConnectionId connection, const v1::Frame& frame);
   void OnError(ConnectionId connection, const net::DialError& error);
   // The peer is a member of some open communicator, and has not said goodbye for it.
@@ -90,6 +91,10 @@ class PeerLinks {
   std::multimap<Instant, Attempt> pausing_;  // By the time of the next try.
   std::map<ConnectionId, v1::Link> held_;
   std::map<ConnectionId, uint32_t> neighbours_;
+  // Those of neighbours_ that were accepted after the go, and whose dialer has said nothing yet. It
+  // may have finished before it read the answer, and then knows of no link to say goodbye on.
+  std::set<ConnectionId> unconfirmed_;
+  bool has_left_ = false;  // This rank has said its last goodbye.
   std::set<uint32_t> control_dialed_;
   std::set<uint32_t> departed_;
   // By shrink: the roots that this rank has started, and those that it is looking for.

@@ -303,6 +303,24 @@ TEST_F(Rank, DoesNotLookForANeighbourThatSaidGoodbye) {
   EXPECT_EQ(All<effect::DialPeer>().size(), 1);
 }
 
+TEST_F(Rank, LooksForALaterNeighbourOnlyIfThatHasConfirmedTheLink) {
+  Form();
+  v1::Link link;
+  link.set_purpose(v1::Link::CONTROL);
+  link.set_session(kWorld);
+  link.set_from(3);
+  link.set_to(1);
+  v1::Frame confirmation;
+  confirmation.mutable_heartbeat();
+  const size_t dials = All<effect::DialPeer>().size();
+  for (const int confirmed : {0, 1}) {
+    On(event::Accepted{kFirstAccepted + confirmed, link});
+    if (confirmed != 0) Receive(kFirstAccepted + confirmed, confirmation);
+    On(event::Closed{kFirstAccepted + confirmed, "closed"});
+    EXPECT_EQ(All<effect::DialPeer>().size(), dials + confirmed);
+  }
+}
+
 TEST_F(Rank, DoesNotNameANeighbourThatHasLeftAllTheirCommunicators) {
   Form();
   v1::Frame goodbye;
