@@ -105,7 +105,8 @@ def test_a_list_of_addresses_in_reverse_names_no_healthy_host(network, new_job, 
 
 
 @pytest.mark.parametrize(
-    ("variable", "address"), [("MUSTER_SOCKET_IFNAME", "10.77.0.9"), ("NCCL_SOCKET_IFNAME", "10.77.0.1")]
+    ("variable", "address"),
+    [("MUSTER_SOCKET_IFNAME", "10.77.0.9"), ("NCCL_SOCKET_IFNAME", "10.77.0.1")],
 )
 def test_an_alias_of_an_interface(network, new_job, variable, address):
     host = network.add_host()
