@@ -6,6 +6,7 @@ cc_binary(
         "//config:file",
         "//daemon/admin:grpc_server",
         "//daemon/admin:metrics",
+        "//daemon/admin:pages",
         "//daemon/admin:peers",
         "//daemon/agent",
         "//daemon/agent:listeners",

@@ -14,6 +14,7 @@
 #include "config/file.h"
 #include "daemon/admin/grpc_server.h"
 #include "daemon/admin/metrics.h"
+#include "daemon/admin/pages.h"
 #include "daemon/admin/peers.h"
 #include "daemon/agent/agent.h"
 #include "daemon/agent/listeners.h"
@@ -155,6 +156,11 @@ absl::Status Serve(const Arguments& arguments, const Config& config) {
     metrics = admin::ServeMetrics(*config.fixed.metrics_listen, bridge);
   }
   if (!metrics.ok()) return metrics.status();
+  absl::StatusOr<std::unique_ptr<admin::HttpServer>> pages = nullptr;
+  if (config.fixed.pages_listen) {
+    pages = admin::ServePages(*config.fixed.pages_listen, config.fixed.host_id, bridge);
+  }
+  if (!pages.ok()) return pages.status();
 
   Log(LogLevel::kInfo, absl::StrCat("musterd ", kVersion, " on ", config.fixed.host_id,
                                     " is listening on ", listeners.description()));
@@ -189,6 +195,7 @@ void DeclareFlags(CLI::App& app, Arguments& arguments) {
   overriding("--state-dir", "state_dir", "DIR", "Where reports are kept");
   overriding("--host-id", "host_id", "NAME", "This host's name in reports [the hostname]");
   overriding("--metrics-listen", "metrics.listen", "HOST:PORT", "Serve Prometheus metrics there");
+  overriding("--pages-listen", "pages.listen", "HOST:PORT", "Serve pages about the jobs there");
   app.add_flag("--check-config", arguments.check_config, "Check the config, and exit");
   app.add_flag("--print-admin-pem", arguments.print_admin_pem,
                "Print TLS credentials for a gRPC client, made from the cluster key, and exit");

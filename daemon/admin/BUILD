@@ -63,6 +63,21 @@ cc_library(
 )
 
 cc_library(
+    name = "pages",
+    srcs = ["pages.cc"],
+    hdrs = ["pages.h"],
+    deps = [
+        ":bridge",
+        ":http_server",
+        "//config:address",
+        "//daemon/agent:listeners",
+        "//daemon/agent:log",
+        "//proto/page",
+        "//third_party:absl",
+    ],
+)
+
+cc_library(
     name = "metrics",
     srcs = ["metrics.cc"],
     hdrs = ["metrics.h"],

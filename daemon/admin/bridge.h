@@ -1,4 +1,4 @@
-// Lets the threads of gRPC and of the metrics server question the agent, which lives on the loop.
+// Lets the threads of gRPC and of the HTTP servers question the agent, which lives on the loop.
 #pragma once
 
 #include <atomic>

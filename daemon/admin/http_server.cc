@@ -12,25 +12,42 @@ constexpr unsigned kMaxConnections = 64;
 constexpr unsigned kMaxConnectionsPerAddress = 16;
 constexpr unsigned kIdleSeconds = 5;
 
-MHD_Result Respond(MHD_Connection* connection, unsigned status, HttpServer::Page page) {
+MHD_Result Respond(MHD_Connection* connection, HttpServer::Page page) {
   const std::unique_ptr<MHD_Response, decltype(&MHD_destroy_response)> response(
       MHD_create_response_from_buffer(page.body.size(), page.body.data(), MHD_RESPMEM_MUST_COPY),
       MHD_destroy_response);
   if (!response) return MHD_NO;
   MHD_add_response_header(response.get(), MHD_HTTP_HEADER_CONTENT_TYPE, page.content_type.c_str());
   MHD_add_response_header(response.get(), MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
-  return MHD_queue_response(connection, status, response.get());
+  // A page has text from a job, which a browser must not take for another type.
+  MHD_add_response_header(response.get(), "X-Content-Type-Options", "nosniff");
+  MHD_add_response_header(response.get(), MHD_HTTP_HEADER_CACHE_CONTROL, "no-store");
+  return MHD_queue_response(connection, static_cast<unsigned>(page.status), response.get());
+}
+
+MHD_Result AddArgument(void* arguments, MHD_ValueKind /*kind*/, const char* name,
+                       const char* value) {
+  (*static_cast<HttpServer::Arguments*>(arguments))[name] = value == nullptr ? "" : value;
+  return MHD_YES;
+}
+
+HttpServer::Request ReadRequest(MHD_Connection* connection, const char* path) {
+  const char* host = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_HOST);
+  HttpServer::Request request = {.host = host == nullptr ? "" : host, .path = path};
+  MHD_get_connection_values(connection, MHD_GET_ARGUMENT_KIND, AddArgument, &request.arguments);
+  return request;
 }
 
 MHD_Result OnRequest(void* handler, MHD_Connection* connection, const char* path,
                      const char* method, const char* /*version*/, const char* /*upload*/,
                      size_t* /*upload_size*/, void** /*state*/) {
   if (const absl::string_view verb = method; verb != "GET" && verb != "HEAD") {
-    return Respond(connection, MHD_HTTP_METHOD_NOT_ALLOWED, {"text/plain", "use GET\n"});
+    return Respond(connection, {"text/plain", "use GET\n", HttpServer::Status::kMethodNotAllowed});
   }
-  std::optional<HttpServer::Page> page = (*static_cast<HttpServer::Handler*>(handler))(path);
-  return page ? Respond(connection, MHD_HTTP_OK, *std::move(page))
-              : Respond(connection, MHD_HTTP_NOT_FOUND, {"text/plain", "no such page\n"});
+  std::optional<HttpServer::Page> page =
+      (*static_cast<HttpServer::Handler*>(handler))(ReadRequest(connection, path));
+  if (!page) page = {"text/plain", "no such page\n", HttpServer::Status::kNotFound};
+  return Respond(connection, *std::move(page));
 }
 
 }  // namespace
@@ -48,6 +65,13 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(net::ForkClosedFd 
       kIdleSeconds, MHD_OPTION_END));
   if (!server->daemon_) return absl::UnavailableError("cannot start the HTTP server");
   return server;
+}
+
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(net::ForkClosedFd listener,
+                                                              PathHandler handler) {
+  return Start(std::move(listener), [handler = std::move(handler)](const Request& request) {
+    return handler(request.path);
+  });
 }
 
 }  // namespace muster::admin

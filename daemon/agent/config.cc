@@ -112,6 +112,7 @@ std::map<std::string, Setter> SettersOf(Config& config) {
       {"reports.max_count", Into(config.reports.max_count, Count(100'000))},
       {"reports.max_mib", Into(config.reports.max_bytes, Count(4096, /*shift=*/20))},
       {"metrics.listen", Into(fixed.metrics_listen, Listener(kMetricsPort))},
+      {"pages.listen", Into(fixed.pages_listen, Listener(kPagesPort))},
       {"admin.socket", Into(fixed.admin_socket, Text(kMaxSocketBytes))},
       {"admin.listen", Into(fixed.admin_listen, Listener(kAdminPort))},
       {"admin.cluster_key_file", Into(fixed.cluster_key, ReadClusterKey)},

@@ -14,6 +14,7 @@ namespace muster::agent {
 
 inline constexpr uint16_t kAdminPort = 29701;
 inline constexpr uint16_t kMetricsPort = 29702;
+inline constexpr uint16_t kPagesPort = 29703;
 
 struct Config {
   // The settings that a reload cannot change; they need a restart.
@@ -24,6 +25,7 @@ struct Config {
     std::string host_id;
     size_t max_jobs = 4096;
     std::optional<config::HostPort> metrics_listen;
+    std::optional<config::HostPort> pages_listen;
     std::string admin_socket;  // Empty if there is to be no admin socket.
     std::optional<config::HostPort> admin_listen;
     std::string cluster_key;

@@ -27,8 +27,8 @@ class Schema:
         message.ParseFromString(payload)
         return json_format.MessageToDict(message, preserving_proto_field_name=True)
 
-    def encode(self, frame):
-        return json_format.ParseDict(frame, self._new("Frame")).SerializeToString()
+    def encode(self, fields, name="Frame"):
+        return json_format.ParseDict(fields, self._new(name)).SerializeToString()
 
 
 class Connection:

@@ -10,6 +10,7 @@
 #include "client/cli/query/finder.h"
 #include "client/cli/query/listing.h"
 #include "client/cli/query/output.h"
+#include "client/cli/query/page_file.h"
 #include "client/cli/query/topology.h"
 #include "client/cli/query/views.h"
 #include "proto/process/program.h"
@@ -29,6 +30,7 @@ constexpr char kWhereAsked[] =
 
 struct Flags : JobFlags {
   bool suspect_hosts = false;
+  std::string html;
   bool dot = false;
   bool until_running = false;
   std::chrono::milliseconds interval = std::chrono::seconds(1);
@@ -44,9 +46,13 @@ int ExitCodeOf(const v1::Report& report) {
   return well ? kExitOk : kExitFailed;
 }
 
-absl::StatusOr<v1::Report> FetchReport(Finder& finder) {
-  const absl::StatusOr<v1::Answer> answer = finder.Ask(MakeQuery(v1::Query::REPORT));
+// Also asks for the job's picture, if given a place for it.
+absl::StatusOr<v1::Report> FetchReport(Finder& finder, v1::Picture* picture = nullptr) {
+  v1::Query query = MakeQuery(v1::Query::REPORT);
+  query.set_with_picture(picture != nullptr);
+  const absl::StatusOr<v1::Answer> answer = finder.Ask(query);
   if (!answer.ok()) return answer.status();
+  if (picture != nullptr) *picture = answer->picture();
   v1::Report report = answer->reports(0);
   if (!finder.caveat().empty() && !proto::HasEnded(report)) report.add_not_checked(finder.caveat());
   return report;
@@ -73,9 +79,14 @@ void MentionOtherJobs(Finder& finder, const v1::Report& shown) {
 }
 
 Outcome Why(Finder& finder, const Flags& flags) {
-  const absl::StatusOr<v1::Report> report = FetchReport(finder);
+  v1::Picture picture;
+  const absl::StatusOr<v1::Report> report =
+      FetchReport(finder, flags.html.empty() ? nullptr : &picture);
   if (!report.ok()) return report.status();
   Warn(finder.caveat());
+  if (!flags.html.empty()) {
+    if (absl::Status status = WritePage(flags.html, *report, picture); !status.ok()) return status;
+  }
   if (flags.suspect_hosts) {
     PrintHostList(proto::SuspectHosts(*report), flags.json);
   } else {
@@ -247,6 +258,7 @@ std::vector<Command> QueryCommands() {
   add("why", "Say which ranks a job waits for or lost, on which hosts, and why", Why,
       {{"--suspect-hosts", "", "Print only the hosts to blame, as a Slurm host list",
         &flags->suspect_hosts},
+       {"--html", "FILE", "Also write the report as one self-contained page", &flags->html},
        state_dir},
       "Exit codes: 0 running or finished; 1 joining, stuck or failed; 2 usage; 3 cannot tell.\n\n"
       "Examples:\n  muster why --root node1:29500\n"
