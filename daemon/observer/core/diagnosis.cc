@@ -120,6 +120,17 @@ void AddAwaited(const Scene& scene, const WaitGraph& graph, const Stall& stall,
   if (findings.empty() && stall.transport) findings.push_back(*stall.transport);
 }
 
+// Whether the stall of `before` had ended when `ended` did: that rank and the awaited ranks have
+// all made calls since.
+bool HasMovedOn(const Scene& scene, const Diagnosis& before, uint32_t ended) {
+  const auto moved = [&](uint32_t rank) {
+    return scene.ranks()[rank].snapshot.total_calls() > before.calls_made[rank];
+  };
+  return moved(ended) &&
+         (before.findings.empty() ||
+          std::ranges::all_of(proto::SuspectsOf(before.findings[0]).ToVector(), moved));
+}
+
 }  // namespace
 
 Diagnosis Diagnose(const Scene& scene, const Audit& audit, const Diagnosis& before,
@@ -153,6 +164,8 @@ Diagnosis Diagnose(const Scene& scene, const Audit& audit, const Diagnosis& befo
   result.stuck = !findings.empty() || (long_wait && out_of_sight);
   if (result.stuck) {
     result.waiting = graph.waiting();
+    for (const RankView& rank : scene.ranks())
+      result.calls_made.push_back(rank.snapshot.total_calls());
     if (findings.empty()) {
       result.not_checked.emplace_back("whom the ranks wait for: the waiting leads out of sight");
     }
@@ -172,6 +185,8 @@ Findings ExplainFailure(const Scene& scene, const Audit& audit, const Diagnosis&
   const Ranks first = FirstToEnd(scene, stall.ended);
   const RankView& rank = scene.ranks()[first[0]];
 
+  const bool was_stuck = before.stuck && !HasMovedOn(scene, before, first[0]);
+
   // What came before the first ending is its cause, unless that ending has a cause of its own.
   Findings findings;
   if (MayFollowFromAStall(rank)) {
@@ -179,7 +194,7 @@ Findings ExplainFailure(const Scene& scene, const Audit& audit, const Diagnosis&
     for (const auto& [group, mismatch] : audit.mismatches()) {
       if (findings.empty() && DiedIn(rank, group)) findings.push_back(mismatch.finding);
     }
-    if (findings.empty() && before.stuck) findings = before.findings;
+    if (findings.empty() && was_stuck) findings = before.findings;
     if (findings.empty() && stall.ended.empty() && !stall.stragglers.empty() && GaveUp(rank)) {
       findings.push_back(BlameStragglers(scene, graph, stall.stragglers));
     }
@@ -189,8 +204,7 @@ Findings ExplainFailure(const Scene& scene, const Audit& audit, const Diagnosis&
   findings.back().set_consequence(consequence);
   // A death in a job that was already stuck must not hide why it was.
   if (!consequence) {
-    std::ranges::copy(before.stuck ? before.findings : stall.mismatches,
-                      std::back_inserter(findings));
+    std::ranges::copy(was_stuck ? before.findings : stall.mismatches, std::back_inserter(findings));
   }
   AddAudited(audit, findings);
   return findings;

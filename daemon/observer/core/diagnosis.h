@@ -18,6 +18,7 @@ struct Diagnosis {
   proto::RankSet awaited;
   // The waiting ends at a rank that has ended, so the job cannot go on.
   bool hopeless = false;
+  std::vector<uint64_t> calls_made;  // By rank, if the job is stuck.
 };
 
 // Some rank has failed, as opposed to having finished.

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <array>
 #include <csignal>
 
 #include "proto/report/render.h"
@@ -285,6 +286,41 @@ TEST_F(ThreeRanks, ARankThatIsKilledWhileItWaitsComesFirstAndHidesNoStraggler) {
   job_.Pass(5s);
   job_.Die(2, SIGKILL);
   EXPECT_EQ(After(job_, 1s), "failed: exited 2 straggler 0");
+}
+
+TEST_F(ThreeRanks, AStallThatHasJustEndedDoesNotExplainAnAbort) {
+  const std::array calls = {job_.Enter(1, world_), job_.Enter(2, world_)};
+  ASSERT_EQ(After(job_, 5s), "stuck: straggler 0");
+  job_.Complete({0}, world_);
+  for (const int rank : {1, 2}) job_.Update(rank, calls[rank - 1], State::DONE);
+  job_.Complete(kAll, world_);
+  job_.Die(2, SIGABRT);
+  EXPECT_EQ(After(job_, 1s), "failed: exited 2");
+}
+
+TEST_F(ThreeRanks, TheCancelOfAHealthyJobNamesNobody) {
+  for (const int rank : kAll) job_.Die(rank, SIGTERM);
+  EXPECT_EQ(After(job_, 1s), "failed: cancelled");
+}
+
+TEST_F(ThreeRanks, AStallIsPublishedUnaskedWithWhoWaitsForWhom) {
+  for (const int rank : {0, 2}) job_.Enter(rank, world_);
+  job_.Pass(30s);
+  EXPECT_THAT(job_.deeds(), ElementsAre("notice"));
+  const v1::Bulletin& last = job_.published().back();
+  EXPECT_EQ(Verdict(last.report()), "stuck: straggler 1");
+  ASSERT_EQ(last.picture().waits_size(), 1);
+  EXPECT_EQ(last.picture().waits(0).ranks(), "0,2");
+  EXPECT_EQ(last.picture().waits(0).awaited(), "1");
+}
+
+TEST_F(ThreeRanks, AStrangerDoesNotSeeAnException) {
+  job_.End(1, "KeyError: hunter2");
+  job_.Pass(1s);
+  EXPECT_THAT(job_.Why().DebugString(), HasSubstr("hunter2"));
+  const v1::Answer answer = job_.Ask(v1::Query::REPORT, /*trusted=*/false);
+  EXPECT_EQ(Verdict(answer.reports(0)), "failed: exited 1");
+  EXPECT_THAT(answer.DebugString(), testing::Not(HasSubstr("hunter2")));
 }
 
 TEST_F(ThreeRanks, ARelaunchIsARunOfItsOwn) {

@@ -11,7 +11,7 @@ namespace {
 constexpr uint32_t kFirstPid = 1000;
 
 Standing StandingOf(const SimulatedJob::Options& options) {
-  Standing standing;
+  Standing standing{.calendar = {.unix_seconds = 1e9}};
   standing.arrival.mutable_job()->set_job("train");
   standing.arrival.mutable_job()->set_world_size(options.size);
   standing.arrival.set_hosts_root(true);
