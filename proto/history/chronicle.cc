@@ -135,6 +135,10 @@ void Chronicle::ReviewStall(const v1::Report& report, Duration waited, double ti
   }
   if (stuck && stuck_since_ == 0) {
     stuck_since_ = since;
+    // An observer may learn only now that the job had formed by then.
+    for (v1::Event& event : timeline_) {
+      if (event.kind() == "formed") event.set_unix_seconds(std::min(event.unix_seconds(), since));
+    }
     const auto waiting = proto::RankSet::Parse(report.waiting()).value_or(proto::RankSet());
     Note("stall", waiting.empty() ? "the job stalled" : waiting.Phrase() + " began to wait", since);
   }

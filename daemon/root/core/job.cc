@@ -143,7 +143,7 @@ void Job::OnTrouble(const v1::Trouble& trouble, Instant now) {
   } else if (!formed()) {
     Fail({trouble.finding()}, now);
   } else if (communicator == 0) {
-    Lose(trouble.finding(), now);
+    Lose(trouble.finding(), now, now);
   } else if (auto failure = monitor_.Fail(communicator, {trouble.finding()})) {
     FailCommunicator(*std::move(failure), /*timed_out=*/false, now);
   } else if (failed() && proto::HasCause(trouble.finding(), Cause::kLocalError)) {
@@ -175,7 +175,7 @@ void Job::OnExit(const v1::Exit& exit, Instant now) {
   ending.set_how(proto::Clip(exit.how(), kMaxReasonBytes));
   record_.chronicle().OnEnding(std::move(ending), now);
   if (lost) {
-    Lose(diagnosis::ExplainExit(exit, member != nullptr), now);
+    Lose(diagnosis::ExplainExit(exit, member != nullptr), now, now);
   } else if (++explained_losses_ <= kMaxFurtherLosses) {
     record_.Publish(ReporterAt(now));
   }
@@ -272,7 +272,7 @@ v1::Answer Job::Serve(const v1::Query& query, Instant now) {
 
 void Job::Advance(Instant now) {
   if (phase() == Phase::kEnded) return;
-  if (const auto loss = liveness_.DecideLosses(now)) Lose(*loss, now);
+  if (const auto loss = liveness_.DecideLosses(now)) Lose(*loss, now - timeouts::kCloseGrace, now);
   if (phase() != Phase::kEnded) AdvanceFormation(now);
   if (phase() == Phase::kEnded) return;
   if (investigation_.CheckUp(record_.stuck(), now)) record_.Refresh(ReporterAt(now));
@@ -442,15 +442,14 @@ void Job::FailCommunicator(Monitor::Failure failure, bool timed_out, Instant now
   Announce(std::move(verdict), failure.findings, failure.members, now);
 }
 
-void Job::Lose(const v1::Finding& finding, Instant now) {
+void Job::Lose(const v1::Finding& finding, Instant when, Instant now) {
   const auto lost = proto::RankSet::Parse(finding.ranks());
   if (!lost.ok() || lost->size() > roster_.world_size()) return;
   bool news = false;
   for (const uint32_t rank : lost->ToVector()) {
     if (!liveness_.Depart(rank, Presence::kExited)) continue;
     news = true;
-    // The root has waited a moment for the rank to come back.
-    if (proto::HasCause(finding, Cause::kExited)) NoteEnding(rank, now - timeouts::kCloseGrace);
+    if (proto::HasCause(finding, Cause::kExited)) NoteEnding(rank, when);
   }
   v1::Verdict verdict;
   verdict.set_lost(lost->ToString());

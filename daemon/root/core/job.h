@@ -77,8 +77,8 @@ class Job {
   void ConcludeWhileForming(const v1::Report& report, Instant now);
   void FailAtDeadline(const v1::Report& report, Instant now);
   void FailCommunicator(Monitor::Failure failure, bool timed_out, Instant now);
-  // Fails the communicators of the finding's suspects, which have gone.
-  void Lose(const v1::Finding& finding, Instant now);
+  // Fails the communicators of the finding's suspects, which have gone at `when`.
+  void Lose(const v1::Finding& finding, Instant when, Instant now);
   void NoteEnding(uint32_t rank, Instant when);
   // Logs and records the failure, besides broadcasting the verdict.
   void Announce(v1::Verdict verdict, const diagnosis::Findings& findings,

@@ -159,8 +159,10 @@ def skipped_new_group(rank):
 
 
 def only_its_own_group(rank):
-    dist.new_group([0, 1] if rank < 2 else [2, 3])  # named
-    dist.barrier()
+    # Both groups use the same keys of the store, and now and then they form by luck.
+    for _ in range(20):
+        dist.new_group([0, 1] if rank < 2 else [2, 3])  # named
+        dist.barrier()
 
 
 def late_for_every_kind_of_wait(rank):
