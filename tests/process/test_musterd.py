@@ -1,18 +1,16 @@
 """musterd by itself: its config, its store, its users, and the jobs that it hosts."""
 
 import os
-import shutil
 import signal
 import socket
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
 
 from harness.daemons import await_report, hosted, scrape, why
 from harness.fixtures import staged
-from harness.process import PREFIX, REPOSITORY, wait_until
+from harness.process import REPOSITORY, wait_until
 from harness.reports import assert_blames
 from harness.running import form, tell
 from harness.users import as_user, needs_root

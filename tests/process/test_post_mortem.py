@@ -90,7 +90,9 @@ def test_the_cancel_of_a_healthy_job_blames_nobody(new_job, musterd, ask, muster
             rank.signal(signal.SIGSTOP)
     end_all(ranks, signal.SIGTERM if under else signal.SIGKILL)
     seen = 3 if under or daemon else 0
-    report = ask("why", env=env, until=lambda r: r["state"] == "failed" and len(r["endings"]) >= seen)
+    report = ask(
+        "why", env=env, until=lambda r: r["state"] == "failed" and len(r["endings"]) >= seen
+    )
     assert causes(report) == [("cancelled", "", False)]
     assert muster("why", "--suspect-hosts", env=env).stdout == ""
 
@@ -110,7 +112,9 @@ def test_a_death_during_a_stall_is_the_first_cause(new_job, ask):
     assert causes(report)[-1] == ("cancelled", "0-1", True)
 
 
-def test_a_stall_is_seen_logged_once_and_stored_without_a_question(network, new_job, musterd, ask, run):
+def test_a_stall_is_seen_logged_once_and_stored_without_a_question(
+    network, new_job, musterd, ask, run
+):
     hosts = network.add_hosts(2)
     daemons = [musterd("--metrics-listen", "127.0.0.1:9700", host=host) for host in hosts]
     job = new_job(3, root=f"{hosts[0].ip}:15000", MUSTER_JOB="train", MUSTER_TOKEN="secret")
@@ -125,7 +129,9 @@ def test_a_stall_is_seen_logged_once_and_stored_without_a_question(network, new_
         [listed] = ask("jobs", host=host, env=nowhere)["jobs"]
         assert (listed["state"], listed["stuck_seconds"] >= 10) == ("stuck", True)
         assert_blames(listed, "straggler", "1", hosts=["n2"])
-        script = "from urllib.request import *; print(urlopen('http://127.0.0.1:9700/metrics').read())"
+        script = (
+            "from urllib.request import *; print(urlopen('http://127.0.0.1:9700/metrics').read())"
+        )
         metrics = run(["/usr/bin/python3", "-c", script], host=host).stdout
         assert 'init="1",state="stuck"} 3' in metrics
         assert 'init="1",state="running"' not in metrics
@@ -174,7 +180,11 @@ def test_a_stopped_rank_outside_any_call_gives_one_answer(new_job, musterd, ask,
     assert (report["state"], muster("why", env=env).returncode) == ("stuck", 1)
     [listed] = ask("jobs", env=env)["jobs"]
     assert (listed["state"], causes(listed)) == ("stuck", causes(report))
-    assert [row["state"] for row in ask("ranks", env=env)["ranks"]] == ["running", "stopped", "running"]
+    assert [row["state"] for row in ask("ranks", env=env)["ranks"]] == [
+        "running",
+        "stopped",
+        "running",
+    ]
 
 
 def test_without_a_daemon_why_finds_the_users_jobs_live_and_ended(new_job, ask, muster):
@@ -191,7 +201,10 @@ def test_without_a_daemon_why_finds_the_users_jobs_live_and_ended(new_job, ask, 
     first.assert_succeeds()
     second.assert_succeeds()
     jobs = ask("jobs")["jobs"]
-    assert [(job["job"], job["state"]) for job in jobs] == [(second.root, "finished"), ("first", "finished")]
+    assert [(job["job"], job["state"]) for job in jobs] == [
+        (second.root, "finished"),
+        ("first", "finished"),
+    ]
     assert ask("why", "first")["state"] == "finished"
     assert muster("why", "third").returncode == 3
 
@@ -212,11 +225,18 @@ def test_a_report_has_times_the_user_the_command_and_who_aborted(new_job, ask, m
     text = muster("why", env={"TZ": "UTC"}).stdout
     assert time.strftime("%F %T UTC by ada", time.gmtime(report["started_unix_seconds"])) in text
 
-    assert muster("abort", "--reason", "drain", env={"USER": "bo", "MUSTER_HOST_ID": "login"}).returncode == 0
+    assert (
+        muster(
+            "abort", "--reason", "drain", env={"USER": "bo", "MUSTER_HOST_ID": "login"}
+        ).returncode
+        == 0
+    )
     assert ranks[0].result("barrier").report["findings"][0]["cause"] == "aborted"
     report = ask("why")
     assert causes(report)[:2] == [("straggler", "1", False), ("aborted", "", True)]
-    assert ("abort", "aborted by bo on login") in [(e["kind"], e["text"]) for e in report["timeline"]]
+    assert ("abort", "aborted by bo on login") in [
+        (e["kind"], e["text"]) for e in report["timeline"]
+    ]
 
 
 @pytest.mark.parametrize("root", ["embedded", "hosted"])
@@ -238,7 +258,11 @@ def test_a_rerun_does_not_replace_the_last_report(new_job, musterd, ask, free_po
         daemon.wait()
         musterd(like=daemon)
     jobs = ask("jobs", env=env)["jobs"]
-    assert [causes(job)[:1] for job in jobs] == [[], [("exited", "2", False)], [("exited", "1", False)]]
+    assert [causes(job)[:1] for job in jobs] == [
+        [],
+        [("exited", "2", False)],
+        [("exited", "1", False)],
+    ]
     assert ask("why", "train", env=env)["state"] == "finished"
     assert_blames(ask("why", "train", "--run", jobs[2]["run"], env=env), "exited", "1")
 
@@ -253,7 +277,11 @@ def test_a_wrapper_keeps_the_last_lines_and_passes_all_of_them_on(spawn, ask, fr
     finding = assert_blames(report, "exited", "0")
     assert "exited with status 9" in finding["detail"]
     quoted = [each["text"] for each in finding["evidence"] if each["label"] == "stderr"]
-    assert quoted == report["endings"][0]["stderr_lines"][-3:] == ["30000", "99%", r"\x1b[2Jlast words"]
+    assert (
+        quoted
+        == report["endings"][0]["stderr_lines"][-3:]
+        == ["30000", "99%", r"\x1b[2Jlast words"]
+    )
 
 
 def test_what_a_rank_has_started_may_write_after_the_wrapper_has_ended(spawn, free_port, tmp_path):
@@ -309,7 +337,9 @@ def test_an_out_of_memory_kill_is_told_from_another(small_cgroup, run, ask, code
 
 
 @needs_root
-def test_only_the_jobs_user_and_administrators_see_its_secrets(musterd, spawn, run, install, free_port):
+def test_only_the_jobs_user_and_administrators_see_its_secrets(
+    musterd, spawn, run, install, free_port
+):
     daemon = musterd()
     for folder in Path(daemon.socket).parents[:2]:
         folder.chmod(0o755)
@@ -345,4 +375,6 @@ def test_only_the_jobs_user_and_administrators_see_its_secrets(musterd, spawn, r
     assert report["findings"][0]["follows_job"]
     remote = run(["muster", "why", "--json", "--root", daemon.root]).stdout
     assert '"exited"' in remote
-    assert "hunter2" not in json.dumps(report) + said(60002, "jobs", "--json") + remote + daemon.stderr
+    assert (
+        "hunter2" not in json.dumps(report) + said(60002, "jobs", "--json") + remote + daemon.stderr
+    )

@@ -53,7 +53,9 @@ def test_a_stuck_job_that_is_cancelled_keeps_its_straggler(torchrun, python, rep
     launcher.signal(signal.SIGTERM)
     launcher.wait(SLOW)
     said = report(lambda said: said["state"] == "failed" and len(said["endings"]) == 3)
-    assert named_lines("faults.py", "slow_save")[0] in json.dumps(assert_blames(said, "straggler", "0"))
+    assert named_lines("faults.py", "slow_save")[0] in json.dumps(
+        assert_blames(said, "straggler", "0")
+    )
     cancel = said["findings"][1]
     assert cancel["detail"].startswith("ended by SIGTERM after waiting "), said
     assert cancel["detail"].endswith(" for rank 0")
@@ -65,7 +67,13 @@ def test_a_stuck_job_that_is_cancelled_keeps_its_straggler(torchrun, python, rep
 @pytest.mark.parametrize(
     ("fault", "observe", "rank", "text", "hosts_fault"),
     [
-        ("raises", 1, "1", f"ValueError: bad batch 3, at {named_lines('faults.py', 'raises')[0]}", False),
+        (
+            "raises",
+            1,
+            "1",
+            f"ValueError: bad batch 3, at {named_lines('faults.py', 'raises')[0]}",
+            False,
+        ),
         ("killed", 1, "2", "was killed by SIGKILL", True),
         ("killed", 0, "2", "was killed by SIGKILL", True),
         ("aborts", 1, "2", "was killed by SIGABRT", True),
@@ -107,7 +115,9 @@ input() if rank == 0 else None
     views = [env, env | {"XDG_STATE_HOME": tmp_path / "elsewhere"}]
 
     def states():
-        return [[each["state"] for each in muster("jobs", "--json", env=v).json["jobs"]] for v in views]
+        return [
+            [each["state"] for each in muster("jobs", "--json", env=v).json["jobs"]] for v in views
+        ]
 
     wait_until(lambda: states() == [["running"]] * 2, "the job to run", SLOW)
     assert [muster("why", env=view).returncode for view in views] == [0, 0]

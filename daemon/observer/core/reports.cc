@@ -36,18 +36,24 @@ void DrawWaits(const Scene& scene, v1::Picture& picture) {
     calls.insert(graph.Next(rank).begin(), graph.Next(rank).end());
   }
   for (const WaitGraph::Node node : calls) {
-    const std::vector<WaitGraph::Party>& waiters = graph.CallAt(node).waiters;
-    Ranks ranks;
-    uint64_t longest = 0;
-    for (const WaitGraph::Party& waiter : waiters) {
-      ranks.push_back(waiter.rank);
-      longest = std::max(longest, waiter.call->waited_ms());
+    // The waiters' calls differ in a mismatch, and may come from different lines.
+    std::map<std::string, std::vector<WaitGraph::Party>> camps;
+    for (const WaitGraph::Party& waiter : graph.CallAt(node).waiters) {
+      camps[waiter.call->shape().SerializeAsString()].push_back(waiter);
     }
-    v1::Picture::Wait& wait = *picture.add_waits();
-    wait.set_ranks(proto::RankSet::Of(ranks).ToString());
-    wait.set_call(scene.Describe(*waiters[0].call));
-    wait.set_awaited(proto::RankSet::Of(graph.Next(node)).ToString());
-    wait.set_seconds(static_cast<double>(longest) / 1000);
+    for (const auto& [shape, waiters] : camps) {
+      Ranks ranks;
+      uint64_t longest = 0;
+      for (const WaitGraph::Party& waiter : waiters) {
+        ranks.push_back(waiter.rank);
+        longest = std::max(longest, waiter.call->waited_ms());
+      }
+      v1::Picture::Wait& wait = *picture.add_waits();
+      wait.set_ranks(proto::RankSet::Of(ranks).ToString());
+      wait.set_call(scene.Describe(*waiters[0].call));
+      wait.set_awaited(proto::RankSet::Of(graph.Next(node)).ToString());
+      wait.set_seconds(static_cast<double>(longest) / 1000);
+    }
   }
   history::KeepLongestWaits(picture);
 }

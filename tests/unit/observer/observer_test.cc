@@ -314,6 +314,17 @@ TEST_F(ThreeRanks, AStallIsPublishedUnaskedWithWhoWaitsForWhom) {
   EXPECT_EQ(last.picture().waits(0).awaited(), "1");
 }
 
+TEST_F(ThreeRanks, ThePictureOfAMismatchShowsEachCampsOwnCall) {
+  job_.Enter(0, world_, {.kind = Kind::BARRIER});
+  for (const int rank : {1, 2}) job_.Enter(rank, world_);
+  job_.Pass(5s);
+  std::vector<std::string> waits;
+  for (const v1::Picture::Wait& wait : job_.published().back().picture().waits()) {
+    waits.push_back(wait.ranks() + " " + wait.call().substr(0, wait.call().find('(')));
+  }
+  EXPECT_THAT(waits, testing::UnorderedElementsAre("0 barrier", "1-2 all_reduce"));
+}
+
 TEST_F(ThreeRanks, AStrangerDoesNotSeeAnException) {
   job_.End(1, "KeyError: hunter2");
   job_.Pass(1s);
