@@ -2,7 +2,13 @@
 
 #include <microhttpd.h>
 
+#include <array>
 #include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "daemon/agent/listeners.h"
+#include "daemon/agent/log.h"
+#include "proto/net/socket.h"
 
 namespace muster::admin {
 namespace {
@@ -55,23 +61,27 @@ MHD_Result OnRequest(void* handler, MHD_Connection* connection, const char* path
 HttpServer::HttpServer(Handler handler)
     : handler_(std::move(handler)), daemon_(nullptr, MHD_stop_daemon) {}
 
-absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(net::ForkClosedFd listener,
-                                                              Handler handler) {
-  std::unique_ptr<HttpServer> server(new HttpServer(std::move(handler)));
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const config::HostPort& address,
+                                                              absl::string_view what,
+                                                              absl::string_view path,
+                                                              const MakeHandler& make_handler) {
+  const absl::StatusOr<std::string> ip = agent::ResolveListenHost(address.host);
+  if (!ip.ok()) return ip.status();
+  absl::StatusOr<net::ForkClosedFd> listener = net::ListenTcp(*ip, std::array{address.port});
+  if (!listener.ok()) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot serve ", what, ": ", listener.status().message()));
+  }
+  const net::Endpoint place = net::Endpoint::LocalOf(listener->get());
+  agent::Log(config::LogLevel::kInfo, absl::StrCat("serving http://", place.ToString(), path));
+  std::unique_ptr<HttpServer> server(new HttpServer(make_handler(place.local())));
   server->daemon_.reset(MHD_start_daemon(
       MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, nullptr, nullptr, OnRequest, &server->handler_,
-      MHD_OPTION_LISTEN_SOCKET, listener.Release(), MHD_OPTION_CONNECTION_LIMIT, kMaxConnections,
+      MHD_OPTION_LISTEN_SOCKET, listener->Release(), MHD_OPTION_CONNECTION_LIMIT, kMaxConnections,
       MHD_OPTION_PER_IP_CONNECTION_LIMIT, kMaxConnectionsPerAddress, MHD_OPTION_CONNECTION_TIMEOUT,
       kIdleSeconds, MHD_OPTION_END));
   if (!server->daemon_) return absl::UnavailableError("cannot start the HTTP server");
   return server;
-}
-
-absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(net::ForkClosedFd listener,
-                                                              PathHandler handler) {
-  return Start(std::move(listener), [handler = std::move(handler)](const Request& request) {
-    return handler(request.path);
-  });
 }
 
 }  // namespace muster::admin

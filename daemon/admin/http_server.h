@@ -9,7 +9,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "proto/net/socket.h"
+#include "config/address.h"
 
 struct MHD_Daemon;
 
@@ -38,13 +38,14 @@ class HttpServer {
   };
   // Gives the page, or nothing if there is none. Runs on the server's thread.
   using Handler = std::function<std::optional<Page>(const Request& request)>;
-  using PathHandler = std::function<std::optional<Page>(absl::string_view path)>;
+  // `local` says that only this host can reach the address.
+  using MakeHandler = std::function<Handler(bool local)>;
 
-  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(net::ForkClosedFd listener,
-                                                           Handler handler);
-  // For pages that depend on nothing but their path.
-  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(net::ForkClosedFd listener,
-                                                           PathHandler handler);
+  // Logs the address with `path`. `what` names the content in an error.
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const config::HostPort& address,
+                                                           absl::string_view what,
+                                                           absl::string_view path,
+                                                           const MakeHandler& make_handler);
 
  private:
   explicit HttpServer(Handler handler);

@@ -4,15 +4,12 @@
 #include <prometheus/text_serializer.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <set>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "daemon/agent/listeners.h"
-#include "daemon/agent/log.h"
 #include "proto/report/finding.h"
 #include "proto/report/fleet.h"
 #include "proto/report/rank_set.h"
@@ -188,23 +185,13 @@ std::vector<MetricFamily> Collect(Bridge& bridge, bool local) {
 
 absl::StatusOr<std::unique_ptr<HttpServer>> ServeMetrics(const config::HostPort& address,
                                                          Bridge& bridge) {
-  const absl::StatusOr<std::string> ip = agent::ResolveListenHost(address.host);
-  if (!ip.ok()) return ip.status();
-  absl::StatusOr<net::ForkClosedFd> listener = net::ListenTcp(*ip, std::array{address.port});
-  if (!listener.ok()) {
-    return absl::UnavailableError(
-        absl::StrCat("cannot serve metrics: ", listener.status().message()));
-  }
-  const net::Endpoint place = net::Endpoint::LocalOf(listener->get());
-  agent::Log(config::LogLevel::kInfo,
-             absl::StrCat("serving http://", place.ToString(), "/metrics"));
-  const auto page =
-      [&bridge, local = place.local()](absl::string_view path) -> std::optional<HttpServer::Page> {
-    if (path != "/metrics") return std::nullopt;
-    return HttpServer::Page{"text/plain; version=0.0.4; charset=utf-8",
-                            prometheus::TextSerializer().Serialize(Collect(bridge, local))};
-  };
-  return HttpServer::Start(*std::move(listener), page);
+  return HttpServer::Start(address, "metrics", "/metrics", [&bridge](bool local) {
+    return [&bridge, local](const HttpServer::Request& request) -> std::optional<HttpServer::Page> {
+      if (request.path != "/metrics") return std::nullopt;
+      return HttpServer::Page{"text/plain; version=0.0.4; charset=utf-8",
+                              prometheus::TextSerializer().Serialize(Collect(bridge, local))};
+    };
+  });
 }
 
 }  // namespace muster::admin

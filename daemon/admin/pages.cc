@@ -1,13 +1,10 @@
 #include "daemon/admin/pages.h"
 
-#include <array>
 #include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "daemon/agent/listeners.h"
-#include "daemon/agent/log.h"
 #include "proto/page/page.h"
 
 namespace muster::admin {
@@ -98,16 +95,8 @@ class Pages {
 
 absl::StatusOr<std::unique_ptr<HttpServer>> ServePages(const config::HostPort& address,
                                                        const std::string& host_id, Bridge& bridge) {
-  const absl::StatusOr<std::string> ip = agent::ResolveListenHost(address.host);
-  if (!ip.ok()) return ip.status();
-  absl::StatusOr<net::ForkClosedFd> listener = net::ListenTcp(*ip, std::array{address.port});
-  if (!listener.ok()) {
-    return absl::UnavailableError(
-        absl::StrCat("cannot serve pages: ", listener.status().message()));
-  }
-  const net::Endpoint place = net::Endpoint::LocalOf(listener->get());
-  agent::Log(config::LogLevel::kInfo, absl::StrCat("serving http://", place.ToString(), "/"));
-  return HttpServer::Start(*std::move(listener), Pages(bridge, host_id, place.local()));
+  return HttpServer::Start(address, "pages", "/",
+                           [&](bool local) { return Pages(bridge, host_id, local); });
 }
 
 }  // namespace muster::admin

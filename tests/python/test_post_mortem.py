@@ -104,9 +104,10 @@ def test_a_job_with_a_rendezvous_of_its_own_runs_and_finishes_for_the_daemon_too
 ):
     daemon = musterd()
     code = f"""
-import os, time, torch.distributed as dist
+import os, torch.distributed as dist
 rank = int(os.environ["RANK"])
-dist.init_process_group("gloo", init_method="tcp://127.0.0.1:{free_port()}", rank=rank, world_size=2)
+method = "tcp://127.0.0.1:{free_port()}"
+dist.init_process_group("gloo", init_method=method, rank=rank, world_size=2)
 dist.barrier()
 input() if rank == 0 else None
 """
