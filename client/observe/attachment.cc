@@ -113,6 +113,8 @@ v1::Arrival ArrivalFor(const config::ObservingSettings& settings, absl::string_v
   arrival.set_host(proto::Printable(rank.host_id));
   arrival.set_program(proto::Clip(program, config::kMaxNameBytes));
   *arrival.mutable_process() = process::DescribeProgram(process::OwnCommand(), MUSTER_VERSION);
+  // The caller knows the script also in a child of multiprocessing, whose command does not name it.
+  arrival.mutable_process()->set_name(arrival.program());
   if (rank.job.empty() && rank.root) arrival.set_alias(proto::Printable(ToString(*rank.root)));
   arrival.set_attempt(rank.attempt);
   if (settings.root) {

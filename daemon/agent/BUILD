@@ -45,12 +45,20 @@ cc_library(
 
 cc_library(
     name = "keeper",
-    srcs = ["keeper.cc"],
-    hdrs = ["keeper.h"],
+    srcs = [
+        "failure_logger.cc",
+        "keeper.cc",
+    ],
+    hdrs = [
+        "failure_logger.h",
+        "keeper.h",
+    ],
     deps = [
         ":log",
         ":report_archive",
+        "//proto/archive",
         "//proto/history",
+        "//proto/net",
         "//proto/report",
         "//proto/wire:timeouts",
         "//third_party:absl",

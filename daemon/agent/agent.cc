@@ -102,7 +102,7 @@ Agent::Agent(net::Loop& loop, const Config& config, uint16_t port, ReportArchive
     : loop_(loop),
       port_(port),
       store_(store),
-      keeper_(store, config.reports),
+      keeper_(loop, store, config.reports),
       witness_(config.fixed.host_id, IsStopped),
       server_(loop, ServerOptions(config)),
       queries_(server_, witness_, live_reports_, store, peers),

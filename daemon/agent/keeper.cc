@@ -7,7 +7,6 @@
 #include "proto/history/chronicle.h"
 #include "proto/history/first_cause.h"
 #include "proto/report/finding.h"
-#include "proto/report/render.h"
 #include "proto/wire/timeouts.h"
 
 namespace muster::agent {
@@ -33,24 +32,16 @@ void Keeper::OnBulletin(v1::Record record) {
         absl::StrCat("job \"", report.job(), "\" is ", history::StallWarning(report)));
   }
   history::MarkLost(*record.mutable_report());
-  Keep(std::move(record), since);
+  Store(std::move(record), since);
 }
 
 void Keeper::Keep(v1::Record record, Time since) {
-  if (!store_.Put(std::move(record), since, std::chrono::system_clock::now())) return;
-  const v1::Record& kept = store_.records().front();
-  v1::Report report = kept.report();
-  const bool hosted = kept.author() == v1::Record::ROOT;
-  Trim();
-  if (hosted || report.findings().empty() || history::IsLost(report)) return;
-  proto::Redact(report);
-  // Several accounts of one failure come in a row.
-  const v1::Finding& first = report.findings(0);
-  const std::string gist = absl::StrCat(report.job(), " ", report.step(), " ", report.attempt(),
-                                        " ", first.cause(), " ", first.ranks());
-  if (std::exchange(last_logged_, gist) == gist) return;
-  Log(LogLevel::kWarn,
-      absl::StrCat("job \"", report.job(), "\" failed: ", proto::RenderLine(first)));
+  if (record.report().state() == proto::state::kFailed) failures_.OnFailure(record.report());
+  Store(std::move(record), since);
+}
+
+void Keeper::Store(v1::Record record, Time since) {
+  if (store_.Put(std::move(record), since, std::chrono::system_clock::now())) Trim();
 }
 
 void Keeper::DropRevived(const std::function<bool(const v1::Report&)>& is_live) {

@@ -2,16 +2,16 @@
 #pragma once
 
 #include <functional>
-#include <string>
 
+#include "daemon/agent/failure_logger.h"
 #include "daemon/agent/report_archive.h"
 
 namespace muster::agent {
 
 class Keeper {
  public:
-  Keeper(ReportArchive& store, const ReportArchive::Limits& limits)
-      : store_(store), limits_(limits) {}
+  Keeper(net::Loop& loop, ReportArchive& store, const ReportArchive::Limits& limits)
+      : store_(store), limits_(limits), failures_(loop, store) {}
 
   // Takes a root's or an observer's latest report. A run in a long stall is stored as lost, in case
   // this host goes down, and that record goes again if the run moves on.
@@ -26,9 +26,11 @@ class Keeper {
   void Trim() { store_.Trim(limits_, std::chrono::system_clock::now()); }
 
  private:
+  void Store(v1::Record record, ReportArchive::Time since);
+
   ReportArchive& store_;
   ReportArchive::Limits limits_;
-  std::string last_logged_;
+  FailureLogger failures_;
 };
 
 }  // namespace muster::agent

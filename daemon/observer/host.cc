@@ -91,11 +91,11 @@ v1::ObserverFrame Host::Join() const {
   for (const WatchedProcess& process : processes_) {
     if (process.arrival() == nullptr) continue;
     *join.mutable_job() = process.arrival()->job();
-    join.set_host(process.arrival()->host());
     v1::ObserverFrame::Join::Process& listed = *join.add_processes();
     listed.set_rank(process.rank().rank);
     listed.set_incarnation(process.rank().incarnation);
     listed.set_pid(process.rank().pid);
+    listed.set_host(process.arrival()->host());
   }
   return frame;
 }

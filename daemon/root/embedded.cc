@@ -166,10 +166,8 @@ absl::StatusOr<EmbeddedRoot> EmbeddedRoot::Start(Options options) {
   state->server->AddListener(*std::move(listener));
   if (options.ip.empty()) state->sign = UseSign(SignOf(options.host, state->port), bind);
   if (options.daemon_sockets) {
-    // Without a desk, `muster` still finds the root by its address.
     state->publisher.emplace(*state->loop, *options.daemon_sockets, options.credentials)
-        .OpenDesk(*state->server)
-        .IgnoreError();
+        .OpenDesk(*state->server);
   }
   state->options = std::move(options);
   try {

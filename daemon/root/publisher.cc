@@ -16,10 +16,9 @@ Publisher::Publisher(net::Loop& loop, const std::vector<std::string>& daemon_soc
       folder_(config::UserFolder(environment), desk_),
       daemon_(loop, daemon_sockets, credentials) {}
 
-absl::Status Publisher::OpenDesk(Server& server) const {
+void Publisher::OpenDesk(Server& server) const {
   absl::StatusOr<net::ForkClosedFd> desk = net::Listen(*net::Endpoint::Unix(desk_));
   if (desk.ok()) server.AddListener(*std::move(desk));
-  return desk.status();
 }
 
 void Publisher::Publish(const v1::Bulletin& bulletin) {

@@ -13,7 +13,8 @@ class Publisher {
   Publisher(net::Loop& loop, const std::vector<std::string>& daemon_sockets,
             const net::Credentials& credentials);
 
-  absl::Status OpenDesk(Server& server) const;
+  // If that fails, `muster` still finds the root by its address.
+  void OpenDesk(Server& server) const;
   void Publish(const v1::Bulletin& bulletin);
   // The root's process may end now, in good order. It will then not see the other ranks leave, so
   // the folder gets the jobs that run as finished, until a later bulletin says otherwise.

@@ -65,8 +65,16 @@ bool SeesAStop(const v1::Report& witness, const v1::Report& other) {
          other.state() == state::kRunning;
 }
 
+// An embedded root calls its job finished when its own rank has left, and the others may go on.
+bool FailsLater(const v1::Report& rank, const v1::Report& root) {
+  return rank.source() == source::kRank && rank.state() == state::kFailed && rank.joined() > 0 &&
+         root.source() == source::kRoot && root.state() == state::kFinished &&
+         EndOf(rank) > EndOf(root);
+}
+
 bool KnowsBetter(const v1::Report& a, const v1::Report& b) {
   if (SeesAStop(a, b) || SeesAStop(b, a)) return SeesAStop(a, b);
+  if (FailsLater(a, b) || FailsLater(b, a)) return FailsLater(a, b);
   if (Merit(a) != Merit(b)) return Merit(a) > Merit(b);
   if (IsObserver(a) != IsObserver(b)) {
     return IsObserver(a) ? ObserverKnowsBetter(a, b) : !ObserverKnowsBetter(b, a);
@@ -110,6 +118,11 @@ bool IsFirsthand(const v1::Report& report) {
 }
 
 bool Outlives(const v1::Report& other, const v1::Report& finished) {
+  // Ranks that handle a cancel may finish their init in good order.
+  if (!other.endings().empty() && other.endings(0).cancel_signal() != 0 &&
+      other.endings(0).unix_seconds() < EndOf(finished)) {
+    return false;
+  }
   return finished.state() == state::kFinished && !finished.init().empty() &&
          (IsWitness(other) || IsObserver(other)) && other.state() != state::kFinished;
 }

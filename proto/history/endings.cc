@@ -5,7 +5,9 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "proto/report/ending.h"
 #include "proto/report/exception.h"
 #include "proto/report/finding.h"
@@ -20,6 +22,30 @@ constexpr double kLateSignalSeconds = 0.2;
 constexpr double kAlikeSeconds = 1;
 constexpr int kQuotedLines = 3;
 
+// -1 unless the process has exited.
+int ExitStatusOf(const v1::Ending& ending) {
+  absl::string_view how = ending.how();
+  int status = -1;
+  return absl::ConsumePrefix(&how, "exited with status ") && absl::SimpleAtoi(how, &status) ? status
+                                                                                            : -1;
+}
+
+// Shells, and scripts that handle a signal, exit with 128 plus the signal's number.
+int SignalOf(const v1::Ending& ending) {
+  return ending.signal() != 0 ? static_cast<int>(ending.signal())
+                              : std::max(ExitStatusOf(ending) - 128, 0);
+}
+
+bool FollowsJob(const v1::Ending& ending) {
+  if (IsCancel(ending) || ending.out_of_memory()) return true;
+  const auto of_hardware = [](const std::string& text) {
+    return proto::KindOf(text) == proto::ExceptionKind::kHardware;
+  };
+  if (!ending.exception().empty()) return !of_hardware(ending.exception());
+  return ExitStatusOf(ending) >= 0 && SignalOf(ending) == 0 &&
+         std::ranges::none_of(ending.stderr_lines(), of_hardware);
+}
+
 void Merge(v1::Ending other, v1::Ending& known) {
   if (other.unix_seconds() < known.unix_seconds()) known.Swap(&other);
   const double earliest = known.unix_seconds();
@@ -29,7 +55,7 @@ void Merge(v1::Ending other, v1::Ending& known) {
     other.clear_cancelled_by();
   }
   if (proto::IsHidden(known.exception()) && !other.exception().empty()) known.clear_exception();
-  if (!known.stderr_lines().empty()) other.clear_stderr_lines();
+  (known.stderr_lines_size() < other.stderr_lines_size() ? known : other).clear_stderr_lines();
   if (known.out_of_memory()) other.clear_out_of_memory();
   if (other.out_of_memory()) known.clear_out_of_memory();
   other.MergeFrom(known);
@@ -71,15 +97,15 @@ bool IsKnown(const v1::Ending& ending) {
 }
 
 bool IsCancel(const v1::Ending& ending) {
-  const uint32_t signal = ending.signal();
+  const int signal = SignalOf(ending);
   return ending.cancel_signal() != 0 ||
          (ending.exception().empty() &&
           (signal == SIGTERM || signal == SIGINT || signal == SIGHUP));
 }
 
 std::string CancelSignalOf(const v1::Ending& ending) {
-  return proto::SignalName(
-      static_cast<int>(ending.cancel_signal() != 0 ? ending.cancel_signal() : ending.signal()));
+  return proto::SignalName(ending.cancel_signal() != 0 ? static_cast<int>(ending.cancel_signal())
+                                                       : SignalOf(ending));
 }
 
 bool IsReaction(const v1::Ending& ending) {
@@ -93,9 +119,8 @@ void Quote(const v1::Ending& ending, v1::Finding& finding) {
   }
   if (ending.cancel_signal() != 0) proto::AddEvidence(quotes, "signal", Deed(ending));
   if (!ending.exception().empty()) proto::AddConfidential(quotes, "error", ending.exception());
-  // The kernel kills with SIGKILL, which a shell turns into status 137. PyTorch raises an exception
-  // if the victim was a data loader's worker.
-  const bool killed = ending.signal() == SIGKILL || absl::EndsWith(ending.how(), " 137");
+  // The kernel kills with SIGKILL. PyTorch raises an exception if the victim was a loader's worker.
+  const bool killed = SignalOf(ending) == SIGKILL;
   if (ending.out_of_memory() || (killed && ending.has_out_of_memory())) {
     proto::AddEvidence(quotes, "memory",
                        absl::StrCat("its cgroup recorded ", ending.out_of_memory() ? "an" : "no",
@@ -114,11 +139,11 @@ void Quote(const v1::Ending& ending, v1::Finding& finding) {
   quotes.MergeFrom(others);
   finding.mutable_evidence()->Swap(quotes.mutable_evidence());
 
-  const bool bug = !ending.exception().empty() &&
-                   proto::KindOf(ending.exception()) != proto::ExceptionKind::kHardware;
-  if (bug || IsCancel(ending) || ending.out_of_memory() ||
-      ending.how() == proto::DescribeWaitStatus(0)) {
-    finding.set_follows_job(true);
+  if (IsKnown(ending)) finding.set_follows_job(FollowsJob(ending));
+  // An observer may have made its finding while the process was still ending.
+  if (finding.next() == kAdviceAfterEarlyExit && !ending.how().empty() &&
+      ExitStatusOf(ending) != 0) {
+    finding.set_next(std::string(proto::InfoOf(proto::Cause::kExited).advice));
   }
   if (ending.out_of_memory()) finding.set_next("give the job more memory, or make it use less");
 }
@@ -150,6 +175,11 @@ void AddEndingsToTimeline(v1::Report& report) {
     const bool placed = ranks.size() == 1 && !first->host().empty();
     event.set_text(proto::Printable(absl::StrCat(proto::RankSet::Of(ranks).Phrase(),
                                                  placed ? " on " + first->host() : "", " ", deed)));
+  }
+  // An observer may learn only from an ending that the job had formed by then.
+  for (v1::Event& event : events) {
+    if (event.kind() != "formed" || report.endings().empty()) continue;
+    event.set_unix_seconds(std::min(event.unix_seconds(), report.endings(0).unix_seconds()));
   }
   std::ranges::stable_sort(events, {}, &v1::Event::unix_seconds);
   *report.mutable_timeline() = {events.begin(), events.end()};

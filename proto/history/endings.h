@@ -8,6 +8,9 @@ namespace muster::history {
 using Endings = google::protobuf::RepeatedPtrField<v1::Ending>;
 
 inline constexpr int kMaxEndings = 64;
+// For a rank that has finished while others wait for it.
+inline constexpr char kAdviceAfterEarlyExit[] =
+    "give every rank the same number of batches, or use DDP's join";
 
 // Merges `ending` with what is known of that rank, and keeps the earliest kMaxEndings.
 void AddEnding(v1::Ending ending, Endings& endings);

@@ -28,6 +28,8 @@ bool Same(const v1::Finding& a, const v1::Finding& b) {
   return a.cause() == b.cause() && a.ranks() == b.ranks();
 }
 
+bool IsExit(const v1::Finding& finding) { return HasCause(finding, Cause::kExited); }
+
 // What the endings say of a cancel.
 struct Cancel {
   explicit Cancel(const v1::Report& report)
@@ -42,9 +44,13 @@ struct Cancel {
     }
     if (first != nullptr) {
       time = first->unix_seconds();
-      // One rank that is signalled in a healthy job has been singled out, and is the first cause.
-      of_job = ranks.size() > 1 || report.world_size() == 1 || !report.stall().empty() ||
-               (first != &endings[0] && IsKnown(endings[0]));
+      // One rank that is signalled in a healthy job has been singled out, and is the first cause;
+      // but only if somebody has seen that the others were not.
+      const bool unopposed =
+          endings.size() == 1 && (report.source() == proto::source::kWitness ||
+                                  std::ranges::none_of(report.findings(), IsExit));
+      of_job = unopposed || ranks.size() > 1 || report.world_size() == 1 ||
+               !report.stall().empty() || (first != &endings[0] && IsKnown(endings[0]));
     } else if (endings.size() >= std::clamp<int64_t>(report.world_size(), 2, kMaxEndings) &&
                std::ranges::none_of(endings, IsKnown)) {
       // After one rank's death the others follow later, and most of them say goodbye.
@@ -230,7 +236,7 @@ void MarkLost(v1::Report& report) {
                        ? " after waiting at least " + proto::FormatSeconds(report.stuck_seconds())
                        : "",
                    ": the job was cancelled, or that process or its host died"),
-      "ask the scheduler or the launcher; under `muster run` Muster sees the signal");
+      "ask the scheduler or the launcher; a `muster run` around each rank sees the signal");
   PutFirstCauseFirst(report);
 }
 

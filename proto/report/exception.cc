@@ -12,7 +12,7 @@ namespace {
 // By ExceptionKind.
 constexpr std::array<absl::string_view, 3> kHidden = {
     "an exception, which only the job's user may see",
-    "an exception about hardware, which only the job's user may see",
+    "an error about hardware, which only the job's user may see",
     "an exception about another rank, which only the job's user may see",
 };
 

@@ -34,7 +34,12 @@ void Redact(v1::Report& report) {
   report.clear_command();
   for (v1::Ending& ending : *report.mutable_endings()) {
     if (!ending.exception().empty()) ending.set_exception(std::string(Hide(ending.exception())));
+    // Whether a host is blamed must not depend on who asks.
+    const auto fault = std::ranges::find(ending.stderr_lines(), ExceptionKind::kHardware,
+                                         [](const std::string& line) { return KindOf(line); });
+    const std::string stand_in(fault == ending.stderr_lines().end() ? "" : Hide(*fault));
     ending.clear_stderr_lines();
+    if (!stand_in.empty()) ending.add_stderr_lines(stand_in);
   }
   for (auto* findings : {report.mutable_findings(), report.mutable_stall()}) {
     for (v1::Finding& finding : *findings) {

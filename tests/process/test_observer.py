@@ -199,3 +199,23 @@ def test_muster_run_observes_its_ranks_and_exits_as_the_first_cause_did(muster, 
     assert job.returncode == 7
     assert job.stderr.count("FAILED") == 1
     assert_blames(muster("why", "--json").json, "exited", [1])
+
+
+def test_ranks_that_exit_as_a_signal_handler_does_were_cancelled(start, why):
+    ranks = start()
+    for rank in ranks:
+        rank.stdin.write(b"exit 143\n")
+        assert rank.wait() == 143
+    assert_blames(why("failed", "cancelled"), "cancelled", [])
+
+
+def test_ranks_that_share_an_observer_keep_their_own_host_names(spawn, muster, why):
+    env = {"WORLD_SIZE": 3, "MUSTER_JOB": "train"}
+    ranks = [
+        spawn([*PROGRAM, LIBRARY, "file"], env=env | {"RANK": rank, "MUSTER_HOST_ID": f"n{rank}"})
+        for rank in range(3)
+    ]
+    wait_until(lambda: all(rank.stdout for rank in ranks), "the ranks to start")
+    tell(ranks, "enter", "done")
+    why("running", '"joined":3')
+    assert [row["host"] for row in muster("ranks", "--json").json["ranks"]] == ["n0", "n1", "n2"]

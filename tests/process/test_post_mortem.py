@@ -74,6 +74,9 @@ def test_a_cancel_is_the_consequence_of_the_stall_before_it(new_job, musterd, as
         [listed] = ask("jobs", env=place)["jobs"]
         assert causes(listed) == causes(report)
     assert "after waiting" in muster("why", env=env).stdout
+    if daemon:
+        daemon.wait_for_log('"train" failed: ')
+        assert daemon.stderr.count('"train" failed: ') == 1
 
 
 @pytest.mark.parametrize("under", [WRAPPER, ()], ids=["wrapped", "bare"])

@@ -53,7 +53,7 @@ void EndingLog::OnCancel(int signal, std::string sender) {
 
 std::optional<v1::Ending> EndingLog::OnEnd(int rank, pid_t pid, const Ending& ending,
                                            absl::string_view tail) {
-  if (ending.code == 0) return std::nullopt;
+  if (ending.code == 0 && !cancel_) return std::nullopt;
   v1::Ending seen = cancel_.value_or(v1::Ending());
   if (!cancel_) seen.set_unix_seconds(UnixNow());
   seen.set_rank(rank);

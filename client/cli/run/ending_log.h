@@ -21,7 +21,8 @@ class EndingLog {
   // The ranks that still run have been told to end. Only the first call counts.
   void OnCancel(int signal, std::string sender);
   bool cancelled() const { return cancel_.has_value(); }
-  // Notes an ending other than success, and returns it. `tail` is the end of the standard error.
+  // Notes a failure, or any ending after a cancel, and returns it. `tail` is the end of the
+  // standard error.
   std::optional<v1::Ending> OnEnd(int rank, pid_t pid, const Ending& ending,
                                   absl::string_view tail);
 

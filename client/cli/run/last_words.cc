@@ -18,11 +18,15 @@ constexpr size_t kMaxLineBytes = 300;
 // Warnings may follow a traceback while the process ends. More lines mean that it went on working.
 constexpr size_t kMaxLinesAfterException = 20;
 
+// Without the report that the job's observer may have printed there.
 std::vector<absl::string_view> Lines(absl::string_view tail) {
+  bool in_report = false;
   std::vector<absl::string_view> lines;
   for (absl::string_view line : absl::StrSplit(tail, '\n')) {
     line = absl::StripTrailingAsciiWhitespace(line);
-    if (!line.empty()) lines.push_back(line.substr(line.rfind('\r') + 1));
+    if (absl::StartsWith(line, "muster: FAILED  ")) in_report = true;
+    if (!line.empty() && !in_report) lines.push_back(line.substr(line.rfind('\r') + 1));
+    if (absl::StartsWith(line, "Next  ")) in_report = false;
   }
   return lines;
 }

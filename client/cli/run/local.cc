@@ -319,8 +319,8 @@ int RunLocalJob(const std::vector<std::string>& command, int size) {
           .Run({.command = command, .environment = job->environment, .open_files = open_files});
   group.reset();
   output.reset();
-  if (failures.empty()) return kExitOk;
   log.Store();
+  if (failures.empty()) return kExitOk;
   if (const auto observed = ObservedFailure(*job)) return Conclude(failures, observed);
   const std::optional<v1::Report> report = FailureReport(*job, root->port(), log);
   if (report) std::fputs(proto::RenderText(*report).c_str(), stderr);

@@ -208,8 +208,8 @@ int RunWrapped(const std::vector<std::string>& command, bool roll_call) {
   if (failed) {
     const std::string how = proto::Printable(outcome.ending.how);
     std::fprintf(stderr, "muster run: rank %d %s\n", *settings->rank, how.c_str());
-    log.Store();
   }
+  log.Store();
   // After a roll call the command need not use Muster at all, and then nobody waits for it.
   if (!init.Arrived() && *settings->world_size > 1 && (failed || !roll_call)) {
     const seconds linger = failed ? kLingerAfterFailure : kLingerAfterSuccess;

@@ -10,6 +10,7 @@
 #include "daemon/observer/core/stall.h"
 #include "daemon/observer/core/times.h"
 #include "proto/diagnosis/joining.h"
+#include "proto/history/endings.h"
 #include "proto/report/ending.h"
 
 namespace muster::observer {
@@ -28,7 +29,9 @@ int SignalOf(const RankView& rank) {
 }
 
 bool WasCancelled(const RankView& rank) {
-  const int signal = SignalOf(rank);
+  const int status = rank.snapshot.ending().wait_status();
+  // A script that handles the signal exits with 128 plus its number.
+  const int signal = status > 0 && WIFEXITED(status) ? WEXITSTATUS(status) - 128 : SignalOf(rank);
   return signal == SIGTERM || signal == SIGINT || signal == SIGHUP ||
          rank.snapshot.ending().error().starts_with("KeyboardInterrupt");
 }
@@ -116,7 +119,7 @@ v1::Finding ExplainEnding(const Scene& scene, const WaitGraph& graph, const Rank
                                 early ? " before the others were done" : "",
                                 ranks.size() > 1 ? ", and the rest ended alike" : ""),
                    sudden  ? diagnosis::kAdviceAfterSuddenExit
-                   : early ? "give every rank the same number of batches, or use DDP's join"
+                   : early ? history::kAdviceAfterEarlyExit
                            : "");
   finding.set_follows_job(early);
   if (!ending.error().empty()) proto::AddConfidential(finding, "error", ending.error());

@@ -11,14 +11,13 @@
 namespace muster::observer {
 
 void NodeRoll::OnJoin(const v1::ObserverFrame::Join& join, Instant now) {
-  const std::string host = proto::Printable(join.host());
   for (const v1::ObserverFrame::Join::Process& process : join.processes()) {
     // A launcher that is started again takes its own place.
     std::erase_if(nodes_, [&](const auto& entry) {
       return process.rank() >= 0 && entry.second.number == process.rank();
     });
     if (nodes_.size() < standing_.arrival.job().world_size()) {
-      nodes_[process.incarnation()] = {process.rank(), host};
+      nodes_[process.incarnation()] = {process.rank(), proto::Printable(process.host())};
     }
   }
   if (nodes_.size() == standing_.arrival.job().world_size() && published_) next_review_ = now;

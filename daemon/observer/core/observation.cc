@@ -36,18 +36,18 @@ Observation::Observation(const Standing& standing, uint32_t run, Instant now, Ef
   if (hosts.ok()) scene_.roster().Expect(*hosts);
 }
 
-void Observation::Admit(ObserverId observer, const std::string& host,
-                        const v1::ObserverFrame::Join::Process& process, Instant now) {
+void Observation::Admit(ObserverId observer, const v1::ObserverFrame::Join::Process& process,
+                        Instant now) {
   observers_.Seat(observer, process.rank(), now);
   if (scene_.roster().Find(process.rank()) != nullptr) return;
   v1::Hello hello;
   hello.set_rank(process.rank());
   hello.set_world_size(scene_.ranks().size());
   hello.set_incarnation(process.incarnation());
-  hello.set_host(host);
+  hello.set_host(process.host());
   hello.set_pid(process.pid());
   scene_.roster().Add(hello, now);
-  chronicle_.OnArrival(process.rank(), host, standing_.arrival.process(), now);
+  chronicle_.OnArrival(process.rank(), process.host(), standing_.arrival.process(), now);
   scene_.ranks()[process.rank()].sight = RankView::Sight::kUnknown;
 }
 

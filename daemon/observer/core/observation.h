@@ -19,8 +19,7 @@ class Observation {
   Observation& operator=(const Observation&) = delete;
 
   // Events. Call Advance after each, and every kTick.
-  void Admit(ObserverId observer, const std::string& host,
-             const v1::ObserverFrame::Join::Process& process, Instant now);
+  void Admit(ObserverId observer, const v1::ObserverFrame::Join::Process& process, Instant now);
   void OnFrame(ObserverId observer, v1::ObserverFrame frame, Instant now);
   void OnClosed(ObserverId observer) { observers_.Drop(observer); }
   // The query is answered after the next inspection. It is REPORT, RANKS, STACKS or ABORT.

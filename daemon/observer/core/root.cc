@@ -72,7 +72,7 @@ void Root::Admit(ObserverId observer, const Join& join, Instant now) {
     }
     const diagnosis::Member* holder = observation_->scene().roster().Find(process.rank());
     if (holder == nullptr || holder->incarnation == process.incarnation()) {
-      observation_->Admit(observer, join.host(), process, now);
+      observation_->Admit(observer, process, now);
       continue;
     }
     retired_.insert(process.incarnation());

@@ -114,7 +114,27 @@ TEST(FirstCause, TheLaunchersSignalsFollowFromAnExit) {
   const v1::Report run =
       RunOf({Cancelled(0, 5.1), Wrapper({1, 5, "exited with status 7"}), Cancelled(2, 5.1)});
   EXPECT_EQ(Verdict(run), "exited 1, (cancelled 0,2)");
-  EXPECT_FALSE(run.findings(0).follows_job());
+  EXPECT_TRUE(run.findings(0).follows_job());
+}
+
+TEST(FirstCause, AStatusCountsAgainstTheHostOnlyWithASignOfHardware) {
+  EXPECT_FALSE(Wrapper({1, 5, "exited with status 139"}).findings(0).follows_job());
+  v1::Report report = Wrapper({1, 5, "exited with status 2"});
+  report.mutable_endings(0)->add_stderr_lines("GPU 3: uncorrectable ECC error");
+  proto::Redact(report);
+  PutFirstCauseFirst(report);
+  EXPECT_FALSE(report.findings(0).follows_job());
+  EXPECT_THAT(report.DebugString(), Not(HasSubstr("GPU 3")));
+}
+
+TEST(FirstCause, RanksThatHandleTheSignalAreCancelledToo) {
+  const v1::Report observer = Account("observer", "failed", 2, 62, {Blame(Cause::kExited, {0})});
+  EXPECT_EQ(Verdict(With(observer,
+                         {{0, 60, "exited with status 143"}, {1, 61, "exited with status 143"}})),
+            "cancelled");
+  v1::Report wrapper = Wrapper({0, 60, "exited with status 0", SIGTERM});
+  wrapper.set_elapsed_seconds(70);
+  EXPECT_EQ(Verdict(RunOf({Account("root", "finished", 2, 65), wrapper})), "cancelled");
 }
 
 TEST(FirstCause, ARootThatSawOnlyTheCancelledRankIsCorrected) {
@@ -272,6 +292,9 @@ a warning at exit
   std::string went_on = traceback;
   for (int step = 0; step < 30; ++step) went_on += "step\n";
   EXPECT_EQ(cli::LastException(went_on), "");
+  EXPECT_THAT(
+      cli::LastLines("mine\nmuster: FAILED  train\n\nRank 1 exited\nNext         look\nlast\n"),
+      ElementsAre("mine", "last"));
   EXPECT_EQ(cli::LastException("Traceback (most recent call last):\n  File \""), "");
 }
 

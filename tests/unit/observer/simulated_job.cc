@@ -45,12 +45,12 @@ std::vector<const LocalRank*> SimulatedJob::RanksOf(ObserverId host) const {
 void SimulatedJob::Join(ObserverId host) {
   v1::ObserverFrame frame;
   *frame.mutable_join()->mutable_job() = standing_.arrival.job();
-  frame.mutable_join()->set_host(absl::StrCat("n", host));
   for (const LocalRank* rank : RanksOf(host)) {
     v1::ObserverFrame::Join::Process& process = *frame.mutable_join()->add_processes();
     process.set_rank(rank->rank);
     process.set_incarnation(rank->incarnation);
     process.set_pid(rank->pid);
+    process.set_host(absl::StrCat("n", host));
   }
   Send(host, frame);
 }
