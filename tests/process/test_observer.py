@@ -206,7 +206,7 @@ def test_ranks_that_exit_as_a_signal_handler_does_were_cancelled(start, why):
     for rank in ranks:
         rank.stdin.write(b"exit 143\n")
         assert rank.wait() == 143
-    assert_blames(why("failed", "cancelled"), "cancelled", [])
+    assert_blames(why("failed", '"cause":"cancelled"'), "cancelled", [])
 
 
 def test_ranks_that_share_an_observer_keep_their_own_host_names(spawn, muster, why):
