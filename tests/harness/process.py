@@ -32,6 +32,7 @@ def environment(overrides=None, host=None):
     env = {name: os.environ[name] for name in kept if name in os.environ}
     env |= {"PATH": f"{PREFIX}/bin:/usr/bin:/bin:/usr/sbin:/sbin", "LANG": "C.UTF-8"}
     env["MUSTER_DAEMON"] = host.daemon_socket if host else "none"
+    env["XDG_STATE_HOME"] = PREFIX / "state"  # Reports stay out of the developer's own folder.
     if not host:
         env["MUSTER_SOCKET_IFNAME"] = "lo"
     env |= overrides or {}

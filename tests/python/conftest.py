@@ -11,12 +11,13 @@ from harness.python import package_environment, torch_python
 
 
 @pytest.fixture
-def library(monkeypatch):
+def library(monkeypatch, tmp_path):
     """Lets this process use the staged library, on loopback."""
     for name in [name for name in os.environ if name.startswith(("MUSTER_", "NCCL_", "HCCL_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("MUSTER_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("MUSTER_DAEMON", "none")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     ctypes.CDLL(str(PREFIX / "lib/libmuster.so.0"))
 
 
