@@ -67,9 +67,12 @@ void Chronicle::Note(const char* kind, absl::string_view text, double time) {
 void Chronicle::OnArrival(uint32_t rank, const std::string& host, const v1::Program& program,
                           Instant now) {
   SetProgram(program, facts_);
+  const double time = calendar_.UnixSeconds(now);
   const std::string who = absl::StrCat("rank ", rank, " on ", host);
-  if (timeline_.empty()) return Note("arrival", who + " arrived first", calendar_.UnixSeconds(now));
-  last_arrival_ = MakeEvent("arrival", who + " arrived last", calendar_.UnixSeconds(now));
+  if (timeline_.empty()) return Note("arrival", who + " arrived first", time);
+  // Complete makes the event, so that it is not made for every rank.
+  last_arrival_.set_text(who);
+  last_arrival_.set_unix_seconds(time);
 }
 
 void Chronicle::OnFormed(uint32_t size, Instant now) {
@@ -177,7 +180,10 @@ void Chronicle::Complete(v1::Report& report, Instant now) const {
   if (formed_) report.set_elapsed_seconds(std::max(0.0, time - facts_.started_unix_seconds()));
   if (stuck_since_ != 0) report.set_stuck_seconds((failed_ ? stuck_until_ : time) - stuck_since_);
   std::vector<v1::Event> events = timeline_;
-  if (!last_arrival_.kind().empty()) events.insert(events.begin() + 1, last_arrival_);
+  if (!last_arrival_.text().empty()) {
+    events.insert(events.begin() + 1, MakeEvent("arrival", last_arrival_.text() + " arrived last",
+                                                last_arrival_.unix_seconds()));
+  }
   std::ranges::stable_sort(events, {}, &v1::Event::unix_seconds);
   *report.mutable_timeline() = {events.begin(), events.end()};
   PutFirstCauseFirst(report);

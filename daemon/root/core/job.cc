@@ -24,6 +24,7 @@ constexpr size_t kMaxVerdicts = 64;
 constexpr uint64_t kSpareDescriptors = 32;
 // A launcher may be ending every rank, and each announcement goes to all that are left.
 constexpr size_t kMaxFurtherLosses = 32;
+constexpr Duration kArrivalPause{100};
 constexpr size_t kMaxReasonBytes = 1024;
 constexpr uint64_t kMaxExtensionMs = uint64_t{1} << 36;
 
@@ -350,7 +351,9 @@ void Job::Conclude(const Investigation::Askers& askers, Instant now) {
       phase() == Phase::kLinking ||
       (phase() == Phase::kJoining &&
        (formation_.expiry() <= now || !investigation_.testimonies().testimonies().empty()));
-  if (askers.queries.empty() && (phase() == Phase::kEnded || failed())) return;
+  // A diagnosis that nobody has asked for would only delay a large job whose ranks are pouring in.
+  const bool arriving = !forming && !formed() && now - formation_.last_arrival() < kArrivalPause;
+  if (askers.queries.empty() && (phase() == Phase::kEnded || failed() || arriving)) return;
   v1::Report report = phase() == Phase::kEnded ? Summary(now) : Diagnose(now);
   if (forming) {
     ConcludeWhileForming(report, now);
