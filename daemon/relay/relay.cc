@@ -120,6 +120,9 @@ class Relay::TrunkShell {
   uint32_t last_stream_ = 0;
   std::unique_ptr<net::Connection> root_;
   net::Timer beat_;
+  net::Resumption resumption_{relay_.loop_, [this](net::Clock::duration) {
+                                if (root_) Apply(trunk_.Beat(relay_.loop_.now()));
+                              }};
 };
 
 Relay::Relay(net::Loop& loop) : loop_(loop) {}

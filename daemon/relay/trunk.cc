@@ -34,9 +34,14 @@ Trunk::Effects Trunk::Open(const v1::RelayOffer& offer, bool connected) {
 
 Trunk::Effects Trunk::FromRank(uint32_t stream, v1::Frame& frame, Instant now) {
   Rank& rank = ranks_.at(stream);
-  rank.heard = now;
-  // The echo of a heartbeat tells the rank that the relay is not frozen.
-  if (frame.has_heartbeat()) return {.to_ranks = {{stream, proto::Encode(frame)}}};
+  const bool was_silent = now - std::exchange(rank.heard, now) >= timeouts::kRelayedSilence;
+  if (frame.has_heartbeat()) {
+    // The root may be about to name the rank, so it hears at once that the silence is over.
+    Effects effects = was_silent && open_ ? Beat(now) : Effects();
+    // The echo tells the rank that the relay is not frozen.
+    effects.to_ranks.push_back({stream, proto::Encode(frame)});
+    return effects;
+  }
   if (!open_) return {};
   if (frame.has_hello()) {
     rank.introduced = true;

@@ -39,7 +39,9 @@ class Trunk {
   Effects FromRank(uint32_t stream, v1::Frame& frame, Instant now);
   Effects FromRoot(uint32_t stream, const v1::Frame& frame);
   Effects Remove(uint32_t stream);
-  // Due every timeouts::kHeartbeatPeriod, once the trunk is open.
+  // Due every timeouts::kHeartbeatPeriod, once the trunk is open. It is also due when the relay
+  // runs again after a suspension: the ranks then get their echoes, and trust that the root hears
+  // of them.
   Effects Beat(Instant now);
 
   // Once the join is over, a rank that asks for the same root may belong to the next launch.

@@ -53,6 +53,13 @@ class Slurm:
         process.wait(timeout=100)
         return process
 
+    def run_with_long_lines(self, script):
+        """As `run`, for tasks that append their output to the file `lines`.
+
+        srun passes on a line of over 1,024 bytes in pieces, between which other tasks' may come.
+        """
+        return self.run(f": >lines; {script}; status=$?; cat lines; exit $status")
+
     def batch(self, arguments):
         """Submits a batch job, and returns a Process with the job's output once that has ended."""
         return self.run(f"""

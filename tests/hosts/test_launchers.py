@@ -59,8 +59,8 @@ def test_srun(slurm, rank_program, flags):
 def test_srun_with_a_task_that_ends_before_init(slurm, rank_program):
     # The root ends with rank 0, so a rank that came after the failure would not learn of it.
     await_others = "for try in $(seq 400); do muster why | grep -q 3.of.4 && break; sleep 0.1; done"
-    task = f"[ $SLURM_PROCID = 2 ] || exec {rank_program} init; {await_others}; exit 42"
-    job = slurm.run(f"srun -N1 -w n1 -n4 muster run -- sh -c '{task}'")
+    task = f"[ $SLURM_PROCID = 2 ] || exec {rank_program} init >>lines; {await_others}; exit 42"
+    job = slurm.run_with_long_lines(f"srun -N1 -w n1 -n4 muster run -- sh -c '{task}'")
     assert job.returncode == 42
     inits = results(job, "init")
     assert len(inits) == 3
@@ -86,8 +86,8 @@ def test_srun_with_task_0_on_another_node_than_the_first(slurm, rank_program, la
         slurm.run("srun " + layout.format(task=f"{rank_program} init all_reduce"))
     )
 
-    task = f"sh -c '[ $SLURM_PROCID = 1 ] || exec {rank_program} init'"
-    job = slurm.run("MUSTER_CONNECT_TIMEOUT=5 srun " + layout.format(task=task))
+    task = f"sh -c '[ $SLURM_PROCID = 1 ] || exec {rank_program} init >>lines'"
+    job = slurm.run_with_long_lines("MUSTER_CONNECT_TIMEOUT=5 srun " + layout.format(task=task))
     inits = results(job, "init")
     assert len(inits) == 3
     for init in inits:
@@ -129,7 +129,8 @@ def test_why_in_a_batch_script_finds_the_step_that_waits(slurm, rank_program, tm
 def test_a_slurm_node_name_that_does_not_resolve(slurm, network, rank_program):
     for host in network.hosts:
         host.sh("grep -v ' n2$' /etc/hosts > /dev/shm/hosts; cat /dev/shm/hosts > /etc/hosts")
-    job = slurm.run(f"MUSTER_CONNECT_TIMEOUT=5 srun -N2 -n2 -w n2,n3 {rank_program} init")
+    task = f"sh -c 'exec {rank_program} init >>lines'"
+    job = slurm.run_with_long_lines(f"MUSTER_CONNECT_TIMEOUT=5 srun -N2 -n2 -w n2,n3 {task}")
     inits = results(job, "init")
     assert len(inits) == 2
     for init in inits:
@@ -144,8 +145,10 @@ def test_a_slurm_node_name_that_does_not_resolve(slurm, network, rank_program):
     [("-m block", "n2"), ("-m cyclic", "n1"), ("--ntasks-per-node=2", "n2"), ("-m plane=1", None)],
 )
 def test_srun_places_an_absent_task(slurm, rank_program, layout, host):
-    task = f"sh -c '[ $SLURM_PROCID = 2 ] && hostname >&2 || exec {rank_program} init'"
-    job = slurm.run(f"MUSTER_CONNECT_TIMEOUT=4 srun -N2 -n4 -w n1,n2 {layout} {task}")
+    task = f"sh -c '[ $SLURM_PROCID = 2 ] && hostname >&2 || exec {rank_program} init >>lines'"
+    job = slurm.run_with_long_lines(
+        f"MUSTER_CONNECT_TIMEOUT=4 srun -N2 -n4 -w n1,n2 {layout} {task}"
+    )
     inits = results(job, "init")
     assert len(inits) == 3
     assert host in (None, *job.stderr.splitlines())

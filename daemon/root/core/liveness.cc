@@ -102,7 +102,12 @@ diagnosis::Ranks Liveness::Silent(Instant now) const {
   return silent;
 }
 
+void Liveness::OnResumed(Duration asleep, Instant now) {
+  if (asleep >= timeouts::kRelayedSilence) caught_up_at_ = now + timeouts::kWatchPeriod;
+}
+
 proto::RankSet Liveness::CutOff(diagnosis::Ranks unheard, Instant now) const {
+  if (now < caught_up_at_) return proto::RankSet::Of(std::move(unheard));
   std::erase_if(unheard, [&](uint32_t rank) {
     const auto since = disconnected_.find(rank);
     return since == disconnected_.end() ? !attendance_.BehindSilentRelay(rank, now)

@@ -25,6 +25,9 @@ class Liveness {
   // Does nothing, and returns false, for a rank that has not joined or has departed before.
   bool Depart(uint32_t rank, diagnosis::Member::Presence presence);
 
+  // The root's time has stood still, so the frames that it reads next are old.
+  void OnResumed(Duration asleep, Instant now);
+
   // The finding about ranks whose time to come back has run out, if there are any.
   std::optional<v1::Finding> DecideLosses(Instant now);
   Instant next_loss() const { return next_loss_; }
@@ -55,6 +58,7 @@ class Liveness {
   bool any_exited_ = false;
   std::map<uint32_t, Loss> losses_;
   std::map<uint32_t, Instant> disconnected_;  // Since when, for ranks that have not come back.
+  Instant caught_up_at_ = Instant::min();
   Instant next_loss_ = kNever;
   Instant abandon_at_ = kNever;
 };

@@ -74,6 +74,11 @@ RelayServer::RelayServer(Node& node, const std::string& address) : node_(node) {
       Serve(rank, first.relay_request());
     };
   });
+  node.OnResumed([this](Duration) {
+    for (Shell& shell : shells_) {
+      if (!shell.ended && shell.root != nullptr) Apply(shell, shell.trunk.Beat(node_.now()));
+    }
+  });
 }
 
 std::string RelayServer::Pass(Socket& socket) {
