@@ -83,7 +83,7 @@ class Server::Impl {
 
   void Apply(const Event& event) {
     const Instant now = loop_.now();
-    core_.set_calendar({now, UnixNow()});
+    core_.SetCalendar({now, UnixNow()});
     Effects effects = core_.On(event, now);
     for (const auto& log : effects.logs) options_.log(log.level, log.line);
     for (auto& send : effects.sends) Queue(send.to, std::move(send.payload));

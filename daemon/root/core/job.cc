@@ -213,7 +213,6 @@ v1::Report Job::Diagnose(Instant now) const {
 
 void Job::OnResumed(Duration asleep, Instant now) {
   if (phase() < Phase::kRunning) formation_.OnResumed(asleep, now);
-  liveness_.OnResumed(asleep, now);
 }
 
 void Job::Ask(QueryId id, const v1::Query& query, const Asker& asker, Instant now) {

@@ -30,6 +30,7 @@ class Job {
   // The root has used up its `allowed` descriptors, while this job is joining.
   void OnExhausted(uint64_t allowed, Instant now);
   void OnResumed(Duration asleep, Instant now);
+  void OnBacklog(Instant now) { liveness_.OnBacklog(now); }
   void Ask(QueryId id, const v1::Query& query, const Asker& asker, Instant now);
   // Ends a job that is forming, or fails every communicator of one that has formed.
   void Fail(diagnosis::Findings findings, Instant now, bool timed_out = false);

@@ -102,9 +102,7 @@ diagnosis::Ranks Liveness::Silent(Instant now) const {
   return silent;
 }
 
-void Liveness::OnResumed(Duration asleep, Instant now) {
-  if (asleep >= timeouts::kRelayedSilence) caught_up_at_ = now + timeouts::kWatchPeriod;
-}
+void Liveness::OnBacklog(Instant now) { caught_up_at_ = now + timeouts::kWatchPeriod; }
 
 proto::RankSet Liveness::CutOff(diagnosis::Ranks unheard, Instant now) const {
   if (now < caught_up_at_) return proto::RankSet::Of(std::move(unheard));

@@ -26,7 +26,7 @@ class Liveness {
   bool Depart(uint32_t rank, diagnosis::Member::Presence presence);
 
   // The root's time has stood still, so the frames that it reads next are old.
-  void OnResumed(Duration asleep, Instant now);
+  void OnBacklog(Instant now);
 
   // The finding about ranks whose time to come back has run out, if there are any.
   std::optional<v1::Finding> DecideLosses(Instant now);

@@ -8,6 +8,7 @@
 #include "proto/report/finding.h"
 #include "proto/report/render.h"
 #include "proto/report/text.h"
+#include "proto/wire/timeouts.h"
 
 namespace muster::root {
 namespace {
@@ -66,6 +67,15 @@ std::set<uint32_t> RanksUnawareOfADeath(const Job& job, Instant now) {
 Root::Root(Config config)
     : config_(std::move(config)), names_(config_.address, config_.daemon_port != 0) {
   names_.Serve(config_.job);
+}
+
+void Root::SetCalendar(const Calendar& calendar) {
+  // This shows a suspension before the frames that have piled up, and event::Resumed only after.
+  const std::chrono::duration<double> skipped(calendar.unix_seconds -
+                                              calendar_.UnixSeconds(calendar.instant));
+  calendar_ = calendar;
+  if (skipped < timeouts::kRelayedSilence) return;
+  for (const auto& [id, entry] : jobs_) entry.job->OnBacklog(calendar.instant);
 }
 
 Effects Root::On(const Event& event, Instant now) {

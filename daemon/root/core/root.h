@@ -72,7 +72,8 @@ class Root {
   Root& operator=(const Root&) = delete;
 
   Effects On(const Event& event, Instant now);
-  void set_calendar(const Calendar& calendar) { calendar_ = calendar; }
+  // Call it before each event.
+  void SetCalendar(const Calendar& calendar);
   // Lets a further job join, beside Config::job.
   void AlsoServe(const std::string& job) { names_.Serve(job); }
   // When Woken is due.

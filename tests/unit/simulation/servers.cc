@@ -51,6 +51,8 @@ void RootServer::SayFarewell() {
 }
 
 void RootServer::Apply(const root::Event& event) {
+  const std::chrono::duration<double> time_of_day = node_.network().now().time_since_epoch();
+  root_.SetCalendar({node_.now(), time_of_day.count()});
   const root::Effects effects = root_.On(event, node_.now());
   for (const auto& [to, payload] : effects.sends) {
     if (sockets_.contains(to.connection)) sockets_.at(to.connection)->Send(payload, to.id);
