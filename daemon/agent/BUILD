@@ -19,8 +19,16 @@ cc_library(
 
 cc_library(
     name = "witness",
-    srcs = ["witness.cc"],
-    hdrs = ["witness.h"],
+    srcs = [
+        "checked_in_process.cc",
+        "witness.cc",
+        "witness_reporter.cc",
+    ],
+    hdrs = [
+        "checked_in_process.h",
+        "witness.h",
+        "witness_reporter.h",
+    ],
     deps = [
         "//config:settings",
         "//proto:store_proto",

@@ -55,7 +55,7 @@ ProcessStatus ReadProcessStatus(pid_t pid) {
   return status;
 }
 
-bool IsStopped(pid_t pid) {
+bool IsHeld(pid_t pid) {
   const char state = ReadProcessStatus(pid).state;
   return state == 'T' || state == 't';
 }
@@ -103,7 +103,7 @@ Agent::Agent(net::Loop& loop, const Config& config, uint16_t port, ReportArchive
       port_(port),
       store_(store),
       keeper_(loop, store, config.reports),
-      witness_(config.fixed.host_id, IsStopped),
+      witness_(config.fixed.host_id, IsHeld),
       server_(loop, ServerOptions(config)),
       queries_(server_, witness_, live_reports_, store, peers),
       relay_(loop),
@@ -258,8 +258,8 @@ void Agent::OnCheckIn(Id id, v1::CheckIn check_in) {
   client.program = check_in.program();
   client.root = check_in.reached().empty() ? check_in.root() : check_in.reached();
   client.hosted = absl::StartsWith(check_in.root(), "musterd://");
-  const Witness::Subject subject{client.caller.key, client.caller.uid.value_or(0),
-                                 client.pidfd ? client.pid : 0};
+  const Subject subject{client.caller.key, client.caller.uid.value_or(0),
+                        client.pidfd ? client.pid : 0};
   const absl::Status status = witness_.CheckIn(id, subject, std::move(check_in), net::Clock::now());
   if (!status.ok()) {
     Refuse(id, status);

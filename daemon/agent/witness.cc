@@ -9,10 +9,6 @@
 #include "absl/strings/str_cat.h"
 #include "config/settings.h"
 #include "proto/archive/identity.h"
-#include "proto/archive/record.h"
-#include "proto/history/accounts.h"
-#include "proto/history/chronicle.h"
-#include "proto/history/first_cause.h"
 #include "proto/report/finding.h"
 #include "proto/report/rank_set.h"
 #include "proto/report/text.h"
@@ -69,32 +65,6 @@ int Weight(const Sighting& sighting, bool wrapper) {
   if (sighting.state() == Sighting::WRAPPED) return wrapper ? 4 : 5;
   return 6;
 }
-
-const char* AdviceFor(proto::Cause cause) {
-  if (cause == proto::Cause::kExited) return "read the rank's own output";
-  if (cause == proto::Cause::kStopped) return "continue the process, or detach its debugger";
-  if (cause == proto::Cause::kNotJoining) return "see what the process is doing before init";
-  return "check that the root is running, and that this host can reach its address";
-}
-
-// The ranks of one node that share a cause.
-struct Suspects {
-  std::vector<uint32_t> ranks;
-  std::string detail;  // Of the first rank that was added.
-
-  void Add(uint32_t rank, absl::string_view text) {
-    if (ranks.empty()) detail = std::string(text);
-    ranks.push_back(rank);
-  }
-
-  void AddTo(v1::Report& report, proto::Cause cause, const std::string& host) const {
-    if (ranks.empty()) return;
-    v1::Finding& finding = *report.add_findings();
-    finding = proto::MakeFinding(cause, proto::RankSet::Of(ranks), proto::confidence::kObserved,
-                                 detail, AdviceFor(cause));
-    finding.add_hosts(host);
-  }
-};
 
 }  // namespace
 
@@ -215,15 +185,7 @@ Witness::Effects Witness::Settle(Id id) {
   if (!process.ended || !complete || std::exchange(process.settled, true)) return {};
   Effects effects;
   const v1::CheckIn& check_in = process.check_in;
-  if (check_in.has_ending()) {
-    v1::Report& report =
-        *effects.record
-             .emplace(Header(process, process.since, process.left.value_or(process.since)))
-             .mutable_report();
-    report.set_state(proto::state::kFailed);
-    *report.add_endings() = EndingOf(process);
-    history::PutFirstCauseFirst(report);
-  }
+  if (check_in.has_ending()) effects.record = reporter().DescribeFailure(process);
   if (process.concluded) return effects;
 
   const Group job = JobOf(process);
@@ -238,12 +200,13 @@ Witness::Effects Witness::Settle(Id id) {
     exit.set_world_size(check_in.world_size());
     exit.set_host(host_);
     exit.set_pid(process.subject.pid);
-    exit.set_how(Sight(process).detail());
+    exit.set_how(process.Sight(is_stopped_).detail());
     exit.set_before_joining(true);
   }
   if (std::ranges::all_of(
           job, [](const Process* other) { return other->settled || other->concluded; })) {
-    v1::Record record = Describe(job, process.since, process.left.value_or(process.since));
+    v1::Record record =
+        reporter().Describe(job, process.since, process.left.value_or(process.since));
     if (proto::HasEnded(record.report())) effects.record = std::move(record);
   }
   return effects;
@@ -268,24 +231,6 @@ Witness::Group Witness::JobOf(const Process& member) const {
   return job;
 }
 
-Sighting Witness::Sight(const Process& process) const {
-  const v1::CheckIn& check_in = process.check_in;
-  Sighting sighting;
-  sighting.set_rank(check_in.rank());
-  sighting.set_pid(process.subject.pid != 0 ? process.subject.pid : check_in.child_pid());
-  sighting.set_state(process.ended ? Sighting::EXITED : check_in.state());
-  sighting.set_detail(process.failure.empty() ? check_in.detail() : process.failure);
-  *sighting.mutable_noted() = check_in.noted();
-  if (!process.ended) {
-    sighting.set_stopped(process.subject.pid != 0 && is_stopped_(process.subject.pid));
-  } else if (check_in.state() == Sighting::DIALING && !sighting.detail().empty()) {
-    sighting.set_detail(absl::StrCat("has ended without reaching the root: ", sighting.detail()));
-  } else if (check_in.state() != Sighting::EXITED) {
-    sighting.set_detail("has ended");
-  }
-  return sighting;
-}
-
 std::optional<Sighting> Witness::SightOwn(const Process& process, const v1::Query& query,
                                           Instant horizon) const {
   const bool this_init = archive::SameRendezvous(process.check_in.identity(), query.identity());
@@ -297,9 +242,9 @@ std::optional<Sighting> Witness::SightOwn(const Process& process, const v1::Quer
     const bool awaits_status =
         process.wrapper && process.connected && process.check_in.state() != Sighting::EXITED;
     if (!recent || spent) return std::nullopt;
-    if (!awaits_status) return Sight(process);
+    if (!awaits_status) return process.Sight(is_stopped_);
   }
-  Sighting sighting = Sight(process);
+  Sighting sighting = process.Sight(is_stopped_);
   if (process.wrapper) {
     sighting.set_state(Sighting::WRAPPED);
     sighting.clear_detail();
@@ -337,7 +282,7 @@ std::optional<Sighting> Witness::SightOther(const Process& process, const v1::Qu
                                                        : "a job with another token");
     return sighting;
   }
-  Sighting sighting = Sight(process);
+  Sighting sighting = process.Sight(is_stopped_);
   std::string name = absl::StrCat("job \"", identity.job(), "\"");
   if (!identity.step().empty()) absl::StrAppend(&name, " step ", identity.step());
   if (identity.attempt() != 0) absl::StrAppend(&name, " attempt ", identity.attempt());
@@ -387,7 +332,7 @@ v1::Testimony Witness::Testify(const v1::Query& query, const std::string& key, I
     }
     std::optional<Sighting> sighting = is_own(process) ? SightOwn(process, query, horizon)
                                                        : SightOther(process, query, key, horizon);
-    if (!sighting && is_own(process) && is_missed(process)) sighting = Sight(process);
+    if (!sighting && is_own(process) && is_missed(process)) sighting = process.Sight(is_stopped_);
     if (!sighting) continue;
     const int weight = Weight(*sighting, process.wrapper);
     auto& [best_weight, best_sighting] = best[process.check_in.rank()];
@@ -397,137 +342,6 @@ v1::Testimony Witness::Testify(const v1::Query& query, const std::string& key, I
   }
   for (auto& [rank, entry] : best) *testimony.add_sightings() = std::move(entry.second);
   return testimony;
-}
-
-v1::Record Witness::Header(const Process& lead, Instant from, Instant to) const {
-  const v1::CheckIn& check_in = lead.check_in;
-  v1::Report report;
-  report.set_source(proto::source::kWitness);
-  report.set_job(check_in.identity().job());
-  report.set_step(check_in.identity().step());
-  report.set_attempt(check_in.identity().attempt());
-  report.set_init(check_in.identity().init());
-  report.set_root(check_in.reached().empty() ? check_in.root() : check_in.reached());
-  report.set_world_size(check_in.world_size());
-  report.set_started_unix_seconds(lead.started -
-                                  std::chrono::duration<double>(lead.since - from).count());
-  report.set_run(history::RunName(report.started_unix_seconds()));
-  report.set_elapsed_seconds(
-      std::max(0.0, calendar_.UnixSeconds(to) - report.started_unix_seconds()));
-  report.add_hosts(host_);
-  history::SetProgram(check_in.program(), report);
-  report.set_uid(lead.subject.uid);
-  report.add_not_checked("the root, and ranks on other hosts");
-  v1::Record record = archive::RecordOf(std::move(report), v1::Record::WITNESS);
-  record.set_key(lead.subject.key);
-  record.set_uid(lead.subject.uid);
-  return record;
-}
-
-v1::Ending Witness::EndingOf(const Process& process) const {
-  v1::Ending ending = process.check_in.ending();
-  if (!process.check_in.has_ending()) {
-    ending.set_unix_seconds(calendar_.UnixSeconds(process.left.value_or(process.since)));
-    if (process.check_in.state() == Sighting::EXITED) ending.set_how(process.check_in.detail());
-  }
-  ending.set_rank(process.check_in.rank());
-  ending.set_host(host_);
-  ending.set_pid(Sight(process).pid());
-  return ending;
-}
-
-void Witness::AddBulletin(const Group& job, double unix_seconds, v1::Report& report) const {
-  v1::Report bulletin;
-  for (const Process* process : job) {
-    // A process that is stopped has not heard the root's latest word.
-    if (process->wrapper || process->concluded || Sight(*process).stopped()) continue;
-    if (proto::EndOf(process->check_in.bulletin()) > proto::EndOf(bulletin)) {
-      bulletin = process->check_in.bulletin();
-    }
-  }
-  if (bulletin.state().empty()) return;
-  history::BringUpToDate(bulletin, unix_seconds);
-  report.set_stuck_seconds(bulletin.stuck_seconds());
-  if (proto::HasEnded(report)) {
-    if (bulletin.state() == proto::state::kStuck) *report.mutable_stall() = bulletin.findings();
-  } else if (report.findings().empty()) {
-    report.set_state(bulletin.state());
-    *report.mutable_findings() = bulletin.findings();
-    report.set_waiting(bulletin.waiting());
-    *report.mutable_waiting_hosts() = bulletin.waiting_hosts();
-    *report.mutable_not_checked() = bulletin.not_checked();
-  }
-}
-
-v1::Record Witness::Describe(const Group& job, Instant horizon, Instant now) const {
-  // Pick one entry for each rank: the rank's own while it lives, and afterwards its wrapper's,
-  // which knows the exit status.
-  std::map<uint32_t, const Process*> speakers;
-  const auto weight = [](const Process* p) {
-    return p->ended ? int{p->wrapper} : 3 - int{p->wrapper};
-  };
-  const Process* lead = job.front();
-  for (const Process* process : job) {
-    if (process->concluded || process->left.value_or(horizon) < horizon) continue;
-    const Process*& speaker = speakers[process->check_in.rank()];
-    if (speaker == nullptr || weight(process) >= weight(speaker)) speaker = process;
-    if (!process->wrapper || lead->wrapper) lead = process;
-  }
-  Suspects exited;
-  Suspects stopped;
-  Suspects dialing;
-  Suspects absent;
-  uint32_t joined = 0;
-  bool running = false;
-  v1::Record record = Header(*lead, horizon, now);
-  v1::Report& report = *record.mutable_report();
-  for (const auto& [rank, process] : speakers) {
-    const Sighting sighting = Sight(*process);
-    const std::string who = absl::StrCat("rank ", rank, " (pid ", sighting.pid(), ") ");
-    joined += process->check_in.state() == Sighting::JOINED ? 1 : 0;
-    running = running || process->check_in.running();
-    if (process->ended) {
-      if (process->check_in.success()) continue;
-      exited.Add(rank, who + sighting.detail());
-      history::AddEnding(EndingOf(*process), *report.mutable_endings());
-    } else if (sighting.stopped()) {
-      stopped.Add(rank, who + "is stopped by a signal or a debugger");
-    } else if (process->wrapper) {
-      absent.Add(rank, who + "is running, and has not called init");
-    } else if (sighting.state() == Sighting::DIALING && !sighting.detail().empty()) {
-      dialing.Add(rank, sighting.detail());
-    }
-  }
-
-  report.set_joined(running ? report.world_size() : joined);
-  report.set_state(running ? proto::state::kRunning : proto::state::kJoining);
-  if (running && !stopped.ranks.empty()) report.set_state(proto::state::kStuck);
-  if (!exited.ranks.empty()) report.set_state(proto::state::kFailed);
-
-  if (report.state() == proto::state::kRunning) {
-    report.add_not_checked(
-        "other libraries' collectives, such as NCCL's and Gloo's (MUSTER_OBSERVE=1 shows them)");
-  }
-
-  exited.AddTo(report, proto::Cause::kExited, host_);
-  stopped.AddTo(report, proto::Cause::kStopped, host_);
-  if (!running && !dialing.ranks.empty()) {
-    // These ranks only wait: the suspect is the root.
-    *report.add_findings() =
-        proto::MakeFinding(proto::Cause::kRootUnreachable, {}, proto::confidence::kObserved,
-                           dialing.detail, AdviceFor(proto::Cause::kRootUnreachable));
-    report.set_waiting(proto::RankSet::Of(dialing.ranks).ToString());
-    report.add_waiting_hosts(host_);
-  }
-  if (!running) absent.AddTo(report, proto::Cause::kNotJoining, host_);
-  if (report.endings_size() > 1 && std::cmp_equal(exited.ranks.size(), speakers.size()) &&
-      std::ranges::none_of(report.endings(), history::IsKnown)) {
-    // This is also how a cancel looks from one host.
-    report.mutable_findings(0)->set_follows_job(true);
-  }
-  AddBulletin(job, calendar_.UnixSeconds(now), report);
-  history::PutFirstCauseFirst(report);
-  return record;
 }
 
 std::vector<v1::Record> Witness::Jobs(Instant now) const {
@@ -543,7 +357,7 @@ std::vector<v1::Record> Witness::Jobs(Instant now) const {
         covered.insert(member);
         if (member->active()) horizon = std::min(horizon, member->since);
       }
-      records.push_back(Describe(job, horizon, now));
+      records.push_back(reporter().Describe(job, horizon, now));
     }
   }
   return records;

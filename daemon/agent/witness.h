@@ -5,13 +5,13 @@
 
 #include <chrono>
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "daemon/agent/witness_reporter.h"
 #include "proto/store.pb.h"
 #include "proto/wire.pb.h"
 #include "proto/wire/clock.h"
@@ -20,21 +20,12 @@ namespace muster::agent {
 
 class Witness {
  public:
-  using Instant = muster::Instant;
   // Identifies a connection that has checked in. Later connections have greater ids.
   using Id = uint64_t;
-  // Whether a signal or a debugger holds the process.
-  using IsStopped = std::function<bool(pid_t)>;
 
   static constexpr size_t kMaxProcessesPerUser = 8192;
   // How long a process is remembered after it has ended.
   static constexpr std::chrono::minutes kMemory{30};
-
-  struct Subject {
-    std::string key;
-    uid_t uid = 0;
-    pid_t pid = 0;  // The rank's process, even if a wrapper checks in; 0 if it cannot be watched.
-  };
 
   struct Effects {
     // A process ended before it had joined, and no wrapper is left to tell its root.
@@ -79,23 +70,7 @@ class Witness {
   [[nodiscard]] size_t connected() const;
 
  private:
-  struct Process {
-    Subject subject;
-    v1::CheckIn check_in;
-    bool wrapper = false;
-    Instant since;
-    double started = 0;  // `since`, in Unix seconds.
-    bool connected = true;
-    bool ended = false;
-    std::optional<Instant> left;  // When the process first reported, hung up or ended.
-    bool concluded = false;       // A report already covers this process's part in the job.
-    bool reported = false;        // The process has left a report itself.
-    std::string failure;          // The process's error, if it gave up on reaching its root.
-    bool unauthorized = false;    // The root refused the process, and so has no record of it.
-    bool settled = false;
-
-    [[nodiscard]] bool active() const { return connected && !ended && !concluded; }
-  };
+  using Process = CheckedInProcess;
   using Group = std::vector<const Process*>;
 
   absl::Status Admit(const Subject& subject, const v1::CheckIn& check_in);
@@ -106,14 +81,7 @@ class Witness {
                                                        const v1::Query& query,
                                                        const std::string& key,
                                                        Instant horizon) const;
-  [[nodiscard]] v1::Sighting Sight(const Process& process) const;
-  [[nodiscard]] v1::Record Describe(const Group& job, Instant horizon, Instant now) const;
-
-  // A report with the job's name, times and program, and nothing of its state.
-  [[nodiscard]] v1::Record Header(const Process& lead, Instant from, Instant to) const;
-  // Adds what the root last told the job's ranks.
-  void AddBulletin(const Group& job, double unix_seconds, v1::Report& report) const;
-  [[nodiscard]] v1::Ending EndingOf(const Process& process) const;
+  [[nodiscard]] WitnessReporter reporter() const { return {host_, calendar_, is_stopped_}; }
 
   Calendar calendar_;
   std::string host_;

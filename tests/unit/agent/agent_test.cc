@@ -89,7 +89,7 @@ class WitnessTest : public ::testing::Test {
   }
 
   std::set<pid_t> stopped_;
-  Witness::Instant now_{hours(1)};
+  Instant now_{hours(1)};
   Witness witness_{"n1", [this](pid_t pid) { return stopped_.contains(pid); }};
 };
 
