@@ -20,7 +20,11 @@ class Nccl(dist.ProcessGroupGloo):
         pass
 
     def __init__(self, store, rank, size, _options):
-        super().__init__(store, rank, size)
+        # NCCL's watchdog counts completions in order, which Gloo's usual two threads may not.
+        options = dist.ProcessGroupGloo._Options()
+        options._threads = 1
+        options._devices = [dist.ProcessGroupGloo.create_device(interface="lo")]
+        super().__init__(store, rank, size, options)
         self.uid = len(backends)
         backends.append(self)
 
