@@ -326,6 +326,7 @@ bool Job::Waiting() const {
 }
 
 void Job::Conclude(const Investigation::Askers& askers, Instant now) {
+  if (phase() == Phase::kRunning) liveness_.AllowForSuspension(now);
   if (!askers.timeouts.empty() && phase() == Phase::kRunning) {
     const diagnosis::WaitGraph graph = monitor_.Graph(now);
     const diagnosis::Ranks silent = liveness_.Silent(now);

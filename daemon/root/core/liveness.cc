@@ -102,6 +102,11 @@ diagnosis::Ranks Liveness::Silent(Instant now) const {
   return silent;
 }
 
+void Liveness::AllowForSuspension(Instant now) {
+  if (disconnected_.empty() || Silent(now).size() + departed_ < roster_.members().size()) return;
+  for (auto& [rank, since] : disconnected_) since = now;
+}
+
 void Liveness::OnBacklog(Instant now) { caught_up_at_ = now + timeouts::kWatchPeriod; }
 
 proto::RankSet Liveness::CutOff(diagnosis::Ranks unheard, Instant now) const {

@@ -28,6 +28,9 @@ class Liveness {
   // The root's time has stood still, so the frames that it reads next are old.
   void OnBacklog(Instant now);
 
+  // If no rank is heard, the job may be suspended, and those that are cut off cannot yet come back.
+  void AllowForSuspension(Instant now);
+
   // The finding about ranks whose time to come back has run out, if there are any.
   std::optional<v1::Finding> DecideLosses(Instant now);
   Instant next_loss() const { return next_loss_; }
