@@ -1,9 +1,9 @@
 /* Muster: forms the communicator of a distributed job, runs collectives on host memory, and says
  * which rank is missing and why when that fails.
  *
- * Calls block. One thread at a time uses a communicator, except where a function says otherwise;
- * different communicators are independent. Counts are in elements, with NCCL's meaning and
- * in-place rules. Returned strings last until the thread's next call.
+ * Calls block, unless muster_start starts them. One thread at a time uses a communicator, except
+ * where a function says otherwise; different communicators are independent. Counts are in elements,
+ * with NCCL's meaning and in-place rules. Returned strings last until the thread's next call.
  */
 #ifndef MUSTER_MUSTER_H_
 #define MUSTER_MUSTER_H_
@@ -42,7 +42,9 @@ typedef enum {
   MUSTER_FLOAT16 = 6,
   MUSTER_FLOAT32 = 7,
   MUSTER_FLOAT64 = 8,
-  MUSTER_BFLOAT16 = 9
+  MUSTER_BFLOAT16 = 9,
+  MUSTER_INT16 = 10,
+  MUSTER_UINT16 = 11
 } muster_dtype;
 
 typedef enum {
@@ -50,7 +52,11 @@ typedef enum {
   MUSTER_PROD = 1,
   MUSTER_MAX = 2,
   MUSTER_MIN = 3,
-  MUSTER_AVG = 4
+  MUSTER_AVG = 4,
+  MUSTER_BAND = 5, /* The three bitwise operators take integers. */
+  MUSTER_BOR = 6,
+  MUSTER_BXOR = 7,
+  MUSTER_PREMUL_SUM = 8 /* Takes floating types, and muster_call's `factor`. */
 } muster_op;
 
 typedef enum {
@@ -62,6 +68,7 @@ typedef enum {
 
 typedef struct muster_comm muster_comm;
 typedef struct muster_cancel muster_cancel;
+typedef struct muster_request muster_request;
 
 /* The address and secret of a root. Plain bytes: pass them to every rank by any private means.
  * One root info forms one communicator. */
@@ -135,7 +142,8 @@ MUSTER_API muster_status muster_comm_shrink(muster_comm* comm, const int* exclud
  * thread; frees nothing. */
 MUSTER_API muster_status muster_comm_abort(muster_comm* comm);
 /* Frees the communicator, whatever it returns. It waits up to a second for the others to confirm
- * this rank's last calls, and returns a failure that no call has reported yet. */
+ * this rank's last calls, and returns a failure that no call has reported yet. Unfinished requests
+ * fail; unless they hold only receives, the communicator is aborted too. */
 MUSTER_API muster_status muster_comm_destroy(muster_comm* comm);
 
 /* A handle serves any number of inits, and must outlive them. Once triggered, from any thread or
@@ -209,6 +217,80 @@ MUSTER_API muster_status muster_recv(muster_comm* comm, void* buffer, size_t cou
 MUSTER_API muster_status muster_group_start(void);
 MUSTER_API muster_status muster_group_end(void);
 
+/* Requests: calls that run while the caller does something else. */
+
+typedef enum {
+  MUSTER_ALL_REDUCE = 0,
+  MUSTER_REDUCE_SCATTER = 1,
+  MUSTER_REDUCE = 2,
+  MUSTER_ALL_GATHER = 3,
+  MUSTER_ALL_TO_ALL = 4,
+  MUSTER_BROADCAST = 5,
+  MUSTER_GATHER = 6,
+  MUSTER_SCATTER = 7,
+  MUSTER_BARRIER = 8,
+  MUSTER_SEND = 9,
+  MUSTER_RECV = 10,
+  /* Uneven collectives. A buffer with a block for each rank holds the blocks in rank order with no
+   * gaps, and has a list of their counts; a buffer with one block has `count`. The two buffers may
+   * not overlap. */
+  MUSTER_REDUCE_SCATTER_V = 12, /* send_counts, the same on all ranks; count */
+  MUSTER_ALL_GATHER_V = 13,     /* count; recv_counts, the same on all ranks */
+  MUSTER_ALL_TO_ALL_V = 14,     /* send_counts; recv_counts */
+  MUSTER_GATHER_V = 15,         /* count; recv_counts at the root */
+  MUSTER_SCATTER_V = 16         /* send_counts at the root; count */
+} muster_kind;
+
+#define MUSTER_ANY_SOURCE (-1)
+
+/* The arguments of the blocking function of that kind. Start from MUSTER_CALL_INIT. Fields that the
+ * kind does not use are ignored. */
+typedef struct {
+  size_t size; /* sizeof(muster_call), so that the struct can grow. */
+  muster_kind kind;
+  muster_dtype dtype;
+  muster_op op;
+  int root; /* For a transfer, the peer; for a receive, it may be MUSTER_ANY_SOURCE. */
+  const void* send;
+  void* recv;
+  size_t count;
+  const size_t* send_counts;
+  const size_t* recv_counts;
+  double factor; /* MUSTER_PREMUL_SUM multiplies this rank's input by it. Ranks may differ. */
+  /* A receive takes the earliest send of its peer that has the same tag. muster_send and
+   * muster_recv have the tag 0. */
+  int64_t tag;
+} muster_call;
+
+#define MUSTER_CALL_INIT {.size = sizeof(muster_call)}
+
+/* Starts `count` calls as one group, and returns without waiting for any rank. The calls and their
+ * lists of counts are copied; their buffers are Muster's until the request has finished.
+ * Collectives run in the order in which they were started, blocking ones included.
+ *
+ * Any number of threads may be in muster_start and the muster_request functions at once, but not
+ * while another thread is in a blocking call on the same communicator, or destroys it. */
+MUSTER_API muster_status muster_start(muster_comm* comm, const muster_call* calls, int count,
+                                      muster_request** out);
+/* Waits until the request has finished, and returns its status, with muster_last_error and
+ * muster_last_report, as often as it is asked. The exec timeout runs only during a wait. */
+MUSTER_API muster_status muster_request_wait(muster_request* request);
+/* As muster_request_wait, for at most `timeout_ms`, which may be 0. If the request has not finished
+ * by then, `done` is 0, the status is MUSTER_OK, and the request goes on. */
+MUSTER_API muster_status muster_request_test(muster_request* request, int64_t timeout_ms,
+                                             int* done);
+/* Has `finished` called once when the request has finished, or now if it has. It is called on a
+ * thread that moves the communicator's requests, so it must be brief. Of Muster it may call only
+ * muster_start, and the muster_request functions on requests that have finished. */
+typedef void (*muster_finished_fn)(void* context);
+MUSTER_API muster_status muster_request_notify(muster_request* request, muster_finished_fn finished,
+                                               void* context);
+/* The rank whose send the request's call number `index`, a receive, has taken. The request must
+ * have succeeded. */
+MUSTER_API muster_status muster_request_source(muster_request* request, int index, int* out);
+/* Frees the handle, before or after its communicator. An unfinished request goes on. */
+MUSTER_API void muster_request_free(muster_request* request);
+
 /* Registers a buffer with the fabric ahead of the calls that use it; other transports need
  * nothing. Deregister it before it is freed. */
 MUSTER_API muster_status muster_comm_register(muster_comm* comm, void* buffer, size_t bytes);
@@ -235,6 +317,8 @@ MUSTER_API muster_status muster_store_compare_set(muster_comm* comm, const char*
                                                   const void** value, size_t* bytes);
 MUSTER_API muster_status muster_store_delete(muster_comm* comm, const char* key, int* existed);
 MUSTER_API muster_status muster_store_count(muster_comm* comm, int64_t* keys);
+/* Every key, each followed by a NUL. */
+MUSTER_API muster_status muster_store_list(muster_comm* comm, const void** keys, size_t* bytes);
 
 /* This thread's last failure, as text and as JSON; "" when there is none. Only a failure of the
  * job has a report: a bad argument has not. */
