@@ -84,6 +84,12 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "barrier": (_P,),
     "send": (_P, _P, c_size_t, c_int, c_int),
     "recv": (_P, _P, c_size_t, c_int, c_int),
+    "start": (_P, _P, c_int, _P),
+    "request_wait": (_P,),
+    "request_test": (_P, c_int64, _P),
+    "request_notify": (_P, _P, _P),
+    "request_source": (_P, c_int, _P),
+    "request_free": (_P,),
     "store_set": (_P, c_char_p, _P, c_size_t),
     "store_append": (_P, c_char_p, _P, c_size_t),
     "store_get": (_P, c_char_p, c_int64, _P, _P),
@@ -91,6 +97,7 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "store_compare_set": (_P, c_char_p, _P, c_size_t, _P, c_size_t, _P, _P),
     "store_delete": (_P, c_char_p, _P),
     "store_count": (_P, _P),
+    "store_list": (_P, _P, _P),
 }
 
 
