@@ -12,7 +12,8 @@ import muster
 import muster.testing
 from harness import assert_blames, wait_until
 
-TYPES = ["int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64"]
+INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+TYPES = [*INTEGERS, "float16", "float32", "float64"]
 OPS = {"sum": np.sum, "prod": np.prod, "max": np.max, "min": np.min, "avg": np.mean}
 
 
@@ -33,6 +34,19 @@ def test_all_reduce_of_every_type_and_operator(ranks, size):
                     np.testing.assert_allclose(mine, expected, rtol=1e-7, err_msg=f"{op} {dtype}")
 
     ranks(size, act)
+
+
+def test_bitwise_operators_take_integers_and_bool(ranks):
+    ops = {"band": np.bitwise_and, "bor": np.bitwise_or, "bxor": np.bitwise_xor}
+    bits = np.random.default_rng(0).integers(-(2**62), 2**62, (3, 100))
+
+    def act(comm):
+        for data in (bits > 0, *(bits.astype(dtype) for dtype in INTEGERS)):
+            for op, combine in ops.items():
+                result = comm.all_reduce(data[comm.rank].copy(), op)
+                assert result.tobytes() == combine.reduce(data).tobytes(), (op, data.dtype)
+
+    ranks(3, act)
 
 
 def test_all_reduce_sums_a_list_by_default(ranks):
@@ -130,7 +144,8 @@ REFUSED = {
     "masked": lambda comm: comm.all_reduce(np.ma.ones(2)),
     "DeviceArray": lambda comm: comm.all_reduce(DeviceArray()),
     "builtins.int": lambda comm: comm.all_reduce([np.ones(1), 2]),
-    "no sum of int16": lambda comm: comm.all_reduce(np.ones(2, "int16")),
+    "no sum of datetime": lambda comm: comm.all_reduce(np.zeros(2, "datetime64[s]")),
+    "no bor of float64": lambda comm: comm.all_reduce(np.ones(2), "bor"),
     "no max of complex": lambda comm: comm.all_reduce(np.ones(2, complex), "max"),
     "not 'mean'": lambda comm: comm.all_reduce(np.ones(2), "mean"),
     "not None": lambda comm: comm.all_reduce(np.ones(2), None),
@@ -234,6 +249,7 @@ def test_store(ranks):
         assert store.compare_set("unset", b"old", b"new") is None
         comm.barrier()
         assert (store.get("log", 0), store.get("winner", 0), store.count()) == (b"xx", winner, 5)
+        assert store.list() == ["from 0", "from 1", "log", "tickets", "winner"]
         comm.barrier()
         deleted = store.delete("log")
         comm.barrier()

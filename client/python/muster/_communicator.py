@@ -3,18 +3,23 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 from types import TracebackType
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, get_args
 
 from muster import _arguments
 from muster._buffers import Buffer
-from muster._engine import DTYPES, OPS, Call, Engine, Op, RankInfo, Store
+from muster._engine import DTYPES, Call, Engine, Op, RankInfo, Store
 from muster._errors import ArgumentError, Error, UsageError
 
 # A NumPy array or a CPU tensor; neither library need be installed to name it.
 Array = TypeVar("Array")
 
 _COMPLEX_PARTS = {"complex64": "float32", "complex128": "float64"}
+_OPS = get_args(Op)
+_BITWISE_OPS = ("band", "bor", "bxor")
 _LOGICAL_OPS = {"sum": "max", "max": "max", "prod": "min", "min": "min"}
+_LOGICAL_OPS |= {op: op for op in _BITWISE_OPS}
+# Release 0.1.0 moves these as bytes, and its ranks compare their calls with ours.
+_MOVED_AS_BYTES = ("int16", "uint16")
 _REDUCES = ("all_reduce", "reduce", "reduce_scatter")
 # Which side holds a part for every rank.
 _SENDS_PARTS = ("reduce_scatter", "scatter", "all_to_all")
@@ -239,8 +244,8 @@ class Communicator:
     def _submit(
         self, kind: str, send: Buffer | None, recv: Buffer | None, op: Op | None, root: int | None
     ) -> None:
-        if kind in _REDUCES and op not in OPS:
-            raise ArgumentError(f"op must be one of {', '.join(OPS)}, not {op!r}")
+        if kind in _REDUCES and op not in _OPS:
+            raise ArgumentError(f"op must be one of {', '.join(_OPS)}, not {op!r}")
         send_parts = self.size if kind in _SENDS_PARTS else 1
         recv_parts = self.size if kind in _RECEIVES_PARTS else 1
         if send is not None and recv is not None and send is not recv:
@@ -306,7 +311,9 @@ def _check_pair(kind: str, send: Buffer, send_parts: int, recv: Buffer, recv_par
 
 def _wire_form(buffer: Buffer, op: Op | None) -> tuple[int, str, str | None]:
     """The count, type and operator that do the job, given the types that the C API has."""
-    if buffer.dtype in DTYPES:
+    if op in _BITWISE_OPS and "float" in buffer.dtype:
+        raise ArgumentError(f"there is no {op} of {buffer.dtype}")
+    if buffer.dtype in DTYPES and (op is not None or buffer.dtype not in _MOVED_AS_BYTES):
         return buffer.elements, buffer.dtype, op
     if buffer.dtype in _COMPLEX_PARTS and op in (None, "sum", "avg"):
         return 2 * buffer.elements, _COMPLEX_PARTS[buffer.dtype], op

@@ -4,10 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
-Op = Literal["sum", "prod", "max", "min", "avg"]
+Op = Literal["sum", "prod", "max", "min", "avg", "band", "bor", "bxor"]
 
 # The values of muster_op and muster_dtype.
-OPS = {"sum": 0, "prod": 1, "max": 2, "min": 3, "avg": 4}
+OPS = {
+    "sum": 0,
+    "prod": 1,
+    "max": 2,
+    "min": 3,
+    "avg": 4,
+    "band": 5,
+    "bor": 6,
+    "bxor": 7,
+    "premul_sum": 8,
+}
 DTYPES = {
     "int8": 0,
     "uint8": 1,
@@ -19,6 +29,8 @@ DTYPES = {
     "float32": 7,
     "float64": 8,
     "bfloat16": 9,
+    "int16": 10,
+    "uint16": 11,
 }
 
 
@@ -67,6 +79,9 @@ class Store(Protocol):
         """Returns whether the key was set."""
 
     def count(self) -> int: ...
+
+    def list(self) -> list[str]:
+        """Every key, sorted."""
 
 
 class Engine(Protocol):

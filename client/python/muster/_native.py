@@ -142,6 +142,13 @@ class NativeStore:
         self._handle.call(library().muster_store_count, byref(keys))
         return keys.value
 
+    def list(self) -> list[str]:
+        keys, size = c_void_p(), c_size_t()
+        self._handle.call(library().muster_store_list, byref(keys), byref(size))
+        # A rank that is written in C may have set a key that is not UTF-8.
+        text = ctypes.string_at(keys, size.value).decode(errors="replace")
+        return sorted(text.split("\0")[:-1])
+
     def _call(self, function: Callable[..., int], key: str, *args: Any) -> None:
         self._handle.call(function, _arguments.text("key", key), *args)
 

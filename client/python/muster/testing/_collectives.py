@@ -15,6 +15,9 @@ _COMBINE: dict[str | None, Any] = {
     "prod": np.multiply,
     "max": np.maximum,
     "min": np.minimum,
+    "band": np.bitwise_and,
+    "bor": np.bitwise_or,
+    "bxor": np.bitwise_xor,
 }
 
 

@@ -48,3 +48,7 @@ class ReferenceStore:
 
     def count(self) -> int:
         return len(self._values)
+
+    def list(self) -> list[str]:
+        with self._changed:
+            return sorted(self._values)
