@@ -2,11 +2,17 @@
 
 cc_library(
     name = "call",
-    srcs = ["call.cc"],
+    srcs = [
+        "call.cc",
+        "operation.cc",
+        "validation.cc",
+    ],
     hdrs = [
         "call.h",
         "flight.h",
+        "operation.h",
         "options.h",
+        "validation.h",
     ],
     visibility = [
         "//client:__subpackages__",

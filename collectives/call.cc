@@ -1,7 +1,7 @@
 #include "collectives/call.h"
 
-#include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "absl/strings/str_cat.h"
 
@@ -10,11 +10,11 @@ namespace {
 
 constexpr std::array kKindNames = {"all_reduce", "reduce_scatter", "reduce", "all_gather",
                                    "all_to_all", "broadcast",      "gather", "scatter",
-                                   "barrier",    "send",           "recv",   "split"};
+                                   "barrier",    "send",           "recv",   "split", "reduce_scatter_v", "all_gather_v", "all_to_all_v", "gather_v", "scatter_v"};
 constexpr std::array kTypeNames = {"int8",   "uint8",   "int32",   "uint32",  "int64",
-                                   "uint64", "float16", "float32", "float64", "bfloat16"};
+                                   "uint64", "float16", "float32", "float64", "bfloat16", "int16", "uint16"};
 static_assert(kTypeNames.size() == kTypeSizes.size());
-constexpr std::array kOpNames = {"sum", "prod", "max", "min", "avg"};
+constexpr std::array kOpNames = {"sum", "prod", "max", "min", "avg", "band", "bor", "bxor", "premul_sum"};
 
 // A signature may come from a peer, so any value has a name.
 template <typename Enum, size_t N>
@@ -23,13 +23,30 @@ std::string Name(const std::array<const char*, N>& names, Enum value) {
   return index < N ? names[index] : absl::StrCat("unknown ", index);
 }
 
-const char* RootName(Kind kind) { return IsPointToPoint(kind) ? "peer" : "root"; }
+uint64_t Sum(const uint64_t* counts, int size) {
+  return std::accumulate(counts, counts + size, uint64_t{0});
+}
 
-// How many times `count` elements each buffer holds on one rank.
-struct Blocks {
-  uint64_t send = 0;
-  uint64_t recv = 0;
-};
+}  // namespace
+
+std::string Describe(const Signature& signature) {
+  const Signature unused;
+  std::string text = absl::StrCat(Name(kKindNames, signature.kind), "(");
+  if (IsUneven(signature.kind) && signature.count == 0) {
+    absl::StrAppend(&text, Name(kTypeNames, signature.type));
+  } else if (signature != unused) {
+    absl::StrAppend(&text, "count=", signature.count, ", ", Name(kTypeNames, signature.type));
+  }
+  if (Reduces(signature.kind) || signature.op != unused.op) {
+    absl::StrAppend(&text, ", ", Name(kOpNames, signature.op));
+  }
+  if (signature.kind == Kind::kRecv && signature.root == kAnySource) {
+    absl::StrAppend(&text, ", peer=any");
+  } else if (HasRoot(signature.kind) || signature.root != unused.root) {
+    absl::StrAppend(&text, IsPointToPoint(signature.kind) ? ", peer=" : ", root=", signature.root);
+  }
+  return text + ")";
+}
 
 Blocks BlocksOf(Kind kind, bool is_root, uint64_t size) {
   const uint64_t at_root = is_root ? 1 : 0;
@@ -37,19 +54,24 @@ Blocks BlocksOf(Kind kind, bool is_root, uint64_t size) {
     case Kind::kAllReduce:
       return {1, 1};
     case Kind::kReduceScatter:
+    case Kind::kReduceScatterV:
       return {size, 1};
     case Kind::kReduce:
       return {1, at_root};
     case Kind::kAllGather:
+    case Kind::kAllGatherV:
     case Kind::kSplit:
       return {1, size};
     case Kind::kAllToAll:
+    case Kind::kAllToAllV:
       return {size, size};
     case Kind::kBroadcast:
       return {at_root, 1};
     case Kind::kGather:
+    case Kind::kGatherV:
       return {1, at_root * size};
     case Kind::kScatter:
+    case Kind::kScatterV:
       return {at_root * size, 1};
     case Kind::kSend:
       return {1, 0};
@@ -61,77 +83,18 @@ Blocks BlocksOf(Kind kind, bool is_root, uint64_t size) {
   return {};
 }
 
-template <typename... Parts>
-[[gnu::cold, gnu::noinline]] absl::Status Invalid(const Call& call, Parts... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(Describe(call.signature), ": ", parts...));
-}
-
-absl::Status CheckBuffers(const Call& call, Blocks blocks, uint64_t block_bytes, Rank self) {
-  const bool only_one = IsPointToPoint(call.signature.kind);
-  if (blocks.send != 0 && call.send == nullptr) {
-    return Invalid(call, only_one ? "buffer" : "send buffer", " is NULL");
-  }
-  if (blocks.recv != 0 && call.recv == nullptr) {
-    return Invalid(call, only_one ? "buffer" : "recv buffer", " is NULL");
-  }
-  if (blocks.send == 0 || blocks.recv == 0) return absl::OkStatus();
-  const auto send = reinterpret_cast<uintptr_t>(call.send);
-  const auto recv = reinterpret_cast<uintptr_t>(call.recv);
-  if (send + (blocks.send * block_bytes) <= recv || recv + (blocks.recv * block_bytes) <= send) {
-    return absl::OkStatus();
-  }
-  const uint64_t own = static_cast<uint64_t>(self) * block_bytes;
-  const char* rule = "send == recv";
-  bool in_place = send == recv;
-  if (blocks.send < blocks.recv) {
-    rule = "send == recv + rank * count";
-    in_place = send == recv + own;
-  } else if (blocks.send > blocks.recv) {
-    rule = "recv == send + rank * count";
-    in_place = recv == send + own;
-  }
-  if (in_place) return absl::OkStatus();
-  return Invalid(call, "the send and recv buffers overlap; in place means ", rule);
-}
-
-}  // namespace
-
-std::string Describe(const Signature& signature) {
-  const Signature unused;
-  std::string text = absl::StrCat(Name(kKindNames, signature.kind), "(");
-  if (signature != unused) {
-    absl::StrAppend(&text, "count=", signature.count, ", ", Name(kTypeNames, signature.type));
-  }
-  if (Reduces(signature.kind) || signature.op != unused.op) {
-    absl::StrAppend(&text, ", ", Name(kOpNames, signature.op));
-  }
-  if (HasRoot(signature.kind) || signature.root != unused.root) {
-    absl::StrAppend(&text, ", ", RootName(signature.kind), "=", signature.root);
-  }
-  return text + ")";
-}
-
-[[gnu::flatten]] absl::Status Validate(const Call& call, Rank self, int size) {
+uint64_t SendElements(const Call& call, Rank self, int size) {
+  if (call.send_counts != nullptr) return Sum(call.send_counts, size);
   const Signature& signature = call.signature;
-  if (static_cast<size_t>(signature.type) >= kTypeNames.size()) {
-    return Invalid(call, "dtype is not a known type");
-  }
-  if (static_cast<size_t>(signature.op) >= kOpNames.size()) {
-    return Invalid(call, "op is not a known operator");
-  }
-  if (HasRoot(signature.kind) && (signature.root < 0 || signature.root >= size)) {
-    return Invalid(call, RootName(signature.kind), " must be a rank from 0 to ", size - 1);
-  }
-  // Sized as at the root, so that every rank refuses the same counts.
-  const Blocks most = BlocksOf(signature.kind, /*is_root=*/true, size);
-  int64_t largest = 0;
-  if (__builtin_mul_overflow(signature.count,
-                             SizeOf(signature.type) * std::max(most.send, most.recv), &largest)) {
-    return Invalid(call, "count is too large: the buffer's size in bytes overflows");
-  }
-  if (signature.count == 0) return absl::OkStatus();
-  return CheckBuffers(call, BlocksOf(signature.kind, signature.root == self, size),
-                      signature.count * SizeOf(signature.type), self);
+  return signature.count * BlocksOf(signature.kind, signature.root == self, size).send;
+}
+
+Signature CommonSignature(const Call& call, int size) {
+  Signature signature = call.signature;
+  if (IsUneven(signature.kind)) signature.count = 0;
+  if (signature.kind == Kind::kReduceScatterV) signature.count = Sum(call.send_counts, size);
+  if (signature.kind == Kind::kAllGatherV) signature.count = Sum(call.recv_counts, size);
+  return signature;
 }
 
 }  // namespace muster::collectives

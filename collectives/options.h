@@ -58,7 +58,9 @@ struct EngineOptions {
   std::function<void(LogLevel, const std::string&)> log;
   // Asks, without blocking, for a connection; both ends ask, each when it first needs the link.
   // The answer is Engine::Adopt or Engine::Interrupt, and may come before the question.
-  std::function<void(Rank peer, Lane lane)> request_link;
+  // A tentative request is for a link on which the peer may never send, so a peer that has gone is
+  // no failure. If the link turns out to be needed, it is asked for again.
+  std::function<void(Rank peer, Lane lane, bool tentative)> request_link;
 
   Rank Shown(Rank rank) const {
     return rank >= 0 && rank < std::ssize(shown_ranks) ? static_cast<Rank>(shown_ranks[rank])

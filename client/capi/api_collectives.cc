@@ -1,8 +1,8 @@
 // The C API: collectives, transfers and groups of them.
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/str_cat.h"
 #include "client/capi/boundary.h"
+#include "collectives/validation.h"
 
 namespace muster::client {
 namespace {
@@ -29,15 +29,21 @@ struct Arguments {
   int root = 0;
 };
 
-[[gnu::cold, gnu::noinline]] absl::Status IsNoMember(const char* name, unsigned value) {
+[[gnu::cold, gnu::noinline]] absl::Status RefuseOp(unsigned op) {
+  if (op != MUSTER_PREMUL_SUM) return IsNoMember("op", op);
+  return absl::InvalidArgumentError("MUSTER_PREMUL_SUM needs the factor of a muster_call");
+}
+
+[[gnu::cold, gnu::noinline]] absl::Status RefuseAnySource() {
   return absl::InvalidArgumentError(
-      absl::StrCat(name, " ", static_cast<int>(value), " is not a muster_", name));
+      "peer must be a rank; only muster_start takes MUSTER_ANY_SOURCE");
 }
 
 absl::Status Submit(muster_comm* comm, Kind kind, const Arguments& arguments) {
   if (comm == nullptr) return IsNull("comm");
-  if (arguments.dtype > MUSTER_BFLOAT16) return IsNoMember("dtype", arguments.dtype);
-  if (arguments.op > MUSTER_AVG) return IsNoMember("op", arguments.op);
+  if (arguments.dtype > MUSTER_UINT16) return IsNoMember("dtype", arguments.dtype);
+  if (arguments.op > MUSTER_BXOR) return RefuseOp(arguments.op);
+  if (kind == Kind::kRecv && arguments.root == MUSTER_ANY_SOURCE) return RefuseAnySource();
   Communicator& communicator = *Unwrap(comm);
   const collectives::Call call{
       {kind, static_cast<collectives::DataType>(arguments.dtype),
@@ -62,9 +68,9 @@ absl::Status Submit(muster_comm* comm, Kind kind, const Arguments& arguments) {
 
 }  // namespace
 
-absl::Status RequireNoGroup() {
+absl::Status RequireNoGroup(const char* refusal) {
   if (group_depth == 0) return absl::OkStatus();
-  return absl::FailedPreconditionError("a communicator cannot be made inside a group");
+  return absl::FailedPreconditionError(refusal);
 }
 
 void ForgetInGroup(const Communicator& communicator) {
@@ -156,12 +162,14 @@ muster_status muster_comm_register(muster_comm* comm, void* buffer, size_t bytes
   return Guard(__func__, comm, [&](Communicator& communicator) {
     if (buffer == nullptr) return muster::client::IsNull("buffer");
     absl::Status status = communicator.Check();
-    return status.ok() ? communicator.engine().Register(buffer, bytes) : status;
+    if (!status.ok()) return status;
+    return communicator.requests().WithEngine([&] { return communicator.engine().Register(buffer, bytes); });
   });
 }
 
 muster_status muster_comm_deregister(muster_comm* comm, void* buffer) {
   return Guard(__func__, comm, [&](Communicator& communicator) {
-    return communicator.forked() ? communicator.Check() : communicator.engine().Deregister(buffer);
+    if (communicator.forked()) return communicator.Check();
+    return communicator.requests().WithEngine([&] { return communicator.engine().Deregister(buffer); });
   });
 }

@@ -25,7 +25,7 @@ template <typename Make>
 absl::Status Create(muster_comm** out, const Make& make) {
   if (out == nullptr) return IsNull("out");
   *out = nullptr;
-  if (absl::Status status = RequireNoGroup(); !status.ok()) return status;
+  if (absl::Status status = RequireNoGroup("a communicator cannot be made inside a group"); !status.ok()) return status;
   Communicator::Result result = make();
   if (result.ok()) *out = reinterpret_cast<muster_comm*>(result->release());
   return result.status();
@@ -43,6 +43,11 @@ absl::Status CheckIndex(absl::string_view name, int value, int end) {
 }
 
 }  // namespace
+
+absl::Status IsNoMember(const char* name, unsigned value) {
+  return absl::InvalidArgumentError(
+      absl::StrCat(name, " ", static_cast<int>(value), " is not a muster_", name));
+}
 
 muster_status Remember(const char* function, const absl::Status& failure) noexcept {
   try {

@@ -9,7 +9,10 @@
 namespace muster::client {
 namespace {
 
-using Request = v1::StoreRequest;
+using v1::StoreRequest;
+
+// A request travels as one frame.
+constexpr size_t kMaxRequestBytes = proto::kMaxFrameBytes - (size_t{1} << 20);
 
 struct Bytes {
   const void* data = nullptr;
@@ -26,7 +29,7 @@ struct Arguments {
 
 // Sends the request, and gives the reply to `take`.
 template <typename Take>
-muster_status Ask(const char* function, muster_comm* comm, Request::Op op,
+muster_status Ask(const char* function, muster_comm* comm, StoreRequest::Op op,
                   const Arguments& arguments, const Take& take) {
   return Guard(function, comm, [&](Communicator& communicator) -> absl::Status {
     if (arguments.key == nullptr) return IsNull("key");
@@ -39,7 +42,11 @@ muster_status Ask(const char* function, muster_comm* comm, Request::Op op,
             absl::StrCat("a value is limited to ", proto::kMaxStoreValueBytes >> 20, " MiB"));
       }
     }
-    Request request;
+    if (key.size() + arguments.value.size + arguments.expected.size > kMaxRequestBytes) {
+      return absl::InvalidArgumentError(absl::StrCat("a key and its two values are limited to ",
+                                                     kMaxRequestBytes >> 20, " MiB together"));
+    }
+    StoreRequest request;
     request.set_op(op);
     request.set_key(key.data(), key.size());
     if (arguments.value.size != 0) request.set_value(arguments.value.data, arguments.value.size);
@@ -76,22 +83,22 @@ using muster::client::Ask;
 using muster::client::Give;
 using muster::client::GiveValue;
 using muster::client::Ignore;
-using muster::client::Request;
 using muster::v1::StoreReply;
+using muster::v1::StoreRequest;
 
 muster_status muster_store_set(muster_comm* comm, const char* key, const void* value,
                                size_t bytes) {
-  return Ask(__func__, comm, Request::SET, {key, {value, bytes}}, Ignore);
+  return Ask(__func__, comm, StoreRequest::SET, {key, {value, bytes}}, Ignore);
 }
 
 muster_status muster_store_append(muster_comm* comm, const char* key, const void* value,
                                   size_t bytes) {
-  return Ask(__func__, comm, Request::APPEND, {key, {value, bytes}}, Ignore);
+  return Ask(__func__, comm, StoreRequest::APPEND, {key, {value, bytes}}, Ignore);
 }
 
 muster_status muster_store_get(muster_comm* comm, const char* key, int64_t timeout_ms,
                                const void** value, size_t* bytes) {
-  return Ask(__func__, comm, Request::GET, {.key = key, .timeout_ms = timeout_ms},
+  return Ask(__func__, comm, StoreRequest::GET, {.key = key, .timeout_ms = timeout_ms},
              [&](StoreReply& reply) {
                if (reply.found()) return GiveValue(reply, value, bytes);
                return muster::client::MakeFailure(
@@ -101,24 +108,29 @@ muster_status muster_store_get(muster_comm* comm, const char* key, int64_t timeo
 }
 
 muster_status muster_store_add(muster_comm* comm, const char* key, int64_t amount, int64_t* sum) {
-  return Ask(__func__, comm, Request::ADD, {.key = key, .amount = amount},
+  return Ask(__func__, comm, StoreRequest::ADD, {.key = key, .amount = amount},
              [&](const StoreReply& reply) { return Give(reply.number(), sum); });
 }
 
 muster_status muster_store_compare_set(muster_comm* comm, const char* key, const void* expected,
                                        size_t expected_bytes, const void* desired,
                                        size_t desired_bytes, const void** value, size_t* bytes) {
-  return Ask(__func__, comm, Request::COMPARE_SET,
+  return Ask(__func__, comm, StoreRequest::COMPARE_SET,
              {key, {desired, desired_bytes}, {expected, expected_bytes}},
              [&](StoreReply& reply) { return GiveValue(reply, value, bytes); });
 }
 
 muster_status muster_store_delete(muster_comm* comm, const char* key, int* existed) {
-  return Ask(__func__, comm, Request::DELETE, {key},
+  return Ask(__func__, comm, StoreRequest::DELETE, {key},
              [&](const StoreReply& reply) { return Give(reply.found() ? 1 : 0, existed); });
 }
 
+muster_status muster_store_list(muster_comm* comm, const void** keys, size_t* bytes) {
+  return Ask(__func__, comm, StoreRequest::LIST, {},
+             [&](StoreReply& reply) { return GiveValue(reply, keys, bytes); });
+}
+
 muster_status muster_store_count(muster_comm* comm, int64_t* keys) {
-  return Ask(__func__, comm, Request::COUNT, {},
+  return Ask(__func__, comm, StoreRequest::COUNT, {},
              [&](const StoreReply& reply) { return Give(reply.number(), keys); });
 }

@@ -44,6 +44,9 @@ inline absl::Status IsNull(absl::string_view argument) {
   return absl::InvalidArgumentError(std::string(argument) + " is NULL");
 }
 
+// For a value that is not in the enum muster_`name`.
+[[gnu::cold]] absl::Status IsNoMember(const char* name, unsigned value);
+
 template <typename Body>
 muster_status Guard(const char* function, const Body& body) noexcept {
   try {
@@ -61,7 +64,7 @@ muster_status Guard(const char* function, Comm* comm, const Body& body) noexcept
 }
 
 // FailedPrecondition while the thread has a group open.
-absl::Status RequireNoGroup();
+absl::Status RequireNoGroup(const char* refusal);
 // Takes the communicator's calls out of the thread's open group, which then fails.
 void ForgetInGroup(const Communicator& communicator);
 

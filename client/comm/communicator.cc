@@ -7,6 +7,7 @@
 #include "client/core/failure.h"
 #include "client/runtime/fabric_facts.h"
 #include "proto/net/ip.h"
+#include "proto/wire/timeouts.h"
 
 namespace muster::client {
 namespace {
@@ -50,8 +51,8 @@ collectives::EngineOptions EngineOptionsFor(Init& init, uint64_t id,
           .log = [log = config.log](LogLevel level,
                                     const std::string& line) { log->Write(level, line); },
           .request_link =
-              [&init, id](int peer, collectives::Lane lane) {
-                init.Post([=](RankShell& shell) { shell.RequestLink(id, peer, lane); });
+              [&init, id](int peer, collectives::Lane lane, bool tentative) {
+                init.Post([=](RankShell& shell) { shell.RequestLink(id, peer, lane, tentative); });
               }};
 }
 
@@ -92,14 +93,15 @@ Communicator::Result Communicator::Open(std::shared_ptr<Init> init, uint64_t id,
   std::unique_ptr<Communicator> communicator(new Communicator(
       std::move(init), id, std::move(ranks), self, exec_timeout, *std::move(engine)));
   const absl::Status status = communicator->membership_.ConnectRing();
-  if (!status.ok()) return communicator->Explain(status);
+  if (!status.ok()) return communicator->Report(status);
   return communicator;
 }
 
 Communicator::Communicator(std::shared_ptr<Init> init, uint64_t id, std::vector<uint32_t> ranks,
                            int self, Duration exec_timeout, std::unique_ptr<Engine> engine)
     : init_(std::move(init)),
-      membership_(id, std::move(ranks), self, exec_timeout, std::move(engine)) {
+      membership_(id, std::move(ranks), self, exec_timeout, std::move(engine)),
+      requests_(std::make_shared<RequestQueue>(membership_, [this](const absl::Status& error) { return Explain(error); })) {
   init_->Post([this](RankShell& shell) { shell.Open(membership_); });
 }
 
@@ -110,10 +112,15 @@ Communicator::~Communicator() {
 
 absl::Status Communicator::Leave() {
   left_ = true;
+  if (!requests_->Drain(timeouts::kFarewellWait)) {
+    AbortBecause("it destroyed the communicator before its requests had finished");
+  }
+  requests_->Close();
   init_->Ask(event::Leave{.communicator = membership_.id()}).IgnoreError();
   const absl::Status failure = membership_.failure();
   // FailedPrecondition says only that the process is exiting.
-  return failure_reported_ || absl::IsFailedPrecondition(failure) ? absl::OkStatus() : failure;
+  const bool reported = failure_reported_ || requests_->failure_reported();
+  return reported || absl::IsFailedPrecondition(failure) ? absl::OkStatus() : failure;
 }
 
 absl::Status Communicator::Check() {
@@ -128,22 +135,62 @@ absl::Status Communicator::Check() {
 
 absl::Status Communicator::Run(const collectives::Call& call) {
   if (forked() || membership_.failed()) return Check();
+  if (!requests_->idle()) return RunAsRequests({{{this, call}}});
   const TimedCall timed;
   membership_.Enter(timed);
   const absl::Status status = engine().Run(call);
-  return status.ok() || engine().fault() == nullptr ? status : Explain(status);
+  return status.ok() || engine().fault() == nullptr ? status : Report(status);
+}
+
+absl::Status Communicator::Start(const std::shared_ptr<Request>& request, bool awaited) {
+  if (forked() || membership_.failed()) return Check();
+  absl::Status paired = CheckOwnTransfers(*request, rank());
+  if (!paired.ok()) return paired;
+  membership_.Claim();
+  requests_->Start(request, awaited);
+  return absl::OkStatus();
+}
+
+absl::Status Communicator::RunAsRequests(std::span<const Posted> calls) {
+  std::map<Communicator*, std::shared_ptr<Request>> requests;
+  for (const auto& [communicator, call] : calls) {
+    std::shared_ptr<Request>& request = requests[communicator];
+    if (request == nullptr) request = std::make_shared<Request>();
+    request->Add(call, communicator->size());
+  }
+  for (const auto& [communicator, request] : requests) {
+    absl::Status paired = CheckOwnTransfers(*request, communicator->rank());
+    if (!paired.ok()) return paired;
+  }
+  for (const auto& [communicator, request] : requests) {
+    communicator->requests_->Start(request, /*awaited=*/requests.size() == 1);
+  }
+  absl::Status failure;
+  for (const auto& [communicator, request] : requests) {
+    const absl::Status status = communicator->requests_->Wait(*request);
+    if (status.ok() || !failure.ok()) continue;
+    failure = status;
+    for (const auto& [other, unfinished] : requests) {
+      if (!unfinished->done()) other->FailAlong(*communicator);
+    }
+  }
+  return failure;
 }
 
 absl::Status Communicator::RunGroup(std::span<const Posted> calls) {
-  const TimedCall timed;
-  std::vector<Engine::Posted> posted;
-  posted.reserve(calls.size());
   for (const auto& [communicator, call] : calls) {
     if (absl::Status status = communicator->Check(); !status.ok()) {
       // The other calls are not run, and their peers must not take later ones for them.
       for (const Posted& other : calls) other.communicator->FailAlong(*communicator);
       return status;
     }
+  }
+  const auto has_requests = [](const Posted& posted) { return !posted.communicator->requests_->idle(); };
+  if (std::ranges::any_of(calls, has_requests)) return RunAsRequests(calls);
+  const TimedCall timed;
+  std::vector<Engine::Posted> posted;
+  posted.reserve(calls.size());
+  for (const auto& [communicator, call] : calls) {
     communicator->membership_.Enter(timed);
     posted.push_back({&communicator->engine(), call});
   }
@@ -156,7 +203,7 @@ absl::Status Communicator::RunGroup(std::span<const Posted> calls) {
   };
   const auto culprit = std::ranges::find_if(calls, at_fault);
   if (culprit == calls.end()) return status;
-  absl::Status failure = culprit->communicator->Explain(status);
+  absl::Status failure = culprit->communicator->Report(status);
   for (const Posted& posted : calls) {
     Communicator& other = *posted.communicator;
     if (other.engine().fault() != nullptr) other.FailAlong(*culprit->communicator);
@@ -191,17 +238,26 @@ absl::Status Communicator::Explain(const absl::Status& error) {
                                           fault.advice})
                 : Event(event::LocalFailure{{}, membership_.id(), cause, detail, fault.advice}))
       .IgnoreError();
-  const absl::Status failure = Check();
-  return failure.ok() ? error : failure;
+  return membership_.failed() ? membership_.failure() : error;
+}
+
+absl::Status Communicator::Report(const absl::Status& error) {
+  absl::Status failure = Explain(error);
+  if (membership_.failed()) failure_reported_ = true;
+  return failure;
 }
 
 void Communicator::Abort() {
   if (forked()) return;
   failure_reported_ = true;
+  AbortBecause("it called muster_comm_abort");
+}
+
+void Communicator::AbortBecause(std::string detail) {
   init_
       ->Ask(event::LocalFailure{.communicator = membership_.id(),
                                 .cause = Cause::kAborted,
-                                .detail = "it called muster_comm_abort"})
+                                .detail = std::move(detail)})
       .IgnoreError();
 }
 

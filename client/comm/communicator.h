@@ -7,6 +7,7 @@
 #include <span>
 
 #include "client/comm/init.h"
+#include "client/comm/request_queue.h"
 
 namespace muster::client {
 
@@ -38,6 +39,10 @@ class Communicator {
   };
   static absl::Status RunGroup(std::span<const Posted> calls);
 
+  // The request's calls have passed Validate.
+  absl::Status Start(const std::shared_ptr<Request>& request, bool awaited = false);
+  RequestQueue& requests() const { return *requests_; }
+
   void Abort();
   // Says goodbye. Returns a failure that no call has reported.
   absl::Status Leave();
@@ -52,13 +57,19 @@ class Communicator {
   Communicator(std::shared_ptr<Init> init, uint64_t id, std::vector<uint32_t> ranks, int self,
                Duration exec_timeout, std::unique_ptr<collectives::Engine> engine);
 
+  // Runs blocking calls as requests, because other requests are open.
+  [[gnu::noinline]] static absl::Status RunAsRequests(std::span<const Posted> calls);
   // Has the engine's error explained, and returns the communicator's failure.
   absl::Status Explain(const absl::Status& error);
+  // The same, for a failure that is about to be returned to the user.
+  absl::Status Report(const absl::Status& error);
+  void AbortBecause(std::string detail);
   // This communicator's call was in a group with a call on `culprit`, which has failed.
   void FailAlong(const Communicator& culprit);
 
   const std::shared_ptr<Init> init_;
   Membership membership_;
+  const std::shared_ptr<RequestQueue> requests_;
   std::atomic<bool> failure_reported_ = false;
   bool left_ = false;
   std::mutex children_mutex_;

@@ -9,9 +9,9 @@ namespace {
 
 using collectives::Kind;
 
-static_assert(collectives::kPointToPointLane == diagnosis::kTransferLane);
+static_assert(collectives::kCollectiveLane == diagnosis::kCollectiveLane);
 static_assert(static_cast<int>(Kind::kSend) == v1::CallRecord::SEND &&
-                  static_cast<int>(Kind::kSplit) == v1::CallRecord::SPLIT,
+                  static_cast<int>(Kind::kScatterV) == v1::CallRecord::SCATTER_V,
               "the engine numbers the kinds of calls as the wire does");
 
 void Record(const collectives::Signature& call, v1::CallRecord& record) {
@@ -77,7 +77,10 @@ void Membership::ReadCalls(size_t max_recent, v1::CommunicatorState& state) cons
     state.mutable_current_call()->set_kind(v1::CallRecord::CONNECT);
   } else if (flight.in_call) {
     Record(flight.current, *state.mutable_current_call());
+    state.mutable_current_call()->set_tag(flight.current_tag);
   }
+  state.set_collective_open(flight.collective_open);
+  state.set_can_go_on(can_go_on_);
   for (const auto& call :
        std::span(flight.recent).last(std::min(max_recent, flight.recent.size()))) {
     Record(call, *state.add_recent_calls());

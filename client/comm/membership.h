@@ -49,6 +49,9 @@ class Membership final : public CallSource {
     entry_stretch_.store(entry->stretch, std::memory_order_relaxed);
   }
 
+  // See v1::CommunicatorState::can_go_on.
+  void set_can_go_on(bool can_go_on) { can_go_on_.store(can_go_on, std::memory_order_release); }
+
   // For the control thread. Rarely, the fields are of two successive calls, which blurs one window.
   CallEntry latest_entry() const {
     return {entry_thread_, entry_time_, entry_waited_, entry_stretch_};
@@ -74,6 +77,7 @@ class Membership final : public CallSource {
   std::atomic<std::chrono::nanoseconds> entry_time_ = std::chrono::nanoseconds(0);
   std::atomic<std::chrono::nanoseconds> entry_waited_ = std::chrono::nanoseconds(0);
   std::atomic<bool> connecting_ = true;
+  std::atomic<bool> can_go_on_ = false;
   std::atomic<bool> failed_ = false;
   absl::Status failure_;  // Written once, before failed_.
 };

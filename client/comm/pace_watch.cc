@@ -120,7 +120,7 @@ uint64_t PaceWatch::HashTransfers() const {
   uint64_t sum = 0;
   for (const auto& [id, watched] : watched_) {
     for (const auto& link : watched.membership->engine().ReadFlight().links) {
-      if (link.lane != collectives::kPointToPointLane) continue;
+      if (link.lane == collectives::kCollectiveLane) continue;
       // The id is left out, so that one stage has one role in all of a job's pipelines.
       sum +=
           Hash({static_cast<uint64_t>(watched.membership->size()), static_cast<uint64_t>(link.peer),

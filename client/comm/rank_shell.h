@@ -42,7 +42,7 @@ class RankShell {
   void Open(Membership& membership);
   void Close(const Membership& membership);
   // For an engine; `peer` is a rank of its communicator.
-  void RequestLink(uint64_t communicator, int peer, collectives::Lane lane);
+  void RequestLink(uint64_t communicator, int peer, collectives::Lane lane, bool tentative);
 
   // An exception, such as for lack of memory, has cut some work short, and effects may be lost. The
   // library never ends its host, so everything of this init fails, and every caller is released.

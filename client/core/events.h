@@ -87,6 +87,9 @@ struct LinkWanted {
   uint32_t peer;
   uint32_t lane;
   bool shares_memory;
+  // The peer may never send on the link, and may have left, so the dial is never given up. The link
+  // is asked for again, without this, if the engine comes to need it.
+  bool tentative = false;
 };
 // An engine has failed on its link to `peer`, or on data from it. The peer is seldom the cause, so
 // the root is asked first. Completes when the communicator has failed.

@@ -49,6 +49,9 @@ PeerLinks::Attempt PeerLinks::NewAttempt(v1::Link::Purpose purpose, uint64_t com
 }
 
 void PeerLinks::DialData(const event::LinkWanted& wanted) {
+  const DataLink link{wanted.communicator, wanted.peer, wanted.lane};
+  if (tentative_.erase(link) != 0) return;
+  if (wanted.tentative) tentative_.insert(link);
   Attempt attempt = NewAttempt(v1::Link::DATA, wanted.communicator, wanted.peer);
   attempt.link.set_lane(wanted.lane);
   if (wanted.shares_memory) attempt.target = {LocalName(attempt.link.session(), wanted.peer)};
@@ -87,6 +90,7 @@ void PeerLinks::Cancel(uint64_t communicator) {
     return link.communicator() == communicator;
   };
   std::erase_if(dialing_, [&](const auto& each) { return close(each.first, each.second.link); });
+  std::erase_if(tentative_, [&](const DataLink& link) { return std::get<0>(link) == communicator; });
   std::erase_if(held_, [&](const auto& each) { return close(each.first, each.second); });
   std::erase_if(pausing_,
                 [&](const auto& each) { return each.second.link.communicator() == communicator; });
@@ -226,7 +230,9 @@ void PeerLinks::OnError(ConnectionId connection, const net::DialError& error) {
   const bool refuses = absent && attempt.target.port != 0 && waited >= timeouts::kRefusedPatience;
   const bool unreachable = error.kind == Kind::kNoReply && !attempt.checks_for_death &&
                            waited >= timeouts::kNoReplyPatience;
-  if (refuses || unreachable) {
+  const bool tentative = link.purpose() == v1::Link::DATA &&
+                         tentative_.contains({link.communicator(), link.to(), link.lane()});
+  if ((refuses || unreachable) && !tentative) {
     GiveUp(link, error.text);
     return;
   }

@@ -5,6 +5,7 @@
 
 #include <map>
 #include <set>
+#include <tuple>
 
 #include "client/core/join_state.h"
 #include "client/core/open_communicators.h"
@@ -59,6 +60,7 @@ class PeerLinks {
     bool checks_for_death = false;
     bool peer_is_frozen = false;
   };
+  using DataLink = std::tuple<uint64_t, uint32_t, uint32_t>;  // Communicator, peer and lane.
   struct Search {
     RequestId request;
     std::string init;
@@ -89,6 +91,7 @@ class PeerLinks {
 
   std::map<ConnectionId, Attempt> dialing_;
   std::multimap<Instant, Attempt> pausing_;  // By the time of the next try.
+  std::set<DataLink> tentative_;  // See event::LinkWanted.
   std::map<ConnectionId, v1::Link> held_;
   std::map<ConnectionId, uint32_t> neighbours_;
   // Those of neighbours_ that were accepted after the go, and whose dialer has said nothing yet. It

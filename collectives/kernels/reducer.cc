@@ -25,7 +25,12 @@ struct Apply {
   using Value = T;
   [[gnu::always_inline]] static T Plain(T a, T b) {
     if constexpr (kOp == Op::kSum) return static_cast<T>(a + b);
-    if constexpr (kOp == Op::kProd) return static_cast<T>(a * b);
+    // Narrow integers would be multiplied as int, which can overflow.
+    using Wide = std::common_type_t<T, unsigned>;
+    if constexpr (kOp == Op::kProd) return static_cast<T>(static_cast<Wide>(a) * static_cast<Wide>(b));
+    if constexpr (kOp == Op::kBand) return static_cast<T>(a & b);
+    if constexpr (kOp == Op::kBor) return static_cast<T>(a | b);
+    if constexpr (kOp == Op::kBxor) return static_cast<T>(a ^ b);
     if constexpr (kOp == Op::kMax) return a < b ? b : a;
     return b < a ? b : a;
   }
@@ -70,8 +75,8 @@ struct LoadBfloat16 : Conversion<uint16_t, float, float> {
   }
 };
 
-// This rounding needs no case for NaN: the only NaN that the kernels produce is the quiet one,
-// which rounding leaves as it is.
+// This rounding needs no case for NaN: a NaN that reaches it is the quiet one, or was loaded from a
+// bfloat16, and rounding leaves both as they are.
 struct FinishBfloat16 : Conversion<float, uint16_t, float> {
   [[gnu::always_inline]] static uint16_t Of(float x, float divisor) {
     const auto bits = __builtin_bit_cast(uint32_t, x / divisor);
@@ -228,6 +233,11 @@ Kernels KernelsOf(Op op) {
   if (op == Op::kProd) kernels.combine = Set::template Combine<Apply<Wrapping, Op::kProd>>;
   if (op == Op::kMax) kernels.combine = Set::template Combine<Apply<T, Op::kMax>>;
   if (op == Op::kMin) kernels.combine = Set::template Combine<Apply<T, Op::kMin>>;
+  if constexpr (std::is_integral_v<T>) {
+    if (op == Op::kBand) kernels.combine = Set::template Combine<Apply<Wrapping, Op::kBand>>;
+    if (op == Op::kBor) kernels.combine = Set::template Combine<Apply<Wrapping, Op::kBor>>;
+    if (op == Op::kBxor) kernels.combine = Set::template Combine<Apply<Wrapping, Op::kBxor>>;
+  }
   if (op != Op::kAvg) return kernels;
   if constexpr (std::is_floating_point_v<T>) {
     kernels.load = Set::template Convert<Scale<T>>;
@@ -255,6 +265,10 @@ Kernels Select(DataType type, Op op) {
       return KernelsOf<Set, int8_t, uint8_t>(op);
     case DataType::kUint8:
       return KernelsOf<Set, uint8_t>(op);
+    case DataType::kInt16:
+      return KernelsOf<Set, int16_t, uint16_t>(op);
+    case DataType::kUint16:
+      return KernelsOf<Set, uint16_t>(op);
     case DataType::kInt32:
       return KernelsOf<Set, int32_t, uint32_t>(op);
     case DataType::kUint32:
@@ -305,6 +319,23 @@ void FinishStreaming() {
 #if defined(__x86_64__)
   _mm_sfence();
 #endif
+}
+
+// The kernels of an average scale on the way in, and with a divisor of 1 only round on the way out.
+void Premultiply(DataType type, std::byte* dst, const std::byte* src, size_t count, double factor) {
+  const Kernels kernels = Select(BestIsa(), type, Op::kAvg);
+  const DefaultFloatMode mode;
+  const size_t size = SizeOf(type);
+  if (size >= sizeof(float)) {
+    kernels.load(dst, src, count, factor);
+    return;
+  }
+  alignas(kCacheLine) std::array<float, 512> block;  // NOLINT(*-member-init): written first.
+  for (size_t done = 0; done < count; done += block.size()) {
+    const size_t now = std::min(block.size(), count - done);
+    kernels.load(block.data(), src + (done * size), now, factor);
+    kernels.finish(dst + (done * size), block.data(), now, 1);
+  }
 }
 
 Reducer::Reducer(const Signature& signature, int ranks, Isa isa)

@@ -33,6 +33,9 @@ struct Target {
 // Orders this thread's streamed writes before its later ones.
 void FinishStreaming();
 
+// dst = src * factor, for a floating type, rounded to that type. `dst` may be `src`.
+void Premultiply(DataType type, std::byte* dst, const std::byte* src, size_t count, double factor);
+
 struct Kernels {
   using Combine = void (*)(void* dst, const void* a, const void* b, size_t count);
   using Convert = void (*)(void* dst, const void* src, size_t count, double factor);
@@ -46,7 +49,7 @@ struct Kernels {
 // A target may be one of the sources, but may not overlap one otherwise.
 class Reducer {
  public:
-  // For a kind that reduces nothing, all forms are the same.
+  // For a kind that reduces nothing, all forms are the same. kPremulSum only adds: see Premultiply.
   Reducer(const Signature& signature, int ranks, Isa isa = BestIsa());
 
   DataType TypeOf(Buffer form) const { return form == Buffer::kScratch ? accumulator_ : type_; }

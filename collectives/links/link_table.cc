@@ -25,24 +25,47 @@ LinkError FromStatus(const absl::Status& status) {
 LinkTable::LinkTable(const EngineOptions& options)
     : options_(options), bell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {}
 
-LinkSlot& LinkTable::Get(Rank peer, Lane lane) {
+LinkSlot& LinkTable::Get(Rank peer, Lane lane, bool tentative) {
   if (const auto found = slots_.find({peer, lane}); found != slots_.end()) return found->second;
   std::unique_lock lock(mutex_);
   LinkSlot& slot = slots_[{peer, lane}];
   slot.peer = peer;
   slot.lane = lane;
+  slot.tentative = tentative;
   lock.unlock();
   waits_.reserve(2 * slots_.size());
   published_.reserve(waits_.capacity());
-  options_.request_link(peer, lane);
+  options_.request_link(peer, lane, tentative);
   return slot;
 }
 
-Progress LinkTable::Flush() {
+Progress LinkTable::Peek(LinkSlot& slot) {
+  if (slot.link == nullptr) {
+    return Note(IsAwaited(slot, Direction::kRecv) ? OpenNeeded(slot) : Open(slot), slot,
+                Direction::kRecv);
+  }
+  const Progress progress = slot.link->Peek();
+  if (progress == Progress::kDone) return progress;
+  const bool peer_may_have_left = progress == Progress::kFailed &&
+                                  slot.link->error().kind == Fault::Kind::kLink &&
+                                  !IsAwaited(slot, Direction::kRecv);
+  return peer_may_have_left ? Progress::kBlocked : Note(progress, slot, Direction::kRecv);
+}
+
+Progress LinkTable::Flush(LinkSlot& slot) {
+  const Progress progress = slot.link->Flush();
+  return progress == Progress::kDone ? progress : Note(progress, slot, Direction::kSend);
+}
+
+Progress LinkTable::Fail(SlotError error) {
+  error_ = std::move(error);
+  return Progress::kFailed;
+}
+
+Progress LinkTable::FlushCollectives() {
   while (!unflushed_.empty()) {
     LinkSlot& slot = *unflushed_.back();
-    const Progress progress = slot.link->Flush();
-    if (progress != Progress::kDone) return Note(progress, slot, Direction::kSend);
+    if (const Progress progress = Flush(slot); progress != Progress::kDone) return progress;
     slot.unflushed = false;
     unflushed_.pop_back();
   }
@@ -66,10 +89,14 @@ std::chrono::microseconds LinkTable::TendFabric() {
 void LinkTable::PublishWaits() {
   for (const Wait& wait : published_) {
     LinkSlot::Side& side = wait.slot->side(wait.direction);
-    if (side.busy_in_pass != pass_) side.awaited = false;
+    if (side.blocked_in_pass != pass_ || !IsAwaited(*wait.slot, wait.direction)) side.awaited = false;
   }
-  for (const Wait& wait : waits_) wait.slot->side(wait.direction).awaited = true;
-  published_ = waits_;
+  published_.clear();
+  for (const Wait& wait : waits_) {
+    if (!IsAwaited(*wait.slot, wait.direction)) continue;
+    wait.slot->side(wait.direction).awaited = true;
+    published_.push_back(wait);
+  }
 }
 
 void LinkTable::WithdrawWaits() {
@@ -88,6 +115,11 @@ absl::StatusOr<Transport*> LinkTable::TransportOf(TransportKind kind) {
     if (kind == TransportKind::kOfi) fabric_ = transports_[kind].get();
   }
   return transports_[kind].get();
+}
+
+Progress LinkTable::OpenNeeded(LinkSlot& slot) {
+  if (std::exchange(slot.tentative, false)) options_.request_link(slot.peer, slot.lane, false);
+  return Open(slot);
 }
 
 Progress LinkTable::Open(LinkSlot& slot) {

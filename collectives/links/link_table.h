@@ -19,23 +19,23 @@
 
 namespace muster::collectives {
 
-inline constexpr Lane kCollectiveLane = 1;
-
 // What the engine keeps for one peer and lane, from the time it asks for that link.
 struct LinkSlot {
   // What is kept for each direction.
   struct Side {
     Counter messages;
-    std::atomic<bool> awaited = false;
-    // The last pass in which this side was blocked or half done. A group's later transfers wait in
-    // that pass, and so keep their order.
-    uint64_t busy_in_pass = 0;
+    std::atomic<bool> awaited = false;  // As the flight record shows it.
+    // The last pass in which this side was blocked, and the last in which a thread waited for a
+    // transfer on it.
+    uint64_t blocked_in_pass = 0;
+    uint64_t awaited_in_pass = 0;
   };
   Side& side(Direction direction) { return sides[static_cast<size_t>(direction)]; }
 
   Rank peer = 0;
   Lane lane = 0;
   std::unique_ptr<Link> link;  // Null until the socket has come.
+  bool tentative = false;      // See EngineOptions::request_link.
   bool unflushed = false;
   std::array<Side, 2> sides;
 };
@@ -58,14 +58,22 @@ class LinkTable {
   explicit LinkTable(const EngineOptions& options);
 
   // The first call for a peer and lane asks for that link. The slot lasts as long as the table.
-  LinkSlot& Get(Rank peer, Lane lane);
+  // The link stays tentative until Send or Receive needs it.
+  LinkSlot& Get(Rank peer, Lane lane, bool tentative = false);
 
   // Link's Send (or Lend) and Receive. They are blocked while the slot has no link yet.
   Progress Send(LinkSlot& slot, const Header& header, const std::byte* payload, Loan loan);
   Progress Receive(LinkSlot& slot, const Header& expected, Sink& sink);
-  // Flushes every link that has carried a message since it was last flushed.
-  Progress Flush();
+  // Link's Peek. A link that has broken counts as blocked until a thread waits for it, since a peer
+  // may leave without answering a receive that was posted just in case.
+  Progress Peek(LinkSlot& slot);
+  // The slot has carried a message.
+  Progress Flush(LinkSlot& slot);
+  // Flushes the links of the collectives' lane that have carried a message since the last time.
+  Progress FlushCollectives();
   void Abandon();
+  // Keeps a failure that no link has seen, for `error`. Returns kFailed.
+  [[gnu::cold]] Progress Fail(SlotError error);
   const SlotError& error() const { return error_; }
 
   // Tends the fabric, unless the last pass has polled it already or there is none. Returns how long
@@ -75,9 +83,15 @@ class LinkTable {
   // Starts a pass, which is one attempt at all of the engine's work. `waits` then lists the links
   // on which the pass was blocked.
   void BeginPass();
-  uint64_t pass() const { return pass_; }
   const std::vector<Wait>& waits() const { return waits_; }
-  // Shows the waits in the flight record, until they change.
+  // These say for what a thread waits in this pass.
+  void AwaitCollectives() { collectives_awaited_in_pass_ = pass_; }
+  void Await(LinkSlot& slot, Direction direction) const { slot.side(direction).awaited_in_pass = pass_; }
+  bool IsAwaited(LinkSlot& slot, Direction direction) const {
+    return slot.side(direction).awaited_in_pass == pass_ ||
+           (slot.lane == kCollectiveLane && collectives_awaited_in_pass_ == pass_);
+  }
+  // Shows the awaited ones among the waits in the flight record, until they change.
   void PublishWaits();
   void WithdrawWaits();
 
@@ -100,6 +114,7 @@ class LinkTable {
 
   absl::StatusOr<Transport*> TransportOf(TransportKind kind);
   Progress Open(LinkSlot& slot);
+  Progress OpenNeeded(LinkSlot& slot);
   Progress Note(Progress progress, LinkSlot& slot, Direction direction);
 
   const EngineOptions& options_;
@@ -117,6 +132,7 @@ class LinkTable {
 
   std::vector<LinkSlot*> unflushed_;
   uint64_t pass_ = 0;
+  uint64_t collectives_awaited_in_pass_ = 0;
   std::vector<Wait> waits_;
   std::vector<Wait> published_;
   SlotError error_;
@@ -126,14 +142,14 @@ class LinkTable {
 
 inline Progress LinkTable::Send(LinkSlot& slot, const Header& header, const std::byte* payload,
                                 Loan loan) {
-  if (slot.link == nullptr) return Note(Open(slot), slot, Direction::kSend);
+  if (slot.link == nullptr) return Note(OpenNeeded(slot), slot, Direction::kSend);
   const Progress progress = loan == Loan::kNone ? slot.link->Send(header, payload)
                                                 : slot.link->Lend(header, payload, loan);
   return Note(progress, slot, Direction::kSend);
 }
 
 inline Progress LinkTable::Receive(LinkSlot& slot, const Header& expected, Sink& sink) {
-  if (slot.link == nullptr) return Note(Open(slot), slot, Direction::kRecv);
+  if (slot.link == nullptr) return Note(OpenNeeded(slot), slot, Direction::kRecv);
   const Progress progress = slot.link->Receive(expected, sink);
   if (progress == Progress::kFailed) error_.expected = expected;
   return Note(progress, slot, Direction::kRecv);
@@ -143,9 +159,9 @@ inline Progress LinkTable::Note(Progress progress, LinkSlot& slot, Direction dir
   LinkSlot::Side& side = slot.side(direction);
   if (progress == Progress::kDone) {
     side.messages.Increment();
-    if (!std::exchange(slot.unflushed, true)) unflushed_.push_back(&slot);
+    if (slot.lane == kCollectiveLane && !std::exchange(slot.unflushed, true)) unflushed_.push_back(&slot);
   } else if (progress == Progress::kBlocked) {
-    if (std::exchange(side.busy_in_pass, pass_) != pass_) waits_.push_back({&slot, direction});
+    if (std::exchange(side.blocked_in_pass, pass_) != pass_) waits_.push_back({&slot, direction});
   } else if (progress == Progress::kFailed) {
     error_.peer = slot.peer;
     if (slot.link != nullptr) error_.error = slot.link->error();

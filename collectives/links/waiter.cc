@@ -11,6 +11,7 @@ using std::chrono::microseconds;
 
 constexpr microseconds kSpinAlone(50);
 constexpr microseconds kSpinCrowded(1);
+constexpr microseconds kSpinInBackground(5);
 constexpr int kSpinsPerClockRead = 8;
 constexpr microseconds kYieldFor(500);
 constexpr int kLeastYields = 16;
@@ -39,9 +40,8 @@ Waiter::Waiter(bool oversubscribed) : oversubscribed_(oversubscribed) {
   descriptors_.reserve(kUsualDescriptors);
 }
 
-void Waiter::Idle(std::span<LinkTable* const> engines) {
+void Waiter::Idle(std::span<LinkTable* const> engines, microseconds longest_sleep) {
   if (stage_ == Stage::kFresh) Begin();
-  microseconds longest_sleep = Wakeup().at_most;
   for (LinkTable* links : engines) longest_sleep = std::min(longest_sleep, links->TendFabric());
   switch (stage_) {
     case Stage::kFresh:
@@ -68,7 +68,7 @@ void Waiter::Idle(std::span<LinkTable* const> engines) {
 
 void Waiter::Begin() {
   turns_ = 0;
-  stage_ = crowded_ && oversubscribed_ ? Stage::kYield : Stage::kSpin;
+  stage_ = crowded_ && oversubscribed_ && !background_ ? Stage::kYield : Stage::kSpin;
 }
 
 void Waiter::Spin() {
@@ -76,6 +76,10 @@ void Waiter::Spin() {
   if (++turns_ % kSpinsPerClockRead != 0) return;
   const Clock::time_point now = Clock::now();
   if (turns_ == kSpinsPerClockRead) since_ = now;
+  if (background_) {
+    if (now - since_ >= kSpinInBackground) stage_ = Stage::kArm;
+    return;
+  }
   if (now - since_ < (crowded_ ? kSpinCrowded : kSpinAlone)) return;
   turns_ = 0;
   stage_ = Stage::kYield;

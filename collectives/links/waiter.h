@@ -16,10 +16,12 @@ class Waiter {
   // `oversubscribed` says that the host's ranks outnumber their cores.
   explicit Waiter(bool oversubscribed);
 
+  // A thread in the background spins briefly and then sleeps, to leave the processor to the program.
+  void set_background(bool background) { background_ = background; }
   // Something moved, so the next wait starts from the beginning.
   void Reset() { stage_ = Stage::kFresh; }
   // Called after each pass in which nothing moved.
-  void Idle(std::span<LinkTable* const> engines);
+  void Idle(std::span<LinkTable* const> engines, std::chrono::microseconds longest_sleep = Wakeup().at_most);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -33,6 +35,7 @@ class Waiter {
   void Poll(std::span<LinkTable* const> engines);
 
   const bool oversubscribed_;
+  bool background_ = false;
   bool crowded_ = false;      // The last yield ran another thread.
   int waits_unyielding_ = 0;  // Waits that go straight from spinning to sleep.
   Stage stage_ = Stage::kFresh;

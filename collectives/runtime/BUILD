@@ -1,13 +1,9 @@
 cc_library(
     name = "runtime",
-    srcs = [
-        "batch.cc",
-        "batch.h",
-        "engine.cc",
-        "executor.cc",
-        "executor.h",
-        "flight_recorder.h",
-    ],
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
     visibility = ["//collectives:__pkg__"],
     deps = [
         "//collectives:call",

@@ -11,8 +11,9 @@
 #include "collectives/links/link_table.h"
 #include "collectives/links/waiter.h"
 #include "collectives/planning/planner.h"
-#include "collectives/runtime/batch.h"
+#include "collectives/runtime/agenda.h"
 #include "collectives/runtime/flight_recorder.h"
+#include "collectives/runtime/mismatch_text.h"
 #include "collectives/topology/ring_graph.h"
 #include "collectives/transport/factory.h"
 
@@ -27,54 +28,6 @@ absl::StatusOr<std::optional<Algorithm>> ParseAlgorithm(const std::string& name)
   }
   return absl::InvalidArgumentError(
       absl::StrCat("MUSTER_ALGO is \"", name, "\"; it must be auto, ring, rdh, mesh or hier"));
-}
-
-Signature SignatureOf(const Header& header) {
-  return {header.kind, header.type, header.op, header.root, header.count};
-}
-
-std::string DescribeChoice(const Header& header) {
-  return absl::StrCat(NameOf(static_cast<Algorithm>(header.algorithm)), ", ",
-                      NameOf(static_cast<Protocol>(header.protocol)),
-                      ", channels=", header.channels);
-}
-
-// Names the first thing, in the order that helps a user, in which the headers differ.
-std::string DescribeMismatch(const EngineOptions& options, const Signature& mine,
-                             const SlotError& failure) {
-  const auto describe = [&](Signature signature) {
-    if (HasRoot(signature.kind)) signature.root = options.Shown(signature.root);
-    return Describe(signature);
-  };
-  const Header& ours = failure.expected;
-  const Header& theirs = failure.error.received;
-  const std::string peer = absl::StrCat("rank ", options.Shown(failure.peer));
-  const std::string call = describe(SignatureOf(theirs));
-  if (theirs.communicator != ours.communicator) {
-    return absl::StrCat(peer, " sent data of another communicator");
-  }
-  if (theirs.fused != ours.fused) {
-    return absl::StrCat(peer, " grouped its calls otherwise: it runs ", theirs.fused + 1,
-                        " together, from ", call, ", and this rank ", ours.fused + 1, ", from ",
-                        describe(mine));
-  }
-  if (theirs.sequence != ours.sequence) {
-    return absl::StrCat(peer, " sent data of its call ", theirs.sequence, ", ", call,
-                        ", to this rank's call ", ours.sequence, ", ", describe(mine));
-  }
-  if (SignatureOf(theirs) != SignatureOf(ours)) {
-    return absl::StrCat(peer, " called ", call, " where this rank called ", describe(mine));
-  }
-  if (DescribeChoice(theirs) != DescribeChoice(ours)) {
-    return absl::StrCat(peer, " runs ", call, " as ", DescribeChoice(theirs), ", and this rank as ",
-                        DescribeChoice(ours));
-  }
-  if (theirs.digest != ours.digest) {
-    return absl::StrCat(peer, " and this rank both called ", call,
-                        ", but differ in an earlier call, or in another of its group");
-  }
-  return absl::StrCat(peer, " sent ", theirs.bytes, " bytes of ", call, " where ", ours.bytes,
-                      " were due, or in another type");
 }
 
 absl::StatusCode CodeOf(Fault::Kind kind) {
@@ -104,7 +57,7 @@ class Engine::Impl {
         graph_(std::move(graph)),
         links_(options_),
         planner_(options_, graph_, fixed, std::move(tuner), links_),
-        batch_(options_, links_, planner_, recorder_),
+        agenda_(options_, links_, planner_, recorder_),
         waiter_(std::ssize(graph_.ranks_on(graph_.host_of(options_.self))) > options_.cores) {}
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
@@ -112,8 +65,8 @@ class Engine::Impl {
     if (interrupted_ && status_.ok()) links_.Abandon();
   }
 
-  // Runs the batches of these engines to their end. `links[i]` belongs to `engines[i]`, and Drive
-  // reorders both lists alike.
+  // Runs the blocking operations of these engines to their end. `links[i]` belongs to `engines[i]`,
+  // and Drive reorders both lists alike.
   static absl::Status Drive(std::span<Impl*> engines, std::span<LinkTable*> links);
 
   absl::Status Drive() {
@@ -127,14 +80,15 @@ class Engine::Impl {
 
   Progress Advance();
   [[gnu::cold, gnu::noinline]] void Fail(Fault fault, const std::string& message);
-  [[gnu::cold, gnu::noinline]] void FailFromBatch();
+  [[gnu::cold, gnu::noinline]] void FailFromLinks();
 
   const EngineOptions options_;
   const RingGraph graph_;
   FlightRecorder recorder_;
   LinkTable links_;
   Planner planner_;
-  Batch batch_;
+  Agenda agenda_;
+  Operation blocking_;  // That of Run, RunGroup or ConnectRing.
   Waiter waiter_;
   std::atomic<bool> interrupted_ = false;
   absl::Status status_;
@@ -142,13 +96,12 @@ class Engine::Impl {
 };
 
 absl::Status Engine::Impl::Drive(std::span<Impl*> engines, std::span<LinkTable*> links) {
-  for (const Impl* engine : engines) {
-    absl::Status paired = engine->batch_.CheckOwnTransfers();
-    if (paired.ok()) continue;
-    for (Impl* other : engines) other->batch_.Clear();
-    return paired;
+  for (Impl* engine : engines) {
+    Operation* const operation = &engine->blocking_;
+    engine->agenda_.Await({&operation, 1});
   }
   Waiter& waiter = engines.front()->waiter_;
+  waiter.set_background(false);
   waiter.Reset();
   size_t busy = engines.size();
   while (busy > 0) {
@@ -164,6 +117,8 @@ absl::Status Engine::Impl::Drive(std::span<Impl*> engines, std::span<LinkTable*>
         return engines[i]->status_;
       }
       if (progress == Progress::kDone) {
+        engines[i]->agenda_.finished().clear();
+        engines[i]->agenda_.Await({});
         std::swap(engines[i], engines[--busy]);
         std::swap(links[i], links[busy]);
       }
@@ -182,16 +137,14 @@ Progress Engine::Impl::Advance() {
     Fail({.kind = Fault::Kind::kInterrupted}, "the call was interrupted");
   }
   if (!status_.ok()) {
-    batch_.Clear();
+    agenda_.Clear();
     return Progress::kFailed;
   }
-  const Progress progress = batch_.Advance();
-  if (progress == Progress::kMoved) recorder_.Tick();
-  if (progress == Progress::kFailed) FailFromBatch();
-  if (progress == Progress::kDone) {
-    batch_.Clear();
-    links_.WithdrawWaits();
-    recorder_.Leave();
+  const Progress progress = agenda_.Advance();
+  if (progress == Progress::kFailed) {
+    FailFromLinks();
+  } else if (progress != Progress::kBlocked) {
+    recorder_.Tick();
   }
   return progress;
 }
@@ -199,7 +152,7 @@ Progress Engine::Impl::Advance() {
 // The flight record stays as it was, as evidence. Links stay open, so that peers do not take this
 // rank for the cause.
 void Engine::Impl::Fail(Fault fault, const std::string& message) {
-  batch_.Clear();
+  agenda_.Clear();
   if (!status_.ok()) return;
   status_ = absl::Status(CodeOf(fault.kind), message);
   fault_ = std::move(fault);
@@ -207,14 +160,14 @@ void Engine::Impl::Fail(Fault fault, const std::string& message) {
   FinishStreaming();
 }
 
-void Engine::Impl::FailFromBatch() {
-  const SlotError& failure = batch_.error();
+void Engine::Impl::FailFromLinks() {
+  const SlotError& failure = links_.error();
   const LinkError& error = failure.error;
   Fault fault{.kind = error.kind, .advice = error.advice};
   std::string message = error.what;
   if (error.kind == Fault::Kind::kMismatch) {
     fault.peer = failure.peer;
-    message = DescribeMismatch(options_, batch_.current(), failure);
+    message = DescribeMismatch(options_, agenda_.current_collective(), failure);
   } else if (error.kind == Fault::Kind::kLink) {
     fault.peer = failure.peer;
     message = absl::StrCat("the ", NameOf(links_.TransportTo(failure.peer)), " link to rank ",
@@ -257,30 +210,85 @@ absl::Status Engine::ConnectRing() {
     neighbours.insert({ring.At(position, -1), ring.At(position, 1)});
   }
   neighbours.erase(impl_->options_.self);
-  for (const Rank peer : neighbours) impl_->batch_.AddGreeting(peer);
+  // The greetings all land in one place, since only their headers matter.
+  uint64_t greeting = 0;
+  impl_->blocking_ = {};
+  for (const Rank peer : neighbours) {
+    for (const Kind kind : {Kind::kSend, Kind::kRecv}) {
+      impl_->blocking_.parts.push_back(
+          {{{.kind = kind, .type = DataType::kUint64, .root = peer, .count = 1},
+            &impl_->options_.communicator,
+            &greeting}});
+    }
+  }
+  impl_->agenda_.AddGreetings(impl_->blocking_);
   return impl_->Drive();
 }
 
 [[gnu::flatten]] absl::Status Engine::Run(const Call& call) {
   if (!impl_->status_.ok()) return impl_->status_;
-  impl_->batch_.Add(call);
+  Operation& operation = impl_->blocking_;
+  operation.parts.clear();
+  operation.parts.push_back({call});
+  if (IsPointToPoint(call.signature.kind) && call.signature.root == impl_->options_.self) {
+    return CheckOwnTransfers(operation, impl_->options_.self);
+  }
+  impl_->agenda_.Add(operation);
   return impl_->Drive();
 }
 
 absl::Status Engine::RunGroup(std::span<const Posted> calls) {
   if (calls.empty()) return absl::OkStatus();
-  for (const Posted& posted : calls) posted.engine->impl_->batch_.Add(posted.call);
-  const auto elsewhere = [&](const Posted& posted) { return posted.engine != calls[0].engine; };
-  if (std::ranges::none_of(calls, elsewhere)) return calls[0].engine->impl_->Drive();
   std::vector<Impl*> engines;
   std::vector<LinkTable*> links;
   for (const Posted& posted : calls) {
     Impl* engine = posted.engine->impl_.get();
-    if (std::ranges::find(engines, engine) != engines.end()) continue;
-    engines.push_back(engine);
-    links.push_back(&engine->links_);
+    if (std::ranges::find(engines, engine) == engines.end()) {
+      engines.push_back(engine);
+      links.push_back(&engine->links_);
+      engine->blocking_.parts.clear();
+    }
+    engine->blocking_.parts.push_back({posted.call});
   }
+  for (const Impl* engine : engines) {
+    absl::Status paired = CheckOwnTransfers(engine->blocking_, engine->options_.self);
+    if (!paired.ok()) return paired;
+  }
+  for (Impl* engine : engines) engine->agenda_.Add(engine->blocking_);
   return Impl::Drive(engines, links);
+}
+
+void Engine::Start(Operation& operation) {
+  if (impl_->status_.ok()) impl_->agenda_.Add(operation);
+}
+
+void Engine::Await(std::span<Operation* const> operations) {
+  if (impl_->status_.ok()) impl_->agenda_.Await(operations);
+}
+
+absl::Status Engine::Advance(const Patience& patience, std::vector<Operation*>& finished) {
+  using Clock = std::chrono::steady_clock;
+  Impl& impl = *impl_;
+  LinkTable* const links = &impl.links_;
+  impl.waiter_.set_background(patience.background);
+  impl.waiter_.Reset();
+  for (;;) {
+    const Progress progress = impl.Advance();
+    if (progress == Progress::kFailed) return impl.status_;
+    if (progress == Progress::kDone) {
+      std::vector<Operation*>& news = impl.agenda_.finished();
+      finished.insert(finished.end(), news.begin(), news.end());
+      news.clear();
+      return absl::OkStatus();
+    }
+    const auto left = std::chrono::ceil<std::chrono::microseconds>(patience.deadline - Clock::now());
+    if (left.count() <= 0 || patience.stop.load(std::memory_order_relaxed)) return absl::OkStatus();
+    if (progress == Progress::kMoved) {
+      impl.waiter_.Reset();
+    } else {
+      impl.waiter_.Idle({&links, 1}, std::min(left, Wakeup().at_most));
+    }
+  }
 }
 
 absl::Status Engine::Register(void* buffer, size_t bytes) {
@@ -299,6 +307,8 @@ void Engine::Interrupt() {
   impl_->interrupted_ = true;
   impl_->links_.Ring();
 }
+
+void Engine::Wake() { impl_->links_.Ring(); }
 
 Flight Engine::ReadFlight() const {
   Flight flight = impl_->recorder_.Read();

@@ -29,9 +29,10 @@ class FlightRecorder {
     version_.Increment();
   }
 
-  void SetCurrent(const Signature& signature) {
+  void SetCurrent(const Signature& signature, int64_t tag) {
     version_.Increment();
     current_.Store(signature);
+    current_tag_.store(tag, std::memory_order_release);
     in_call_.store(true, std::memory_order_release);
     version_.Increment();
   }
@@ -40,6 +41,8 @@ class FlightRecorder {
     in_call_.store(false, std::memory_order_release);
     Tick();
   }
+
+  void SetCollectiveOpen(bool open) { collective_open_.store(open, std::memory_order_release); }
 
   void Tick() { ticks_.Increment(); }
 
@@ -53,6 +56,8 @@ class FlightRecorder {
       flight.digest = digest();
       flight.in_call = in_call_.load(std::memory_order_acquire);
       flight.current = current_.Load();
+      flight.current_tag = current_tag_.load(std::memory_order_acquire);
+      flight.collective_open = collective_open_.load(std::memory_order_acquire);
       flight.ticks = ticks_.get();
       if (version % 2 != 0 || version_.get() != version) continue;
       const uint64_t kept = std::min(flight.sequence, kKept);
@@ -104,7 +109,9 @@ class FlightRecorder {
   Counter ticks_;
   std::atomic<uint64_t> digest_ = 0;
   std::atomic<bool> in_call_ = false;
+  std::atomic<bool> collective_open_ = false;
   Entry current_;
+  std::atomic<int64_t> current_tag_ = 0;
   std::array<Entry, kRecent> recent_;
 };
 

@@ -114,6 +114,8 @@ class Link {
   // Fails with kMismatch, before anything reaches the sink, unless the next message has this
   // header. What a peer sent before it closed its link can still be received.
   virtual Progress Receive(const Header& expected, Sink& sink) = 0;
+  // Done if the next message has begun to arrive. Takes nothing of it.
+  virtual Progress Peek() = 0;
   // Blocked until the peer needs no further call here for what has been sent and received so far.
   // Every engine call ends with it.
   virtual Progress Flush() { return Progress::kDone; }

@@ -15,8 +15,8 @@ namespace {
 using Record = v1::CallRecord;
 
 constexpr std::array kTypeNames = {"int8",   "uint8",   "int32",   "uint32",  "int64",
-                                   "uint64", "float16", "float32", "float64", "bfloat16"};
-constexpr std::array kOpNames = {"sum", "prod", "max", "min", "avg"};
+                                   "uint64", "float16", "float32", "float64", "bfloat16", "int16", "uint16"};
+constexpr std::array kOpNames = {"sum", "prod", "max", "min", "avg", "band", "bor", "bxor", "premul_sum"};
 
 // A record may come from a later release, so every value has a name.
 template <size_t N>
@@ -33,11 +33,15 @@ bool FindName(const std::array<const char*, N>& names, absl::string_view name, u
 
 bool Reduces(const Call& call) {
   return call.kind == Record::ALL_REDUCE || call.kind == Record::REDUCE_SCATTER ||
-         call.kind == Record::REDUCE;
+         call.kind == Record::REDUCE || call.kind == Record::REDUCE_SCATTER_V;
+}
+
+bool IsUneven(const Call& call) {
+  return call.kind >= Record::REDUCE_SCATTER_V && call.kind <= Record::SCATTER_V;
 }
 
 Call FromRecord(const Record& record) {
-  return {record.kind(), record.type(), record.op(), record.root(), record.count()};
+  return {record.kind(), record.type(), record.op(), record.root(), record.count(), record.tag()};
 }
 
 // The inverse of Describe. A text that Describe cannot have written gives a call of no known kind.
@@ -72,13 +76,18 @@ std::string Describe(const Call& call) {
                          : absl::StrCat("unknown ", static_cast<int>(call.kind));
   if (call == Call{Record::DESTROY} || call == Call{Record::CONNECT}) return text;
   text += "(";
-  if (call != Call{Record::BARRIER}) {
+  if (IsUneven(call) && call.count == 0) {
+    text += NameOf(kTypeNames, call.type);
+  } else if (call != Call{Record::BARRIER}) {
     absl::StrAppend(&text, "count=", call.count, ", ", NameOf(kTypeNames, call.type));
   }
   if (Reduces(call) || call.op != 0) absl::StrAppend(&text, ", ", NameOf(kOpNames, call.op));
-  if (call.has_root() || call.root != 0) {
+  if (call.kind == Record::RECV && call.root == -1) {
+    text += ", peer=any";
+  } else if (call.has_root() || call.root != 0) {
     absl::StrAppend(&text, call.is_transfer() ? ", peer=" : ", root=", call.root);
   }
+  if (call.tag != 0) absl::StrAppend(&text, ", tag=", call.tag);
   return text + ")";
 }
 

@@ -18,6 +18,7 @@ struct Call {
   uint32_t op = 0;
   int32_t root = 0;
   uint64_t count = 0;
+  int64_t tag = 0;
 
   // A send or a receive, which involves two ranks and takes no sequence number.
   bool is_transfer() const { return kind == v1::CallRecord::SEND || kind == v1::CallRecord::RECV; }
@@ -25,7 +26,7 @@ struct Call {
   // `root` is a rank: the root of the collective, or the peer of the transfer.
   bool has_root() const {
     return kind == v1::CallRecord::REDUCE || kind == v1::CallRecord::BROADCAST ||
-           kind == v1::CallRecord::GATHER || kind == v1::CallRecord::SCATTER || is_transfer();
+           kind == v1::CallRecord::GATHER || kind == v1::CallRecord::SCATTER || kind == v1::CallRecord::GATHER_V || kind == v1::CallRecord::SCATTER_V || is_transfer();
   }
 
   friend auto operator<=>(const Call&, const Call&) = default;

@@ -29,6 +29,8 @@ void CommunicatorView::Record(uint32_t rank, const v1::CommunicatorState& state,
   view.current = CurrentCall(state);
   view.waited = BoundedDuration(state.stalled_ms());
   view.thread = state.thread();
+  view.collective_open = state.collective_open();
+  view.can_go_on = state.can_go_on();
   view.links.clear();
   for (const v1::LinkState& link : state.links()) {
     view.links.push_back({link.peer(), link.lane(), link.sent(), link.received(),
@@ -126,7 +128,7 @@ bool Confirmation::Covers(uint32_t rank) const {
   const RankView& leaver = communicator_.ranks().at(rank);
   return leaver.history->sequence <= reached_by_all_ &&
          std::ranges::all_of(leaver.links, [&](const LinkView& link) {
-           if (link.lane != kTransferLane || link.sent == 0) return true;
+           if (!link.carries_transfers() || link.sent == 0) return true;
            const RankView* peer = communicator_.Find(link.peer);
            const LinkView* far = communicator_.FarEnd(rank, link);
            return (peer != nullptr && peer->departed()) ||

@@ -15,8 +15,8 @@
 
 namespace muster::diagnosis {
 
-// v1::LinkState::lane of the links that carry sends and receives. Other lanes carry collectives.
-inline constexpr uint32_t kTransferLane = 0;
+// v1::LinkState::lane of the links that carry collectives. Other lanes carry sends and receives.
+inline constexpr uint32_t kCollectiveLane = 1;
 
 enum class Departure : uint8_t { kNone, kDestroyed, kExited };
 
@@ -44,6 +44,7 @@ struct LinkView {
   bool awaits_recv = false;
 
   bool awaited() const { return awaits_send || awaits_recv; }
+  bool carries_transfers() const { return lane != kCollectiveLane; }
 };
 
 // One member of a communicator.
@@ -55,6 +56,9 @@ struct RankView {
   Duration waited{0};  // For how long `current` has not moved.
   uint64_t thread = 0;
   std::vector<LinkView> links;
+  // As in v1::CommunicatorState.
+  bool collective_open = false;
+  bool can_go_on = false;
 
   bool in_call() const { return fresh && current; }
   bool stalled() const { return in_call() && waited >= timeouts::kStalled; }

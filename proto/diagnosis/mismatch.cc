@@ -104,7 +104,7 @@ std::optional<Mismatch> FindDesertion(const Roster& roster, const CommunicatorVi
       if (!link.awaited()) continue;
       const RankView* peer = communicator.Find(link.peer);
       const Member* member = roster.Find(link.peer);
-      if (peer != nullptr && peer->departed() && link.lane == kTransferLane) {
+      if (peer != nullptr && peer->departed() && link.carries_transfers()) {
         const bool exited = peer->history->departure == Departure::kExited;
         return Mismatch{roster.Blame(
             exited ? Cause::kExited : Cause::kCollectiveMismatch, {link.peer}, kObserved,
@@ -171,6 +171,7 @@ std::optional<Mismatch> FindDeadlock(const Roster& roster, const CommunicatorVie
     }
   }
   if (auto desertion = FindDesertion(roster, communicator, blocked)) return desertion;
+  std::erase_if(blocked, [&](uint32_t rank) { return communicator.ranks().at(rank).can_go_on; });
   KeepDeadlocked(communicator, blocked);
   std::set<Call> calls;
   for (const uint32_t rank : blocked) calls.insert(*communicator.ranks().at(rank).current);
@@ -189,14 +190,14 @@ std::map<uint64_t, std::set<uint64_t>> Dependencies(const CommunicatorViews& com
   for (const auto& [id, communicator] : communicators) {
     if (communicator.failed()) continue;
     for (const auto& [rank, view] : communicator.ranks()) {
-      if (view.stalled()) stalled_in[{rank, view.thread}] = id;
+      if (view.stalled() && !view.can_go_on) stalled_in[{rank, view.thread}] = id;
     }
   }
   std::map<uint64_t, std::set<uint64_t>> dependencies;
   for (const auto& [id, communicator] : communicators) {
     const uint64_t awaited = communicator.failed() ? 0 : communicator.AwaitedSequence();
     for (const auto& [rank, view] : communicator.ranks()) {
-      if (!view.fresh || view.current || view.history->sequence >= awaited) continue;
+      if (!view.fresh || view.current || view.collective_open || view.history->sequence >= awaited) continue;
       const auto other = stalled_in.find({rank, view.thread});
       if (other != stalled_in.end()) dependencies[id].insert(other->second);
     }

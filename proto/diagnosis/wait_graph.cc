@@ -26,7 +26,7 @@ Waits WaitsOf(const CommunicatorView& communicator) {
     for (const LinkView& link : view.links) {
       if (communicator.IsDown(rank, link)) {
         waits.link_ends.insert(waits.link_ends.end(), {rank, link.peer});
-      } else if (link.awaited() && link.lane == kTransferLane) {
+      } else if (link.awaited() && link.carries_transfers()) {
         waits.awaited.push_back(link.peer);
       }
     }
@@ -34,7 +34,11 @@ Waits WaitsOf(const CommunicatorView& communicator) {
   const uint64_t sequence = communicator.AwaitedSequence();
   for (const auto& [history, ranks] : communicator.classes()) {
     if (history.sequence >= sequence) break;
-    waits.awaited.insert(waits.awaited.end(), ranks.begin(), ranks.end());
+    // A member with an open collective that it does not wait for is held up by others in that one.
+    std::ranges::copy_if(ranks, std::back_inserter(waits.awaited), [&](uint32_t rank) {
+      const RankView& view = *communicator.Find(rank);
+      return view.current || !view.collective_open;
+    });
   }
   // A member that has left is a mismatch, and a member that does not answer is silent.
   std::erase_if(waits.awaited, [&](uint32_t rank) {

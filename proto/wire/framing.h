@@ -23,7 +23,7 @@ inline constexpr uint32_t kProtocol = 1;
 
 inline constexpr size_t kMaxFrameBytes = size_t{16} << 20;
 inline constexpr size_t kMaxStrangerFrameBytes = size_t{64} << 10;
-inline constexpr size_t kMaxStoreValueBytes = size_t{4} << 20;
+inline constexpr size_t kMaxStoreValueBytes = size_t{8} << 20;
 
 // A rank's frames have a stream of their own. From a root, this one addresses all of a connection.
 inline constexpr uint32_t kAllStreams = 0;

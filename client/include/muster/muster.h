@@ -142,8 +142,9 @@ MUSTER_API muster_status muster_comm_shrink(muster_comm* comm, const int* exclud
  * thread; frees nothing. */
 MUSTER_API muster_status muster_comm_abort(muster_comm* comm);
 /* Frees the communicator, whatever it returns. It waits up to a second for the others to confirm
- * this rank's last calls, and returns a failure that no call has reported yet. Unfinished requests
- * fail; unless they hold only receives, the communicator is aborted too. */
+ * this rank's last calls, and returns a failure that no call has reported yet. Before that it gives
+ * unfinished requests a second, and then aborts the communicator; those that hold only receives just
+ * end with MUSTER_ABORTED. */
 MUSTER_API muster_status muster_comm_destroy(muster_comm* comm);
 
 /* A handle serves any number of inits, and must outlive them. Once triggered, from any thread or
@@ -268,8 +269,8 @@ typedef struct {
  * lists of counts are copied; their buffers are Muster's until the request has finished.
  * Collectives run in the order in which they were started, blocking ones included.
  *
- * Any number of threads may be in muster_start and the muster_request functions at once, but not
- * while another thread is in a blocking call on the same communicator, or destroys it. */
+ * Any number of threads may call it at once, but none while another thread is in a blocking call on
+ * the same communicator. The muster_request functions are callable from any thread, at any time. */
 MUSTER_API muster_status muster_start(muster_comm* comm, const muster_call* calls, int count,
                                       muster_request** out);
 /* Waits until the request has finished, and returns its status, with muster_last_error and

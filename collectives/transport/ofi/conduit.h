@@ -31,6 +31,7 @@ class Conduit {
   bool Send(const Header& header, const std::byte* payload, const UserBuffers::Buffer* lent,
             Lock& lock);
   bool Receive(const Header& expected, Sink& sink, Lock& lock);
+  bool Peek() { return Connect() && inbox_.has_next(); }
   bool Flush();
   // For a call that is not done: fails the link if the peer has left, and nothing more can come.
   void FailIfPeerLeft(Direction direction);

@@ -129,7 +129,7 @@ void Inbox::Acknowledge() {
 
 bool Inbox::Receive(const Header& expected, Sink& sink, const Header& collective, Lock& lock) {
   if (due_ <= received_) due_ = received_ + MessagesOf(expected);
-  if (messages_.empty() || messages_.begin()->first != received_) return false;
+  if (!has_next()) return false;
   Message& message = messages_.begin()->second;
   if (message.header != expected) {
     mismatch_ = message.header;

@@ -39,6 +39,8 @@ class Inbox {
   void Abandon();
 
   uint64_t received() const { return received_; }
+  // Whether the envelope of the message that Receive would take has come.
+  bool has_next() const { return !messages_.empty() && messages_.begin()->first == received_; }
   // The next message's header, if Receive found it to differ from the expected one.
   const std::optional<Header>& mismatch() const { return mismatch_; }
   // Whether Advance has anything left to do.

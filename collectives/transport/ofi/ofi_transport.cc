@@ -87,6 +87,10 @@ class OfiLink final : public Link {
                  [&](Lock& lock) { return conduit_.Receive(expected, sink, lock); });
   }
 
+  Progress Peek() override {
+    return Drive(Direction::kRecv, 0, [&](Lock&) { return conduit_.Peek(); });
+  }
+
   Progress Flush() override {
     return Drive(Direction::kSend, 0, [&](Lock&) { return conduit_.Flush(); });
   }

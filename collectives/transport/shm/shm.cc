@@ -199,13 +199,7 @@ class ShmLink final : public Link {
   }
 
   Progress Receive(const Header& expected, Sink& sink) override {
-    if (!in_.mapped() || heard_) {
-      if (!in_.mapped()) ReadSocket();
-      // ReadSocket may have consumed a byte that was meant to wake this rank, so the engine must
-      // look again before it sleeps.
-      if (std::exchange(heard_, false)) return Progress::kMoved;
-      return broken_ ? Fail(*broken_) : Progress::kBlocked;
-    }
+    if (!in_.mapped() || heard_) return AwaitRing();
     Progress progress = Progress::kBlocked;
     while (progress != Progress::kDone && HasData()) {
       Slot& slot = in_.slot(read_);
@@ -223,6 +217,12 @@ class ShmLink final : public Link {
       progress = Advance(received_, bytes, expected);
     }
     return Conclude(progress, in_.control().sender);
+  }
+
+  Progress Peek() override {
+    if (!in_.mapped() || heard_) return AwaitRing();
+    if (received_ != 0 || HasData()) return Progress::kDone;
+    return broken_ ? Fail(*broken_) : Progress::kBlocked;
   }
 
   // The fast path has no fence, so the peer may miss that this rank has just gone to sleep. The
@@ -254,6 +254,14 @@ class ShmLink final : public Link {
     if (done < header.bytes) return Progress::kMoved;
     done = 0;
     return Progress::kDone;
+  }
+
+  Progress AwaitRing() {
+    if (!in_.mapped()) ReadSocket();
+    // ReadSocket may have consumed a byte that was meant to wake this rank, so the engine must look
+    // again before it sleeps.
+    if (std::exchange(heard_, false)) return Progress::kMoved;
+    return broken_ ? Fail(*broken_) : Progress::kBlocked;
   }
 
   bool HasRoom() {

@@ -50,6 +50,14 @@ class TcpLink final : public Link {
     return Progress::kDone;
   }
 
+  Progress Peek() override {
+    if (checked_ || held_ != 0) return Progress::kDone;
+    std::byte first{};
+    const ssize_t got = recv(socket_.get(), &first, 1, MSG_PEEK | MSG_DONTWAIT);
+    if (got > 0) return Progress::kDone;
+    return got == 0 ? Fail(PeerClosed()) : Stalled("recv");
+  }
+
   Wakeup Arm(Direction direction) override {
     return {socket_.get(), static_cast<int16_t>(direction == Direction::kSend ? POLLOUT : POLLIN)};
   }

@@ -96,9 +96,25 @@ void KeyValueStore::Apply(const v1::StoreRequest& request, Reply& answer, Replie
     case v1::StoreRequest::COUNT:
       reply.set_number(static_cast<int64_t>(values_.size()));
       break;
+    case v1::StoreRequest::LIST:
+      List(answer);
+      break;
     default:
       reply.set_error("this root does not know that operation");
   }
+}
+
+void KeyValueStore::List(Reply& answer) const {
+  Value keys;
+  for (const auto& [key, value] : values_) {
+    keys.bytes.append(key).push_back('\0');
+    if (keys.bytes.size() <= proto::kMaxStoreValueBytes) continue;
+    answer.message.set_error(
+        absl::StrCat("a list of keys is limited to ", proto::kMaxStoreValueBytes >> 20, " MiB"));
+    return;
+  }
+  answer.message.set_found(true);
+  answer.value = keys.Frame();
 }
 
 void KeyValueStore::Put(const std::string& key, std::string value, v1::StoreReply& reply,

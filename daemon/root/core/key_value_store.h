@@ -52,6 +52,7 @@ class KeyValueStore {
   using Waits = std::map<std::pair<std::string, uint64_t>, Wait>;  // By key, then by arrival.
 
   void Apply(const v1::StoreRequest& request, Reply& answer, Replies& replies);
+  void List(Reply& answer) const;
   void Put(const std::string& key, std::string value, v1::StoreReply& reply, Replies& replies);
   Waits::iterator Finish(Waits::iterator wait, Value* value, Replies& replies);
 

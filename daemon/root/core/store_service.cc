@@ -21,13 +21,17 @@ constexpr Duration kHold = timeouts::kRecovery - timeouts::kHeartbeatPeriod;
 // A rank lists a key also if its first write is still under way, and repeats that after its list.
 constexpr Duration kRepeatGrace{1000};
 
+bool SpansAllKeys(const Request& request) {
+  return request.op() == Request::COUNT || request.op() == Request::LIST;
+}
+
 KeyValueStore::Reply Lost(uint32_t rank, const Request& request) {
   KeyValueStore::Reply reply{rank};
   reply.message.set_id(request.id());
   reply.message.set_lost(true);
   reply.message.set_error(absl::StrCat(
       "the root has restarted, and has lost what the store held",
-      request.op() == Request::COUNT
+      SpansAllKeys(request)
           ? ""
           : absl::StrCat(" for \"", proto::Printable(request.key().substr(0, 256)), "\"")));
   return reply;
@@ -63,7 +67,7 @@ StoreService::Replies StoreService::Handle(uint32_t rank, const Request& request
 
 bool StoreService::NeedsLostValue(const Request& request) const {
   const bool any_key = overflowed_ || !all_reported();
-  if (request.op() == Request::COUNT) return any_key || !lost_keys_.empty();
+  if (SpansAllKeys(request)) return any_key || !lost_keys_.empty();
   if (request.op() == Request::SET || store_.Holds(request.key())) return false;
   return any_key || lost_keys_.contains(request.key());
 }
@@ -78,7 +82,7 @@ StoreService::Replies StoreService::Serve(uint32_t rank, const Request& request,
     return store_.Handle(rank, wait, now);
   }
   if (NeedsLostValue(request)) return {Lost(rank, request)};
-  if (request.op() == Request::GET || request.op() == Request::COUNT || request.oldest_id() == 0) {
+  if (request.op() == Request::GET || SpansAllKeys(request) || request.oldest_id() == 0) {
     return store_.Handle(rank, request, now);
   }
   std::map<uint64_t, v1::StoreReply>& done = done_[rank];

@@ -56,7 +56,7 @@ Cluster::Cluster(const EngineOptions& common, const std::function<void(EngineOpt
     EngineOptions options = common;
     options.self = rank;
     options.place.host = std::to_string(rank);  // Gives the rank endpoints of its own.
-    options.request_link = [this, rank](Rank peer, Lane lane) { Connect(rank, peer, lane); };
+    options.request_link = [this, rank](Rank peer, Lane lane, bool) { Connect(rank, peer, lane); };
     if (adjust) adjust(options);
     engines_.push_back(Engine::Create(std::move(options)).value());
   }

@@ -299,7 +299,7 @@ TEST(EngineTest, SharedMemoryHasNoNameAndEndsWithTheEngine) {
 
 TEST(EngineTest, SaysWhenDescriptorsRunOut) {
   Cluster cluster(OneHost(2),
-                  [](EngineOptions& options) { options.request_link = [](Rank, Lane) {}; });
+                  [](EngineOptions& options) { options.request_link = [](Rank, Lane, bool) {}; });
   auto [here, there] = ConnectedSockets(TransportKind::kShm);
   Engine& engine = cluster.engine(0);
   engine.Adopt(1, kPointToPointLane, here.Release());

@@ -14,6 +14,7 @@
 #include "collectives/algorithms/schedule.h"
 #include "collectives/kernels/reducer.h"
 #include "collectives/topology/ring_graph.h"
+#include "collectives/validation.h"
 #include "tests/unit/collectives/reference.h"
 #include "tests/unit/collectives/verifier.h"
 

@@ -56,12 +56,12 @@ struct Half {
   int infinity;
 };
 
-bool IsFloating(DataType type) { return type >= DataType::kFloat16; }
-
 template <typename Function>
 void WithInteger(DataType type, Function function) {
   if (type == DataType::kInt8) function(int8_t{});
   if (type == DataType::kUint8) function(uint8_t{});
+  if (type == DataType::kInt16) function(int16_t{});
+  if (type == DataType::kUint16) function(uint16_t{});
   if (type == DataType::kInt32) function(int32_t{});
   if (type == DataType::kUint32) function(uint32_t{});
   if (type == DataType::kInt64) function(int64_t{});
@@ -71,6 +71,11 @@ void WithInteger(DataType type, Function function) {
 template <typename T>
 T Apply(Op op, T a, T b) {
   using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
+  if constexpr (std::is_integral_v<T>) {
+    if (op == Op::kBand) return static_cast<T>(a & b);
+    if (op == Op::kBor) return static_cast<T>(a | b);
+    if (op == Op::kBxor) return static_cast<T>(a ^ b);
+  }
   if (op == Op::kMax) return std::max(a, b);
   if (op == Op::kMin) return std::min(a, b);
   return static_cast<T>(op == Op::kProd ? static_cast<Wide>(a) * static_cast<Wide>(b)

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "collectives/transport/factory.h"
+#include "collectives/validation.h"
 #include "tests/unit/collectives/reference.h"
 
 namespace muster::collectives {
