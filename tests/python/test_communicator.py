@@ -49,6 +49,26 @@ def test_bitwise_operators_take_integers_and_bool(ranks):
     ranks(3, act)
 
 
+def test_each_rank_multiplies_its_input_to_a_sum_by_its_own_factor(ranks):
+    def act(comm):
+        factor = [0.5, -2, 0][comm.rank]
+        for dtype in ("float16", "float32", "float64", "complex64"):
+            data = inputs(3, (6, 100), dtype)
+            mine, expected = data[comm.rank].copy(), data[0] / 2 - 2 * data[1]
+            parts = comm.reduce_scatter(mine, factor=factor)
+            assert_array_equal(parts, expected[2 * comm.rank :][:2])
+            total = comm.reduce(mine, root=1, out=np.empty_like(mine), factor=factor)
+            assert_array_equal(total, expected if comm.rank == 1 else None)
+            assert_array_equal(mine, data[comm.rank])
+            assert_array_equal(comm.all_reduce([mine, mine.copy()], factor=factor), [expected] * 2)
+
+    ranks(3, act)
+
+
+def test_a_factor_applies_on_a_single_rank(ranks):
+    assert ranks(1, lambda comm: comm.all_reduce(np.array(3.0), factor=np.float32(0.5))) == [1.5]
+
+
 def test_all_reduce_sums_a_list_by_default(ranks):
     def act(comm):
         arrays = [np.full(3, comm.rank, "int32"), np.ones((2, 2)), np.array(2.0, "float32")]
@@ -90,6 +110,30 @@ def test_collectives_lay_results_out_by_rank(ranks, size):
     ranks(size, act)
 
 
+@pytest.mark.parametrize("counts", [[3], [2, 0, 3], [0, 0]], ids=str)
+@pytest.mark.parametrize("dtype", ["int16", "complex64"])
+def test_uneven_collectives_cut_and_join_the_first_axis(ranks, counts, dtype):
+    size, root = len(counts), len(counts) - 1
+    data = inputs(size, (sum(counts), 5), dtype)
+
+    def act(comm):
+        rows = slice(sum(counts[: comm.rank]), sum(counts[: comm.rank + 1]))
+        assert_array_equal(comm.all_gather(data[0, rows], counts=counts), data[0])
+        assert_array_equal(comm.reduce_scatter(data[comm.rank], counts=counts), data.sum(0)[rows])
+        result = comm.all_to_all(
+            data[comm.rank], counts=np.array(counts), out_counts=[counts[comm.rank]] * size
+        )
+        assert_array_equal(result, data[:, rows].reshape(-1, 5))
+        # Only the root needs to know the others' counts.
+        known = [n if comm.rank in (root, rank) else 0 for rank, n in enumerate(counts)]
+        gathered = comm.gather(data[0, rows], root=root, counts=known)
+        assert_array_equal(gathered, data[0] if comm.rank == root else None)
+        part = comm.scatter(gathered, out=np.zeros_like(data[0, rows]), root=root, counts=known)
+        assert_array_equal(part, data[0, rows])
+
+    ranks(size, act)
+
+
 def test_outputs_may_overlap_inputs(ranks):
     def act(comm):
         whole = np.zeros((3, 4))
@@ -98,6 +142,9 @@ def test_outputs_may_overlap_inputs(ranks):
         assert_array_equal(comm.reduce_scatter(whole, out=whole[comm.rank]), [3 * comm.rank] * 4)
         line = np.arange(9.0)
         assert_array_equal(comm.all_reduce(line[:-1], out=line[1:]), 3 * np.arange(8))
+        joined = np.full(6, comm.rank)
+        comm.all_gather(joined[: comm.rank + 1], out=joined, counts=[1, 2, 3])
+        assert joined.tolist() == [0, 1, 1, 2, 2, 2]
 
     ranks(3, act)
 
@@ -154,6 +201,29 @@ REFUSED = {
     "equal parts": lambda comm: comm.reduce_scatter(np.ones(3)),
     "root must be from 0 to 1": lambda comm: comm.broadcast(np.ones(1), root=2**32),
     "peer must be": lambda comm: comm.send(np.ones(1), -1),
+    "peer must be from 0 to 1, not -1": lambda comm: comm.recv(np.ones(1), -1),
+    "peer must be an integer": lambda comm: comm.send(np.ones(1), None),
+    "tag must be from 0": lambda comm: comm.send(np.ones(1), 0, tag=-1),
+    "tag must be an integer": lambda comm: comm.recv(np.ones(1), None, tag=None),
+    "not 'premul_sum'": lambda comm: comm.all_reduce(np.ones(1), "premul_sum"),
+    "goes with sum": lambda comm: comm.all_reduce(np.ones(1), "max", factor=2),
+    "no pre-multiplied sum of int": lambda comm: comm.all_reduce(np.arange(2), factor=2),
+    "real number, not nan": lambda comm: comm.all_reduce(np.ones(1), factor=float("nan")),
+    "real number, not 1j": lambda comm: comm.all_reduce(np.ones(1), factor=1j),
+    "real number, not 1000": lambda comm: comm.all_reduce(np.ones(1), factor=10**400),
+    "a count for each rank": lambda comm: comm.all_gather(np.ones(1), counts=1),
+    "must have 2 counts": lambda comm: comm.all_gather(np.ones(1), counts=[1, 1, 1]),
+    "each of counts must be": lambda comm: comm.reduce_scatter(np.ones(1), counts=[2, -1]),
+    "give array 2 rows": lambda comm: comm.gather(np.ones(1), counts=[2, 2]),
+    r"its shape is \(\)": lambda comm: comm.all_gather(np.array(1), counts=[1, 1]),
+    "give out 1 rows": lambda comm: comm.scatter(np.ones(2), out=np.ones(2), counts=[1, 1]),
+    "rows of 3 elements, but out of 2": lambda comm: comm.all_gather(
+        np.ones((1, 3)), out=np.ones((2, 2)), counts=[1, 1]
+    ),
+    "sends itself 1 rows, but expects 2": lambda comm: comm.all_to_all(
+        np.ones(2), counts=[1, 1], out_counts=[2, 2]
+    ),
+    "go together": lambda comm: comm.all_to_all(np.ones(2), counts=[1, 1]),
     "color must be": lambda comm: comm.split(-2),
     "is excluded": lambda comm: comm.shrink([comm.rank]),
     "without NUL": lambda comm: comm.store.set("a\0b", b""),
@@ -269,6 +339,59 @@ def test_a_mismatch_raises_with_the_report(ranks):
     ranks(3, act)
 
 
+@pytest.mark.parametrize("kind", ["all_gather", "reduce_scatter"])
+@pytest.mark.parametrize(
+    ("usual", "odd", "blamed"), [([1, 2, 3], [1, 2, 4], "1"), ([1, 2], [2, 1], "0-1")], ids=str
+)
+def test_a_rank_with_other_counts_is_named(ranks, kind, usual, odd, blamed):
+    def act(comm):
+        counts = odd if comm.rank == 1 else usual
+        rows = counts[comm.rank] if kind == "all_gather" else sum(counts)
+        with pytest.raises(muster.MismatchError) as caught:
+            getattr(comm, kind)(np.ones(rows), counts=counts)
+            comm.barrier()
+        assert_blames(caught.value.report, "collective_mismatch", blamed)
+
+    ranks(len(usual), act)
+
+
+def miscount_all_to_all(comm, sent, expected):
+    counts = [1, 1, sent if comm.rank == 1 else 1, 1]
+    out_counts = [1, expected if comm.rank == 2 else 1, 1, 1]
+    comm.all_to_all(np.ones(sum(counts)), counts=counts, out_counts=out_counts)
+
+
+def miscount_gather(comm, sent, expected):
+    counts = [1, sent if comm.rank == 1 else expected, 1, 1]
+    comm.gather(np.ones(counts[comm.rank]), root=2, counts=counts)
+
+
+def miscount_scatter(comm, sent, expected):
+    counts = [1, 1, sent if comm.rank == 1 else expected, 1]
+    comm.scatter(np.ones(sum(counts)), out=np.ones(counts[comm.rank]), root=1, counts=counts)
+
+
+def miscount_transfer(comm, sent, expected):
+    if comm.rank == 1:
+        comm.send(np.ones(sent), 2, tag=7)
+    elif comm.rank == 2:
+        comm.recv(np.ones(expected), None, tag=7)
+
+
+@pytest.mark.parametrize(("sent", "expected"), [(3, 2), (0, 2), (2, 0)])
+@pytest.mark.parametrize(
+    "call", [miscount_all_to_all, miscount_gather, miscount_scatter, miscount_transfer]
+)
+def test_two_ranks_that_disagree_on_a_count_are_named(ranks, call, sent, expected):
+    def act(comm):
+        with pytest.raises(muster.MismatchError) as caught:
+            call(comm, sent, expected)
+            comm.barrier()  # A rank that has no part in the mistake may get through the call.
+        assert_blames(caught.value.report, "collective_mismatch", "1-2")
+
+    ranks(4, act)
+
+
 def test_a_straggler_is_named_at_the_timeout(ranks):
     failed = threading.Barrier(3)
 
@@ -347,9 +470,18 @@ def test_both_implementations_have_the_same_arithmetic(native):
         ("int8", "avg", [100, 100, 100]),
         ("int32", "avg", [-1, -2, -4]),
         ("uint64", "avg", [2**62, 2**62 + 1, 2**62 + 5]),
+        ("int16", "avg", [-30000, -30000, 5]),
+        ("uint16", "prod", [65535, 65535, 3]),
+    ]
+    factors = [
+        ("float16", 0.1, [1003, -1000, 0]),  # Each product is rounded to the type.
+        ("float16", 1e-8, [60000, 0, 0]),  # The factor is too small for it.
+        ("float32", 0.1, [9, 0, 0]),
     ]
 
     def act(comm):
-        return [repr(comm.all_reduce(np.array(v[comm.rank], t), op)) for t, op, v in cases]
+        results = [comm.all_reduce(np.array(v[comm.rank], t), op) for t, op, v in cases]
+        results += [comm.all_reduce(np.array(v[comm.rank], t), factor=f) for t, f, v in factors]
+        return [repr(result.item()) for result in results]
 
     assert native(3, act) == muster.testing.run(3, act)

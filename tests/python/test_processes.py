@@ -66,11 +66,24 @@ def test_ctrl_c_ends_init(new_job, start):
     assert waiting.stderr.endswith("KeyboardInterrupt\n")
 
 
-@pytest.mark.parametrize("call", ["comm.barrier()", "comm.store.get('unset', 600)"])
+STARTED = "\nwith comm.start() as request: comm.barrier()\n"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "comm.barrier()",
+        "comm.store.get('unset', 600)",
+        "comm.recv(np.ones(1), None, tag=1)",
+        STARTED + "request.wait()",
+        STARTED + "request.wait(600)",
+    ],
+    ids=["barrier", "store", "recv", "wait", "timed_wait"],
+)
 def test_ctrl_c_ends_a_call_and_tells_the_others(new_job, start, call):
     job = new_job(2)
     other = job.start(0, "init", "recv peer=1")
-    waiting = start(job, 1, f"comm = muster.init(); print('calling'); {call}")
+    waiting = start(job, 1, f"import numpy as np; comm = muster.init(); print('calling'); {call}")
     wait_for_call(waiting)
     waiting.signal(signal.SIGINT)
     assert waiting.wait() == -signal.SIGINT
@@ -152,6 +165,79 @@ second.barrier()
 """
     assert start(job, 0, code).wait() == 0
     assert job.ranks[1].result("barrier").ok
+
+
+def test_a_process_exits_with_open_requests_and_callbacks(new_job, start):
+    job = new_job(2)
+    code = """
+import numpy as np
+comm = muster.init()
+kept = []
+for tag in range(300):
+    with comm.start() as request:
+        comm.recv(np.ones(50_000), None, tag=tag)
+    if tag % 3 == 1:
+        kept.append(request)
+    elif tag % 3 == 2:
+        request.add_done_callback(lambda request: request.done())
+comm.barrier()
+comm.recv(np.ones(1), 1, tag=300)
+"""
+    sender = """
+import contextlib, numpy as np
+comm = muster.init()
+comm.barrier()
+with contextlib.suppress(muster.Error):
+    for tag in [*range(10), 300, *range(10, 300)]:
+        comm.send(np.ones(1 if tag == 300 else 50_000), 0, tag=tag)
+"""
+    ranks = [start(job, 0, code), start(job, 1, sender)]
+    assert [rank.wait() for rank in ranks] == [0, 0]
+    assert "Traceback" not in ranks[0].stderr
+
+
+def test_a_forked_child_leaves_open_requests_alone(new_job, start):
+    job = new_job(2)
+    peer = job.start(1, "init", "stdin")
+    code = """
+import os, sys, threading
+comm, called = muster.init(), threading.Event()
+with comm.start() as request:
+    comm.barrier()
+request.add_done_callback(lambda _: called.set())
+if os.fork() == 0:
+    try:
+        request.wait()
+    except muster.UsageError:
+        sys.exit()
+    sys.exit(1)
+assert os.wait()[1] == 0
+print("forked")
+assert request.wait() and called.wait(30)
+comm.close()
+"""
+    rank = start(job, 0, code)
+    wait_until(lambda: "forked" in rank.stdout or rank.returncode is not None)
+    peer.do("barrier")
+    assert rank.wait() == 0
+
+
+def test_a_blocking_call_that_a_signals_handler_ends_does_not_go_on(new_job, start):
+    job = new_job(2)
+    other = job.start(0, "init", "recv peer=1")
+    # As a signal's handler would raise, between the start and the wait.
+    code = """
+import contextlib, time, numpy as np
+def interrupted(request):
+    raise TimeoutError
+muster._requests.Request.wait = interrupted
+comm = muster.init()
+with contextlib.suppress(TimeoutError):
+    comm.recv(np.ones(1), 0, tag=1)
+time.sleep(600)
+"""
+    start(job, 1, code)
+    assert_blames(other.result("recv"), "aborted", "1")
 
 
 def test_the_example_matches_the_dense_product(run, package):

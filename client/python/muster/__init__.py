@@ -1,6 +1,7 @@
 """Collectives on NumPy arrays and CPU tensors, with errors that name the rank at fault."""
 
 from muster._communicator import Communicator
+from muster._completion import Request
 from muster._engine import Op, RankInfo, Store
 from muster._errors import (
     AbortedError,
@@ -25,6 +26,7 @@ __all__ = [
     "Op",
     "PeerFailedError",
     "RankInfo",
+    "Request",
     "Store",
     "UsageError",
     "get_root_info",

@@ -1,7 +1,10 @@
 """Checks of what ctypes would silently wrap around or cut short."""
 
+import contextlib
 import math
+import numbers
 import operator
+from collections.abc import Iterable
 
 from muster._errors import ArgumentError
 
@@ -14,6 +17,24 @@ def integer(name: str, value: int, low: int = -(2**31), high: int = 2**31 - 1) -
     if not low <= number <= high:
         raise ArgumentError(f"{name} must be from {low} to {high}, not {number}")
     return number
+
+
+def real(name: str, value: float) -> float:
+    with contextlib.suppress(OverflowError):
+        if isinstance(value, numbers.Real) and math.isfinite(value):
+            return float(value)
+    raise ArgumentError(f"{name} must be a finite real number, not {value!r}")
+
+
+def counts(name: str, values: Iterable[int], size: int) -> list[int]:
+    if not isinstance(values, Iterable):
+        raise ArgumentError(f"{name} must be a list with a count for each rank, not {values!r}")
+    checked = [integer(f"each of {name}", value, 0, 2**63 - 1) for value in values]
+    if len(checked) != size:
+        raise ArgumentError(
+            f"{name} must have {size} counts, one for each rank, not {len(checked)}"
+        )
+    return checked
 
 
 def text(name: str, value: str) -> bytes:

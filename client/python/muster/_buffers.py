@@ -30,6 +30,15 @@ class Buffer:
         self._dense = dense
         self._target = array if written and dense is not array else None
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._dense.shape)
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether an output needs `write_back`."""
+        return self._target is not None
+
     def overlaps(self, other: "Buffer") -> bool:
         return (
             self.address < other.address + other.elements * other.itemsize

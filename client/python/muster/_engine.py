@@ -1,8 +1,10 @@
 """What a communicator needs of libmuster, or of the reference that stands in for it in tests."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
+
+from muster._buffers import Buffer
 
 Op = Literal["sum", "prod", "max", "min", "avg", "band", "bor", "bxor"]
 
@@ -35,15 +37,19 @@ DTYPES = {
 
 
 class Call(NamedTuple):
-    """The arguments of the C function `muster_<kind>`; those that it lacks are None."""
+    """A muster_call, which keeps its buffers alive. What its kind or this rank lacks is None."""
 
     kind: str
-    send: int | None = None
-    recv: int | None = None
+    send: Buffer | None = None
+    recv: Buffer | None = None
     elements: int | None = None
     dtype: str | None = None
     op: str | None = None
     peer: int | None = None  # Or the root.
+    factor: float | None = None
+    tag: int = 0
+    send_counts: tuple[int, ...] | None = None
+    recv_counts: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,19 @@ class Store(Protocol):
         """Every key, sorted."""
 
 
+class EngineRequest(Protocol):
+    """Calls that an engine has started. They go on if this is dropped."""
+
+    def wait(self, timeout_ms: int | None = None) -> bool:
+        """Returns whether they have finished, or raises their failure."""
+
+    def source(self, index: int) -> int:
+        """The sender for call number `index`, a receive that has succeeded."""
+
+    def notify(self, callback: Callable[[], object]) -> None:
+        """Has `callback` called when they have finished, on a thread that moves no data."""
+
+
 class Engine(Protocol):
     """One rank's end of a communicator. Its arguments have been checked."""
 
@@ -95,6 +114,9 @@ class Engine(Protocol):
 
     def run(self, calls: Sequence[Call]) -> None:
         """Runs the calls as one group."""
+
+    def start(self, calls: Sequence[Call]) -> EngineRequest:
+        """As `run`, without waiting. There is at least one call."""
 
     def split(self, color: int | None, key: int) -> "Engine | None": ...
 

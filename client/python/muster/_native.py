@@ -1,20 +1,23 @@
 """The engine and the store of libmuster."""
 
+import contextlib
 import ctypes
+import functools
 import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_int, c_int64, c_size_t, c_void_p
-from typing import Any
+from typing import Any, cast
 
-from muster import _arguments
+from muster import _arguments, _requests
 from muster._engine import DTYPES, OPS, Call, RankInfo
-from muster._errors import UsageError
+from muster._errors import Error, UsageError
 from muster._interrupt import interruptible
 from muster._library import Options, RankRow, check, library
 
 _NO_COLOR = -1
+_UNEVEN = {kind for kind in _requests.KINDS if kind.endswith("_v")}
 
 
 def _destroy(address: int, owner: int) -> int:
@@ -52,6 +55,13 @@ class _Handle:
         finally:
             self._leave()
 
+    def start(self, calls: bytes, keep: object) -> _requests.Request:
+        self._enter()
+        try:
+            return _requests.Request(self._address, calls, keep, self.abort)
+        finally:
+            self._leave()
+
     def _enter(self) -> None:
         with self._lock:
             if not self._open:
@@ -81,14 +91,65 @@ class _Handle:
             if self._users:  # This is a signal handler, within a call of its own thread.
                 self._last_frees = True
                 return
-        check(self._finalizer() or 0)
+        try:
+            check(self._finalizer() or 0)
+        finally:
+            _requests.release_dropped()
+
+
+def _needs_request(call: Call) -> bool:
+    """Whether the C API has no blocking function for it."""
+    return (
+        call.tag != 0
+        or call.factor is not None
+        or call.peer == _requests.ANY_SOURCE
+        or call.kind in _UNEVEN
+    )
+
+
+def _pack(call: Call, lists: list[_requests.Counts]) -> bytes:
+    """Adds to `lists` what the result points to."""
+
+    def address(counts: Sequence[int] | None) -> int:
+        if counts is None:
+            return 0
+        lists.append(_requests.Counts(counts))
+        return lists[-1].address
+
+    return _requests.pack(
+        kind=_requests.KINDS[call.kind],
+        dtype=DTYPES[call.dtype] if call.dtype else 0,
+        op=OPS[call.op] if call.op else 0,
+        root=call.peer or 0,
+        send=call.send.address if call.send else 0,
+        recv=call.recv.address if call.recv else 0,
+        count=call.elements or 0,
+        send_counts=address(call.send_counts),
+        recv_counts=address(call.recv_counts),
+        factor=call.factor or 0.0,
+        tag=call.tag,
+    )
+
+
+@functools.cache
+def _blocking_function(kind: str) -> Callable[..., int]:
+    return cast(Callable[..., int], getattr(library(), "muster_" + kind))
 
 
 def _submit(comm: int, call: Call) -> int:
-    kind, send, recv, elements, dtype, op, peer = call
-    arguments = (send, recv, elements, dtype and DTYPES[dtype], op and OPS[op], peer)
-    function: Callable[..., int] = getattr(library(), "muster_" + kind)
-    return function(comm, *[argument for argument in arguments if argument is not None])
+    kind, send, recv, elements, dtype, op, peer, _, _, _, _ = call
+    function = _blocking_function(kind)
+    if dtype is None:
+        return function(comm)
+    source, target = send.address if send else 0, recv.address if recv else 0
+    if kind in ("send", "recv"):
+        return function(comm, source or target, elements, DTYPES[dtype], peer)
+    arguments = [comm, source, target, elements, DTYPES[dtype]]
+    if op is not None:
+        arguments.append(OPS[op])
+    if peer is not None:
+        arguments.append(peer)
+    return function(*arguments)
 
 
 def _submit_group(comm: int, calls: Sequence[Call]) -> int:
@@ -169,12 +230,20 @@ class NativeEngine:
         self.rank: int = library().muster_comm_rank(address)
         self.size: int = library().muster_comm_size(address)
         self.store = NativeStore(self._handle)
+        # A callback may start calls at any time, which the blocking functions would not survive.
+        self._has_started = False
 
     def run(self, calls: Sequence[Call]) -> None:
-        if len(calls) == 1:
+        if len(calls) == 1 and not (self._has_started or _needs_request(calls[0])):
             self._handle.call(_submit, calls[0])
+        elif calls and (self._has_started or any(map(_needs_request, calls))):
+            self._finish(self._start(calls))
         else:
             self._handle.call(_submit_group, calls)
+
+    def start(self, calls: Sequence[Call]) -> _requests.Request:
+        self._has_started = True
+        return self._start(calls)
 
     def split(self, color: int | None, key: int) -> "NativeEngine | None":
         out = c_void_p()
@@ -223,6 +292,20 @@ class NativeEngine:
 
     def close(self) -> None:
         self._handle.close()
+
+    def _start(self, calls: Sequence[Call]) -> _requests.Request:
+        lists: list[_requests.Counts] = []
+        return self._handle.start(b"".join([_pack(call, lists) for call in calls]), calls)
+
+    def _finish(self, request: _requests.Request) -> None:
+        try:
+            request.wait()
+        except BaseException:
+            # A signal's handler may have raised, and a blocking call must not go on unseen.
+            with contextlib.suppress(Error):
+                if not request.test():
+                    self.abort()
+            raise
 
 
 class Cancel:

@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from muster import _arguments
 from muster._communicator import Communicator
-from muster.testing._engine import Job, ReferenceEngine, Team
+from muster.testing._engine import ReferenceEngine
+from muster.testing._matching import Job, Team
 
 __all__ = ["run"]
 
