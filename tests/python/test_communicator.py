@@ -177,6 +177,16 @@ def test_types_that_the_c_api_lacks(ranks):
     ranks(2, act)
 
 
+@pytest.mark.parametrize("dtype", ["int16", "uint16"])
+def test_16_bit_integers_move_as_bytes_as_in_the_first_release(ranks, dtype):
+    def act(comm):
+        array = np.array([300 * (1 - comm.rank)], dtype)
+        comm.broadcast(array if comm.rank == 0 else array.view("uint8"))
+        return array.tolist()
+
+    assert ranks(2, act) == [[300], [300]]
+
+
 class DeviceArray:
     __cuda_array_interface__ = {"data": (4096, False), "shape": (4,), "typestr": "<f4"}
 

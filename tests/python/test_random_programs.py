@@ -75,10 +75,11 @@ class Generator:
         op, combine = self.random.choice(list((OPS if floating else OPS | BITWISE).items()))
         factors = [self.random.choice([0, 0.5, -1, 2]) for _ in self.ranks]
         steps = [Step(method, array, options={"op": op}) for array in arrays]
-        if floating and op == "sum" and self.random.random() < 0.7:
+        if floating and self.random.random() < 0.4:
+            combine = np.add
             arrays = [array * factor for array, factor in zip(arrays, factors, strict=True)]
             for step, factor in zip(steps, factors, strict=True):
-                step.options["factor"] = factor
+                step.options = {"factor": factor}
         total = functools.reduce(combine, arrays)
         for rank, step in enumerate(steps):
             if method == "reduce_scatter":
