@@ -8,13 +8,15 @@
 namespace muster::collectives {
 namespace {
 
-constexpr std::array kKindNames = {"all_reduce", "reduce_scatter", "reduce", "all_gather",
-                                   "all_to_all", "broadcast",      "gather", "scatter",
-                                   "barrier",    "send",           "recv",   "split", "reduce_scatter_v", "all_gather_v", "all_to_all_v", "gather_v", "scatter_v"};
-constexpr std::array kTypeNames = {"int8",   "uint8",   "int32",   "uint32",  "int64",
-                                   "uint64", "float16", "float32", "float64", "bfloat16", "int16", "uint16"};
+constexpr std::array kKindNames = {
+    "all_reduce",       "reduce_scatter", "reduce",       "all_gather", "all_to_all", "broadcast",
+    "gather",           "scatter",        "barrier",      "send",       "recv",       "split",
+    "reduce_scatter_v", "all_gather_v",   "all_to_all_v", "gather_v",   "scatter_v"};
+constexpr std::array kTypeNames = {"int8",    "uint8",   "int32",   "uint32",   "int64", "uint64",
+                                   "float16", "float32", "float64", "bfloat16", "int16", "uint16"};
 static_assert(kTypeNames.size() == kTypeSizes.size());
-constexpr std::array kOpNames = {"sum", "prod", "max", "min", "avg", "band", "bor", "bxor", "premul_sum"};
+constexpr std::array kOpNames = {"sum",  "prod", "max",  "min",       "avg",
+                                 "band", "bor",  "bxor", "premul_sum"};
 
 // A signature may come from a peer, so any value has a name.
 template <typename Enum, size_t N>
@@ -87,6 +89,12 @@ uint64_t SendElements(const Call& call, Rank self, int size) {
   if (call.send_counts != nullptr) return Sum(call.send_counts, size);
   const Signature& signature = call.signature;
   return signature.count * BlocksOf(signature.kind, signature.root == self, size).send;
+}
+
+uint64_t RecvElements(const Call& call, Rank self, int size) {
+  if (call.recv_counts != nullptr) return Sum(call.recv_counts, size);
+  const Signature& signature = call.signature;
+  return signature.count * BlocksOf(signature.kind, signature.root == self, size).recv;
 }
 
 Signature CommonSignature(const Call& call, int size) {

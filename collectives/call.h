@@ -120,8 +120,9 @@ constexpr bool HasRecvCounts(Kind kind, bool is_root) {
          (kind == Kind::kGatherV && is_root);
 }
 
-// The elements in the send buffer of a call that has passed Validate.
+// The elements in each buffer of a call that has passed Validate.
 uint64_t SendElements(const Call& call, Rank self, int size);
+uint64_t RecvElements(const Call& call, Rank self, int size);
 
 // The signature on which all ranks must agree. An uneven collective's count is that of all blocks
 // together if every rank knows them, and otherwise 0.

@@ -18,8 +18,8 @@
 
 namespace muster::collectives {
 
-// An engine has no timeout: its waits end by Interrupt, which its owner calls at a deadline. After a
-// failure every call fails in the same way. One thread at a time, unless a method says otherwise.
+// An engine has no timeout: its waits end by Interrupt, which its owner calls at a deadline. After
+// a failure every call fails in the same way. One thread at a time, unless a method says otherwise.
 class Engine {
  public:
   // Starts what is slow to start, such as loading libfabric, in the background.
@@ -49,7 +49,8 @@ class Engine {
   // FailedPrecondition, with nothing run and no engine failed, for an unpaired send to oneself.
   static absl::Status RunGroup(std::span<const Posted> calls);
 
-  // Adds an operation, whose calls have passed Validate and CheckOwnTransfers. Only Advance moves it.
+  // Adds an operation, whose calls have passed Validate and CheckOwnTransfers. Only Advance moves
+  // it.
   void Start(Operation& operation);
   // Replaces the list of unfinished operations for which threads wait. The flight record shows only
   // these as calls in progress, because a call that nobody waits for yet holds nobody up.

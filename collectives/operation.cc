@@ -22,17 +22,16 @@ OwnTransfers OwnTransfersOf(const Operation& operation, Rank self) {
 absl::Status CheckOwnTransfers(const Operation& operation, Rank self) {
   const auto [sends, receives] = OwnTransfersOf(operation, self);
   if (sends.size() != receives.size()) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "a send to oneself needs its receive in the same group, but rank ", self, " has ",
-        sends.size(), " sends to itself and ", receives.size(), " receives"));
+    return absl::FailedPreconditionError(
+        absl::StrCat("a send to oneself needs its receive in the same group, but rank ", self,
+                     " has ", sends.size(), " sends to itself and ", receives.size(), " receives"));
   }
   for (size_t i = 0; i < sends.size(); ++i) {
     const Signature& send = sends[i]->signature;
     const Signature& recv = receives[i]->signature;
     if (sends[i]->tag != receives[i]->tag) {
-      return absl::FailedPreconditionError(absl::StrCat("a send to oneself has the tag ",
-                                                        sends[i]->tag, ", and its receive ",
-                                                        receives[i]->tag));
+      return absl::FailedPreconditionError(absl::StrCat(
+          "a send to oneself has the tag ", sends[i]->tag, ", and its receive ", receives[i]->tag));
     }
     if (send.count != recv.count || send.type != recv.type) {
       return absl::FailedPreconditionError(absl::StrCat("a send to oneself, ", Describe(send),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -10,6 +11,18 @@
 namespace muster::collectives {
 
 struct LinkSlot;
+
+// Lets a collective run while its input still arrives, and its output already leaves. Both numbers
+// are elements from the start of every block.
+struct Window {
+  uint64_t available = 0;  // The engine reads no input beyond it.
+  uint64_t produced = 0;   // The engine will not write the output below it again. It may lag.
+};
+
+// Whether a collective can run under a Window.
+constexpr bool TakesWindow(const Signature& signature) {
+  return signature.kind < Kind::kBarrier && signature.op != Op::kPremulSum;
+}
 
 // An engine keeps pointers into an operation until the operation has finished or the engine has
 // failed.
@@ -24,6 +37,7 @@ struct Operation {
   };
 
   std::vector<Part> parts;
+  Window* window = nullptr;  // Only for an operation of one part.
   // The engine's counts of unfinished parts.
   size_t collectives = 0;
   size_t transfers = 0;

@@ -19,17 +19,26 @@ constexpr const char* kDefaultConfigFile = "/etc/muster/muster.toml";
 constexpr const char* kSystemNcclFile = "/etc/nccl.conf";
 constexpr size_t kMaxNcclFileBytes = size_t{1} << 20;
 
-constexpr auto kNames = std::to_array<absl::string_view>(
-    {"MUSTER_ALGO",          "MUSTER_ATTEMPT",      "MUSTER_CONFIG",       "MUSTER_CONNECT_TIMEOUT",
-     "MUSTER_DAEMON",        "MUSTER_DEBUG",        "MUSTER_EXEC_TIMEOUT", "MUSTER_HANG_TIMEOUT",
-     "MUSTER_HOSTS",         "MUSTER_HOST_ID",      "MUSTER_JOB",          "MUSTER_OBSERVE", "MUSTER_REPLACE_GLOO",
-     "MUSTER_OBSERVE_ROOT",  "MUSTER_PORT_RANGE",   "MUSTER_PROVIDER",     "MUSTER_RAILS",
-     "MUSTER_RANK",          "MUSTER_RING_ORDER",   "MUSTER_ROOT",         "MUSTER_SOCKET_FAMILY",
-     "MUSTER_SOCKET_IFNAME", "MUSTER_SYSFS_ROOT",   "MUSTER_TOKEN",        "MUSTER_TOKEN_FILE",
-     "MUSTER_TRANSPORT",     "MUSTER_TUNER_PLUGIN", "MUSTER_WORLD_SIZE",   "MUSTER_WRAPPER"});
+constexpr auto kNames =
+    std::to_array<absl::string_view>({"MUSTER_ALGO",          "MUSTER_ATTEMPT",
+                                      "MUSTER_CONFIG",        "MUSTER_CONNECT_TIMEOUT",
+                                      "MUSTER_DAEMON",        "MUSTER_DEBUG",
+                                      "MUSTER_EXEC_TIMEOUT",  "MUSTER_HANG_TIMEOUT",
+                                      "MUSTER_HOSTS",         "MUSTER_HOST_ID",
+                                      "MUSTER_JOB",           "MUSTER_OBSERVE",
+                                      "MUSTER_REPLACE_GLOO",  "MUSTER_OBSERVE_ROOT",
+                                      "MUSTER_PORT_RANGE",    "MUSTER_PROVIDER",
+                                      "MUSTER_RAILS",         "MUSTER_RANK",
+                                      "MUSTER_RING_ORDER",    "MUSTER_ROOT",
+                                      "MUSTER_SOCKET_FAMILY", "MUSTER_SOCKET_IFNAME",
+                                      "MUSTER_SYSFS_ROOT",    "MUSTER_TOKEN",
+                                      "MUSTER_TOKEN_FILE",    "MUSTER_TRANSPORT",
+                                      "MUSTER_TUNER_PLUGIN",  "MUSTER_WORLD_SIZE",
+                                      "MUSTER_WRAPPER"});
 
-constexpr auto kEnvironmentOnly = std::to_array<absl::string_view>(
-    {"MUSTER_CONFIG", "MUSTER_OBSERVE", "MUSTER_REPLACE_GLOO", "MUSTER_RAILS", "MUSTER_SYSFS_ROOT", "MUSTER_WRAPPER"});
+constexpr auto kEnvironmentOnly =
+    std::to_array<absl::string_view>({"MUSTER_CONFIG", "MUSTER_OBSERVE", "MUSTER_REPLACE_GLOO",
+                                      "MUSTER_RAILS", "MUSTER_SYSFS_ROOT", "MUSTER_WRAPPER"});
 
 // What Muster takes from NCCL's files.
 constexpr auto kNcclNames = std::to_array<absl::string_view>(

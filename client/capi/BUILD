@@ -12,6 +12,7 @@ cc_library(
     deps = [
         "//client/comm",
         "//client/core",
+        "//client/device",
         "//client/observe",
         "//daemon/root:embedded",
         "//proto/net:root_info",

@@ -163,13 +163,15 @@ muster_status muster_comm_register(muster_comm* comm, void* buffer, size_t bytes
     if (buffer == nullptr) return muster::client::IsNull("buffer");
     absl::Status status = communicator.Check();
     if (!status.ok()) return status;
-    return communicator.requests().WithEngine([&] { return communicator.engine().Register(buffer, bytes); });
+    return communicator.requests().WithEngine(
+        [&] { return communicator.engine().Register(buffer, bytes); });
   });
 }
 
 muster_status muster_comm_deregister(muster_comm* comm, void* buffer) {
   return Guard(__func__, comm, [&](Communicator& communicator) {
     if (communicator.forked()) return communicator.Check();
-    return communicator.requests().WithEngine([&] { return communicator.engine().Deregister(buffer); });
+    return communicator.requests().WithEngine(
+        [&] { return communicator.engine().Deregister(buffer); });
   });
 }

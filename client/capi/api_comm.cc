@@ -25,7 +25,9 @@ template <typename Make>
 absl::Status Create(muster_comm** out, const Make& make) {
   if (out == nullptr) return IsNull("out");
   *out = nullptr;
-  if (absl::Status status = RequireNoGroup("a communicator cannot be made inside a group"); !status.ok()) return status;
+  if (absl::Status status = RequireNoGroup("a communicator cannot be made inside a group");
+      !status.ok())
+    return status;
   Communicator::Result result = make();
   if (result.ok()) *out = reinterpret_cast<muster_comm*>(result->release());
   return result.status();

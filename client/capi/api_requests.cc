@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstddef>
+#include <cstring>
 
 #include "absl/strings/str_cat.h"
 #include "client/capi/boundary.h"
@@ -21,6 +22,9 @@ using collectives::Kind;
 static_assert(static_cast<int>(Kind::kRecv) == MUSTER_RECV &&
               static_cast<int>(Kind::kScatterV) == MUSTER_SCATTER_V &&
               collectives::kAnySource == MUSTER_ANY_SOURCE);
+
+constexpr size_t kLeastCallSize = offsetof(muster_call, memory);
+constexpr size_t kMostCallSize = 4096;  // Anything larger is a field that was never set.
 
 // Keeps only the fields that the kind uses, so that ranks may differ in the others.
 absl::StatusOr<collectives::Call> Translate(const muster_call& given, int self) {
@@ -49,33 +53,48 @@ absl::StatusOr<collectives::Call> Translate(const muster_call& given, int self) 
   return call;
 }
 
-// The calls lie `size` apart, which is more than this release's struct for a program that was built
-// with a later header.
+// For the call that is added to the request next.
+absl::Status NoteMemory(const muster_call& given, Request& request) {
+  const auto memory = std::bit_cast<unsigned>(given.memory);
+  if (memory > MUSTER_CUDA) return IsNoMember("memory", memory);
+  if (memory == MUSTER_HOST) return absl::OkStatus();
+  auto* const stream = static_cast<cuda::StreamHandle>(given.stream);
+  if (cuda::IsCapturing(stream)) {
+    return absl::InvalidArgumentError(
+        "the stream is being captured, and a CUDA graph cannot hold the call");
+  }
+  request.device_calls.emplace_back(request.parts.size(), stream);
+  return absl::OkStatus();
+}
+
+// The calls lie `size` apart, which depends on the header that the program was built with.
 absl::Status AddCalls(const Communicator& communicator, const muster_call* calls, int count,
                       Request& request) {
   const size_t size = count == 0 ? 0 : calls->size;
   const auto* bytes = reinterpret_cast<const std::byte*>(calls);
   request.parts.reserve(count);
   for (int i = 0; i < count; ++i, bytes += size) {
-    const auto& given = *reinterpret_cast<const muster_call*>(bytes);
-    if (size < sizeof(muster_call) || size % alignof(muster_call) != 0 || given.size != size) {
+    muster_call given{};
+    std::memcpy(&given, bytes, std::min(size, sizeof(given)));
+    if (size < kLeastCallSize || size > kMostCallSize || given.size != size) {
       return absl::InvalidArgumentError(
           absl::StrCat("calls[", i, "].size must be sizeof(muster_call); use MUSTER_CALL_INIT"));
     }
-    if (std::any_of(bytes + sizeof(muster_call), bytes + size, [](std::byte b) { return b != std::byte{0}; })) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("calls[", i, "] sets a field that libmuster " MUSTER_VERSION " does not know"));
+    if (std::any_of(bytes + std::min(size, sizeof(given)), bytes + size,
+                    [](std::byte b) { return b != std::byte{0}; })) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "calls[", i, "] sets a field that libmuster " MUSTER_VERSION " does not know"));
     }
     const absl::StatusOr<collectives::Call> call = Translate(given, communicator.rank());
     absl::Status status =
         call.ok() ? Validate(*call, communicator.rank(), communicator.size()) : call.status();
-    if (status.ok()) {
-      request.Add(*call, communicator.size());
-    } else if (count == 1) {
-      return status;
-    } else {
-      return absl::InvalidArgumentError(absl::StrCat("calls[", i, "]: ", status.message()));
+    if (status.ok()) status = NoteMemory(given, request);
+    if (!status.ok()) {
+      return count == 1
+                 ? status
+                 : absl::InvalidArgumentError(absl::StrCat("calls[", i, "]: ", status.message()));
     }
+    request.Add(*call, communicator.size());
   }
   return absl::OkStatus();
 }
@@ -107,8 +126,10 @@ muster_status muster_start(muster_comm* comm, const muster_call* calls, int coun
     if (count < 0) return absl::InvalidArgumentError(absl::StrCat("count is ", count));
     if (calls == nullptr && count != 0) return IsNull("calls");
     auto handle = std::make_unique<muster_request>(std::make_shared<Request>());
-    absl::Status status = muster::client::RequireNoGroup("a request cannot be started inside a group");
-    if (status.ok()) status = muster::client::AddCalls(communicator, calls, count, *handle->request);
+    absl::Status status =
+        muster::client::RequireNoGroup("a request cannot be started inside a group");
+    if (status.ok())
+      status = muster::client::AddCalls(communicator, calls, count, *handle->request);
     if (status.ok()) status = communicator.Start(handle->request);
     if (status.ok()) *out = handle.release();
     return status;
@@ -145,7 +166,8 @@ muster_status muster_request_source(muster_request* request, int index, int* out
     if (!own.done()) return absl::FailedPreconditionError("the request has not finished");
     if (index < 0 || index >= std::ssize(own.parts) ||
         own.parts[index].call.signature.kind != muster::collectives::Kind::kRecv) {
-      return absl::InvalidArgumentError(absl::StrCat("call ", index, " of the request is no receive"));
+      return absl::InvalidArgumentError(
+          absl::StrCat("call ", index, " of the request is no receive"));
     }
     absl::Status status = own.queue().Wait(own);
     if (status.ok()) *out = own.parts[index].call.signature.root;

@@ -8,6 +8,7 @@ cc_library(
     ],
     deps = [
         "//client/core",
+        "//client/device",
         "//client/links",
         "//client/runtime",
         "//client/runtime:daemon_socket",

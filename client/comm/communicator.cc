@@ -101,7 +101,8 @@ Communicator::Communicator(std::shared_ptr<Init> init, uint64_t id, std::vector<
                            int self, Duration exec_timeout, std::unique_ptr<Engine> engine)
     : init_(std::move(init)),
       membership_(id, std::move(ranks), self, exec_timeout, std::move(engine)),
-      requests_(std::make_shared<RequestQueue>(membership_, [this](const absl::Status& error) { return Explain(error); })) {
+      requests_(std::make_shared<RequestQueue>(
+          membership_, [this](const absl::Status& error) { return Explain(error); })) {
   init_->Post([this](RankShell& shell) { shell.Open(membership_); });
 }
 
@@ -185,7 +186,9 @@ absl::Status Communicator::RunGroup(std::span<const Posted> calls) {
       return status;
     }
   }
-  const auto has_requests = [](const Posted& posted) { return !posted.communicator->requests_->idle(); };
+  const auto has_requests = [](const Posted& posted) {
+    return !posted.communicator->requests_->idle();
+  };
   if (std::ranges::any_of(calls, has_requests)) return RunAsRequests(calls);
   const TimedCall timed;
   std::vector<Engine::Posted> posted;
@@ -255,9 +258,8 @@ void Communicator::Abort() {
 
 void Communicator::AbortBecause(std::string detail) {
   init_
-      ->Ask(event::LocalFailure{.communicator = membership_.id(),
-                                .cause = Cause::kAborted,
-                                .detail = std::move(detail)})
+      ->Ask(event::LocalFailure{
+          .communicator = membership_.id(), .cause = Cause::kAborted, .detail = std::move(detail)})
       .IgnoreError();
 }
 

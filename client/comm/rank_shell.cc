@@ -161,14 +161,15 @@ void RankShell::Close(const Membership& membership) {
   pace_.Close(membership);
 }
 
-void RankShell::RequestLink(uint64_t communicator, int peer, collectives::Lane lane, bool tentative) {
+void RankShell::RequestLink(uint64_t communicator, int peer, collectives::Lane lane,
+                            bool tentative) {
   const auto found = memberships_.find(communicator);
   // Both ends of a link ask for it, and the lower rank dials.
   if (found == memberships_.end() || peer < found->second->self()) return;
   const Membership& membership = *found->second;
-  Dispatch(
-      event::LinkWanted{communicator, membership.ranks()[peer], lane,
-                        membership.engine().TransportTo(peer) == collectives::TransportKind::kShm, tentative});
+  Dispatch(event::LinkWanted{
+      communicator, membership.ranks()[peer], lane,
+      membership.engine().TransportTo(peer) == collectives::TransportKind::kShm, tentative});
 }
 
 void RankShell::Do(const effect::HandOver& link) {

@@ -20,7 +20,8 @@ constexpr std::chrono::microseconds kDoze(500);
 constexpr uint64_t kMostSmallElements = 4096;
 
 bool IsSmall(const Request& request) {
-  return request.parts.size() == 1 && !IsUneven(request.parts[0].call.signature.kind) &&
+  return request.parts.size() == 1 && request.device_calls.empty() &&
+         !IsUneven(request.parts[0].call.signature.kind) &&
          request.parts[0].call.signature.count <= kMostSmallElements;
 }
 
@@ -65,7 +66,8 @@ absl::Status RequestQueue::Wait(Request& request, std::optional<Duration> timeou
   if (absl::Status status = CheckProcess(); !status.ok()) return status;
   Lock lock(mutex_);
   if (timeout == Duration(0)) {
-    if (!in_turn_ && !closed_ && !request.done()) TakeTurn(lock, Clock::time_point(), /*background=*/false);
+    if (!in_turn_ && !closed_ && !request.done())
+      TakeTurn(lock, Clock::time_point(), /*background=*/false);
     Rouse(/*urgent=*/false);
     return Outcome(request);
   }
@@ -157,8 +159,12 @@ void RequestQueue::Close() {
   // If the communicator has failed, this turn makes the engine let go of the buffers.
   if (!open_.empty()) TakeTurn(lock, Clock::time_point(), /*background=*/false);
   in_turn_ = true;
+  conveyor_->Clear();
+  conveyor_.reset();
   while (!open_.empty()) {
-    Finish(*open_.front(), MakeFailure(MUSTER_ABORTED, "the communicator was destroyed before the request had finished"));
+    Finish(*open_.front(),
+           MakeFailure(MUSTER_ABORTED,
+                       "the communicator was destroyed before the request had finished"));
   }
   EndTurn(lock);
 }
@@ -172,7 +178,8 @@ void RequestQueue::TakeTurn(Lock& lock, Clock::time_point deadline, bool backgro
   const absl::Status status = MoveRequests(deadline, background);
   lock.lock();
   posting_.clear();
-  for (Operation* operation : finished_) Finish(static_cast<Request&>(*operation), absl::OkStatus());
+  for (Operation* operation : finished_)
+    Finish(static_cast<Request&>(*operation), absl::OkStatus());
   finished_.clear();
   if (!status.ok()) unposted_.clear();
   while (!status.ok() && !open_.empty()) Finish(*open_.front(), status);
@@ -183,14 +190,17 @@ absl::Status RequestQueue::MoveRequests(Clock::time_point deadline, bool backgro
   collectives::Engine& engine = membership_.engine();
   absl::Status status;
   try {
-    for (Request* request : posting_) engine.Start(*request);
-    status = engine.Advance({disturbed_, deadline, background}, finished_);
+    for (Request* request : posting_) conveyor_->Start(*request);
+    status = conveyor_->Advance({disturbed_, deadline, background}, finished_);
   } catch (const std::exception& error) {
     status = absl::InternalError(error.what());
-    engine.Interrupt();
-    engine.Advance({disturbed_}, finished_).IgnoreError();  // Lets go of the buffers.
   }
-  return status.ok() ? status : explain_(status);
+  if (status.ok()) return status;
+  // The error may not be the engine's own, and the engine has to let go of the buffers too.
+  engine.Interrupt();
+  engine.Advance({disturbed_}, finished_).IgnoreError();
+  conveyor_->Clear();
+  return explain_(status);
 }
 
 void RequestQueue::Finish(Request& request, const absl::Status& status) {

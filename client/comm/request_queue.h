@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "client/comm/membership.h"
+#include "client/device/conveyor.h"
 #include "collectives/operation.h"
 #include "proto/net/fork.h"
 
@@ -25,7 +26,7 @@ namespace muster::client {
 class RequestQueue;
 
 // Calls that were started together, and how they ended.
-class Request : public collectives::Operation {
+class Request : public Cargo {
  public:
   // Copies the call, and its lists, which have `ranks` counts each.
   void Add(collectives::Call call, int ranks);
@@ -47,10 +48,13 @@ class Request : public collectives::Operation {
 // Any thread may call any method. Only Wait and Listen may be called during and after Close.
 class RequestQueue : public std::enable_shared_from_this<RequestQueue> {
  public:
-  // `explain` turns the engine's error into the communicator's failure. It and `membership` are used
-  // until Close.
+  // `explain` turns the engine's error into the communicator's failure. It and `membership` are
+  // used until Close.
   RequestQueue(Membership& membership, std::function<absl::Status(const absl::Status&)> explain)
-      : membership_(membership), explain_(std::move(explain)) {}
+      : membership_(membership),
+        explain_(std::move(explain)),
+        conveyor_(std::in_place, membership.engine(), membership.self(), membership.size(),
+                  membership.exec_timeout()) {}
 
   // No request is open and no thread has a turn, so a blocking call may use the engine directly.
   bool idle() const { return idle_.load(std::memory_order_acquire); }
@@ -112,6 +116,7 @@ class RequestQueue : public std::enable_shared_from_this<RequestQueue> {
   bool has_other_starters_ = false;
 
   // These belong to the thread that has the turn.
+  std::optional<Conveyor> conveyor_;  // Until Close.
   std::vector<Request*> posting_;
   std::vector<collectives::Operation*> awaited_;
   std::vector<collectives::Operation*> finished_;

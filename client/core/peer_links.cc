@@ -90,7 +90,8 @@ void PeerLinks::Cancel(uint64_t communicator) {
     return link.communicator() == communicator;
   };
   std::erase_if(dialing_, [&](const auto& each) { return close(each.first, each.second.link); });
-  std::erase_if(tentative_, [&](const DataLink& link) { return std::get<0>(link) == communicator; });
+  std::erase_if(tentative_,
+                [&](const DataLink& link) { return std::get<0>(link) == communicator; });
   std::erase_if(held_, [&](const auto& each) { return close(each.first, each.second); });
   std::erase_if(pausing_,
                 [&](const auto& each) { return each.second.link.communicator() == communicator; });

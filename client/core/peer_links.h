@@ -91,7 +91,7 @@ class PeerLinks {
 
   std::map<ConnectionId, Attempt> dialing_;
   std::multimap<Instant, Attempt> pausing_;  // By the time of the next try.
-  std::set<DataLink> tentative_;  // See event::LinkWanted.
+  std::set<DataLink> tentative_;             // See event::LinkWanted.
   std::map<ConnectionId, v1::Link> held_;
   std::map<ConnectionId, uint32_t> neighbours_;
   // Those of neighbours_ that were accepted after the go, and whose dialer has said nothing yet. It

@@ -16,7 +16,8 @@ constexpr size_t kKeyOverhead = 64;
 bool IsGet(const v1::StoreRequest& operation) { return operation.op() == v1::StoreRequest::GET; }
 
 bool Writes(const v1::StoreRequest& operation) {
-  return !IsGet(operation) && operation.op() != v1::StoreRequest::COUNT && operation.op() != v1::StoreRequest::LIST;
+  return !IsGet(operation) && operation.op() != v1::StoreRequest::COUNT &&
+         operation.op() != v1::StoreRequest::LIST;
 }
 
 }  // namespace

@@ -27,7 +27,8 @@ struct Apply {
     if constexpr (kOp == Op::kSum) return static_cast<T>(a + b);
     // Narrow integers would be multiplied as int, which can overflow.
     using Wide = std::common_type_t<T, unsigned>;
-    if constexpr (kOp == Op::kProd) return static_cast<T>(static_cast<Wide>(a) * static_cast<Wide>(b));
+    if constexpr (kOp == Op::kProd)
+      return static_cast<T>(static_cast<Wide>(a) * static_cast<Wide>(b));
     if constexpr (kOp == Op::kBand) return static_cast<T>(a & b);
     if constexpr (kOp == Op::kBor) return static_cast<T>(a | b);
     if constexpr (kOp == Op::kBxor) return static_cast<T>(a ^ b);

@@ -89,7 +89,8 @@ std::chrono::microseconds LinkTable::TendFabric() {
 void LinkTable::PublishWaits() {
   for (const Wait& wait : published_) {
     LinkSlot::Side& side = wait.slot->side(wait.direction);
-    if (side.blocked_in_pass != pass_ || !IsAwaited(*wait.slot, wait.direction)) side.awaited = false;
+    if (side.blocked_in_pass != pass_ || !IsAwaited(*wait.slot, wait.direction))
+      side.awaited = false;
   }
   published_.clear();
   for (const Wait& wait : waits_) {

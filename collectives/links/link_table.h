@@ -86,7 +86,9 @@ class LinkTable {
   const std::vector<Wait>& waits() const { return waits_; }
   // These say for what a thread waits in this pass.
   void AwaitCollectives() { collectives_awaited_in_pass_ = pass_; }
-  void Await(LinkSlot& slot, Direction direction) const { slot.side(direction).awaited_in_pass = pass_; }
+  void Await(LinkSlot& slot, Direction direction) const {
+    slot.side(direction).awaited_in_pass = pass_;
+  }
   bool IsAwaited(LinkSlot& slot, Direction direction) const {
     return slot.side(direction).awaited_in_pass == pass_ ||
            (slot.lane == kCollectiveLane && collectives_awaited_in_pass_ == pass_);
@@ -159,7 +161,8 @@ inline Progress LinkTable::Note(Progress progress, LinkSlot& slot, Direction dir
   LinkSlot::Side& side = slot.side(direction);
   if (progress == Progress::kDone) {
     side.messages.Increment();
-    if (slot.lane == kCollectiveLane && !std::exchange(slot.unflushed, true)) unflushed_.push_back(&slot);
+    if (slot.lane == kCollectiveLane && !std::exchange(slot.unflushed, true))
+      unflushed_.push_back(&slot);
   } else if (progress == Progress::kBlocked) {
     if (std::exchange(side.blocked_in_pass, pass_) != pass_) waits_.push_back({&slot, direction});
   } else if (progress == Progress::kFailed) {

@@ -16,12 +16,14 @@ class Waiter {
   // `oversubscribed` says that the host's ranks outnumber their cores.
   explicit Waiter(bool oversubscribed);
 
-  // A thread in the background spins briefly and then sleeps, to leave the processor to the program.
+  // A thread in the background spins briefly and then sleeps, to leave the processor to the
+  // program.
   void set_background(bool background) { background_ = background; }
   // Something moved, so the next wait starts from the beginning.
   void Reset() { stage_ = Stage::kFresh; }
   // Called after each pass in which nothing moved.
-  void Idle(std::span<LinkTable* const> engines, std::chrono::microseconds longest_sleep = Wakeup().at_most);
+  void Idle(std::span<LinkTable* const> engines,
+            std::chrono::microseconds longest_sleep = Wakeup().at_most);
 
  private:
   using Clock = std::chrono::steady_clock;

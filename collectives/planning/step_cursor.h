@@ -15,6 +15,8 @@ class StepCursor {
   // The plan must last until the cursor has reached the end.
   void Start(const Plan& plan);
   const SegmentStep& current() const { return current_; }
+  // How many of the first segments have no step left in this queue.
+  int64_t finished_segments() const { return oldest_; }
   // Must not be called at the end.
   void Next();
 

@@ -77,14 +77,17 @@ void CollectiveQueue::Clear() {
 Progress CollectiveQueue::Run() {
   Progress progress = running_.empty() ? Start() : Progress::kBlocked;
   if (progress == Progress::kFailed) return progress;
-  if (progress != Progress::kDone) {
-    progress = IsUneven(current_.kind) ? exchange_.Advance() : executor_.Advance();
-  }
+  if (progress != Progress::kDone) progress = AdvanceRunning();
   if (progress != Progress::kDone) return progress;
   if (running_.size() > 1) Unpack();
   finished_ += running_.size();
   running_ = {};
   return progress;
+}
+
+Progress CollectiveQueue::AdvanceRunning() {
+  if (IsUneven(current_.kind)) return exchange_.Advance();
+  return first_->window == nullptr ? executor_.Advance() : executor_.AdvanceWithin(*first_->window);
 }
 
 // Starts the next collective, with those that can be fused with it. kDone if it has no elements.
@@ -211,7 +214,8 @@ bool CollectiveQueue::IsInPlace(const Call& call) const {
 bool CollectiveQueue::Grow(Mapping& memory, size_t bytes) {
   memory = Mapping(std::bit_ceil(bytes));
   if (memory.data() != nullptr) return true;
-  links_.Fail({.error = SystemError(absl::StrCat("mapping ", bytes, " bytes of scratch memory"), ENOMEM)});
+  links_.Fail(
+      {.error = SystemError(absl::StrCat("mapping ", bytes, " bytes of scratch memory"), ENOMEM)});
   return false;
 }
 

@@ -48,6 +48,7 @@ class CollectiveQueue {
   void Load(Operation& operation);
   void MakeCurrent(const Call& call);
   Progress Run();
+  Progress AdvanceRunning();
   Progress Start();
   [[gnu::noinline]] Progress StartExchange(const Call& call, bool last);
   Header NextHeader() const;

@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "collectives/algorithms/cost_model.h"
 #include "collectives/links/link_table.h"
@@ -239,8 +240,8 @@ absl::Status Engine::ConnectRing() {
 
 absl::Status Engine::RunGroup(std::span<const Posted> calls) {
   if (calls.empty()) return absl::OkStatus();
-  std::vector<Impl*> engines;
-  std::vector<LinkTable*> links;
+  absl::InlinedVector<Impl*, 2> engines;
+  absl::InlinedVector<LinkTable*, 2> links;
   for (const Posted& posted : calls) {
     Impl* engine = posted.engine->impl_.get();
     if (std::ranges::find(engines, engine) == engines.end()) {
@@ -281,7 +282,8 @@ absl::Status Engine::Advance(const Patience& patience, std::vector<Operation*>& 
       news.clear();
       return absl::OkStatus();
     }
-    const auto left = std::chrono::ceil<std::chrono::microseconds>(patience.deadline - Clock::now());
+    const auto left =
+        std::chrono::ceil<std::chrono::microseconds>(patience.deadline - Clock::now());
     if (left.count() <= 0 || patience.stop.load(std::memory_order_relaxed)) return absl::OkStatus();
     if (progress == Progress::kMoved) {
       impl.waiter_.Reset();

@@ -57,8 +57,9 @@ void Exchange::Start(const Call& call, Header header, std::byte* scratch, Loan l
   };
   const auto flow = [&](Rank peer, uint64_t count) {
     header.count = count;
-    return Flow(links_.Get(peer, kCollectiveLane), header,
-                Reduces(signature.kind) ? kReducedMessageBytes : MessageBytes(options_, links_, peer));
+    return Flow(
+        links_.Get(peer, kCollectiveLane), header,
+        Reduces(signature.kind) ? kReducedMessageBytes : MessageBytes(options_, links_, peer));
   };
   loan_ = loan;
   if (Reduces(signature.kind)) {

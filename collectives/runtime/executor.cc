@@ -72,6 +72,20 @@ class StepSink final : public Sink {  // NOLINT(*-virtual-class-destructor): it 
   return result;
 }
 
+Progress Executor::AdvanceWithin(Window& window) {
+  const uint64_t count = plan_->signature.count;
+  open_segments_ = window.available >= count
+                       ? plan_->segments
+                       : static_cast<int64_t>(window.available / plan_->segment);
+  const Progress progress = Advance();
+  if (progress == Progress::kMoved && !plan_->listed()) {
+    if (plan_->streamed) FinishStreaming();
+    const int64_t finished = cursors_[kOtherSteps].finished_segments();
+    window.produced = std::min<uint64_t>(finished * plan_->segment, count);
+  }
+  return progress;
+}
+
 void Executor::Pass(Queue queue) {
   if (plan_->listed()) {
     ++next_[queue];
@@ -83,7 +97,7 @@ void Executor::Pass(Queue queue) {
 // Whether `queue` has a next step, and `other` has finished the round before that step.
 bool Executor::MayRun(Queue queue, Queue other) const {
   const SegmentStep& step = next(queue);
-  return step.step != nullptr &&
+  return step.step != nullptr && step.at.segment < open_segments_ &&
          next(other).at > PipelineTime{step.at.time - plan_->lag, step.at.segment};
 }
 

@@ -7,9 +7,12 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
+#include <limits>
 
 #include "collectives/call.h"
 #include "collectives/links/link_table.h"
+#include "collectives/operation.h"
 #include "collectives/planning/plan.h"
 #include "collectives/planning/step_cursor.h"
 #include "collectives/transport/transport.h"
@@ -26,6 +29,8 @@ class Executor {
              bool last);
   // Does a bounded amount of work. On kFailed, see LinkTable::error.
   Progress Advance();
+  // The same, for the segments whose input is available.
+  [[gnu::noinline]] Progress AdvanceWithin(Window& window);
 
  private:
   const SegmentStep& next(Queue queue) const { return *next_[queue]; }
@@ -39,6 +44,7 @@ class Executor {
   LinkTable& links_;
   const Plan* plan_ = nullptr;
   Header header_;
+  int64_t open_segments_ = 0;            // Later segments have to wait for their input.
   std::array<std::byte*, 3> buffers_{};  // By Buffer.
   Loan loan_ = Loan::kNone;              // For what is sent from the caller's buffers.
   // Each queue's next step: in the plan's list if the plan has lists, and otherwise in the cursor.
@@ -51,6 +57,7 @@ inline void Executor::Start(const Plan& plan, const Call& call, const Header& he
                             std::byte* scratch, bool last) {
   plan_ = &plan;
   header_ = header;
+  open_segments_ = std::numeric_limits<int64_t>::max();
   // NOLINTNEXTLINE(*-const-cast): no schedule writes its input.
   buffers_ = {static_cast<std::byte*>(const_cast<void*>(call.send)), scratch,
               static_cast<std::byte*>(call.recv)};

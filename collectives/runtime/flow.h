@@ -12,7 +12,9 @@
 
 namespace muster::collectives {
 
-inline size_t BytesOf(const Call& call) { return call.signature.count * SizeOf(call.signature.type); }
+inline size_t BytesOf(const Call& call) {
+  return call.signature.count * SizeOf(call.signature.type);
+}
 
 inline Header HeaderOf(uint64_t communicator, const Signature& signature) {
   return {.communicator = communicator,
@@ -37,7 +39,8 @@ inline size_t MessageBytes(const EngineOptions& options, const LinkTable& links,
   // A fabric link copies each message before it sends it, and again after it has arrived. With
   // messages of this size those copies overlap with the wire.
   constexpr size_t kFabricMessage = size_t{256} << 10;
-  const bool on_fabric = options.fabric.has_value() && links.TransportTo(peer) == TransportKind::kOfi;
+  const bool on_fabric =
+      options.fabric.has_value() && links.TransportTo(peer) == TransportKind::kOfi;
   return on_fabric ? kFabricMessage : kMaxMessageBytes;
 }
 
@@ -70,7 +73,9 @@ class Flow {
     return Count(links.Send(*slot_, Next(), static_cast<const std::byte*>(buffer) + done_, loan));
   }
   // The sink takes the one message that starts at done().
-  Progress Receive(LinkTable& links, Sink& sink) { return Count(links.Receive(*slot_, Next(), sink)); }
+  Progress Receive(LinkTable& links, Sink& sink) {
+    return Count(links.Receive(*slot_, Next(), sink));
+  }
   Progress Receive(LinkTable& links, void* buffer) {
     CopySink sink(static_cast<std::byte*>(buffer) + done_);
     return Receive(links, sink);

@@ -19,7 +19,8 @@ namespace muster::collectives {
 class PlainTransfers {
  public:
   // The references outlive the transfers, which use the links of `lane`.
-  PlainTransfers(const EngineOptions& options, LinkTable& links, Completions& completions, Lane lane)
+  PlainTransfers(const EngineOptions& options, LinkTable& links, Completions& completions,
+                 Lane lane)
       : options_(options), links_(links), completions_(completions), lane_(lane) {}
 
   bool empty() const { return busy_.empty(); }

@@ -139,9 +139,8 @@ Progress TaggedTransfers::Read(Peer& peer) {
     if (!owed && peer.unmatched == 0 && wildcards_ == 0) break;
     Progress progress = owed ? Progress::kDone : links_.Peek(*peer.slot);
     if (progress == Progress::kDone) {
-      progress = peer.receiving
-                     ? peer.receiving->Receive(links_, peer.accepted.front()->call.recv)
-                     : NoticeFlow(peer, Kind::kRecv).Receive(links_, &peer.incoming);
+      progress = peer.receiving ? peer.receiving->Receive(links_, peer.accepted.front()->call.recv)
+                                : NoticeFlow(peer, Kind::kRecv).Receive(links_, &peer.incoming);
     }
     if (!movement.Add(progress)) return progress;
     if (progress != Progress::kDone) break;

@@ -52,10 +52,10 @@ class TaggedTransfers {
   struct Peer {
     LinkSlot* slot = nullptr;
     std::deque<Outgoing> outgoing;
-    std::optional<Flow> sending;          // The payload of the first of `outgoing`.
+    std::optional<Flow> sending;            // The payload of the first of `outgoing`.
     std::multimap<int64_t, Part*> offered;  // Sends, by tag.
-    size_t unmatched = 0;                 // Receives in `posted_` that name this peer.
-    std::deque<Part*> accepted;           // Receives, in the order in which their payloads come.
+    size_t unmatched = 0;                   // Receives in `posted_` that name this peer.
+    std::deque<Part*> accepted;             // Receives, in the order in which their payloads come.
     Notice incoming;
     std::optional<Flow> receiving;  // The payload of the first of `accepted`.
     std::vector<Part*> unflushed;

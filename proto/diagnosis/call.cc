@@ -14,9 +14,10 @@ namespace {
 
 using Record = v1::CallRecord;
 
-constexpr std::array kTypeNames = {"int8",   "uint8",   "int32",   "uint32",  "int64",
-                                   "uint64", "float16", "float32", "float64", "bfloat16", "int16", "uint16"};
-constexpr std::array kOpNames = {"sum", "prod", "max", "min", "avg", "band", "bor", "bxor", "premul_sum"};
+constexpr std::array kTypeNames = {"int8",    "uint8",   "int32",   "uint32",   "int64", "uint64",
+                                   "float16", "float32", "float64", "bfloat16", "int16", "uint16"};
+constexpr std::array kOpNames = {"sum",  "prod", "max",  "min",       "avg",
+                                 "band", "bor",  "bxor", "premul_sum"};
 
 // A record may come from a later release, so every value has a name.
 template <size_t N>
@@ -82,7 +83,7 @@ std::string Describe(const Call& call) {
     absl::StrAppend(&text, "count=", call.count, ", ", NameOf(kTypeNames, call.type));
   }
   if (Reduces(call) || call.op != 0) absl::StrAppend(&text, ", ", NameOf(kOpNames, call.op));
-  if (call.kind == Record::RECV && call.root == -1) {
+  if (call.takes_any_source()) {
     text += ", peer=any";
   } else if (call.has_root() || call.root != 0) {
     absl::StrAppend(&text, call.is_transfer() ? ", peer=" : ", root=", call.root);

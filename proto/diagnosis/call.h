@@ -22,11 +22,13 @@ struct Call {
 
   // A send or a receive, which involves two ranks and takes no sequence number.
   bool is_transfer() const { return kind == v1::CallRecord::SEND || kind == v1::CallRecord::RECV; }
+  bool takes_any_source() const { return kind == v1::CallRecord::RECV && root == -1; }
   bool is_collective() const { return !is_transfer() && kind != v1::CallRecord::CONNECT; }
   // `root` is a rank: the root of the collective, or the peer of the transfer.
   bool has_root() const {
     return kind == v1::CallRecord::REDUCE || kind == v1::CallRecord::BROADCAST ||
-           kind == v1::CallRecord::GATHER || kind == v1::CallRecord::SCATTER || kind == v1::CallRecord::GATHER_V || kind == v1::CallRecord::SCATTER_V || is_transfer();
+           kind == v1::CallRecord::GATHER || kind == v1::CallRecord::SCATTER ||
+           kind == v1::CallRecord::GATHER_V || kind == v1::CallRecord::SCATTER_V || is_transfer();
   }
 
   friend auto operator<=>(const Call&, const Call&) = default;

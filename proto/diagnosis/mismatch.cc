@@ -125,6 +125,25 @@ std::optional<Mismatch> FindDesertion(const Roster& roster, const CommunicatorVi
   return std::nullopt;
 }
 
+// A blocked rank that receives from any source, when all the other members have left.
+std::optional<Mismatch> FindLastListener(const Roster& roster, const CommunicatorView& communicator,
+                                         const std::set<uint32_t>& blocked) {
+  if (blocked.size() != 1) return std::nullopt;
+  const uint32_t listener = *blocked.begin();
+  const Call& call = *communicator.ranks().at(listener).current;
+  if (!call.takes_any_source()) return std::nullopt;
+  Ranks left;
+  for (const auto& [rank, view] : communicator.ranks()) {
+    if (view.departed()) left.push_back(rank);
+  }
+  if (left.size() + 1 < communicator.size()) return std::nullopt;
+  return Mismatch{
+      roster.Blame(Cause::kCollectiveMismatch, left, kObserved,
+                   absl::StrCat("every possible sender has left the communicator, while rank ",
+                                listener, " waits in ", communicator.Describe(call)),
+                   "match every send with a receive")};
+}
+
 // Removes from `blocked` every rank that waits, directly or through others, for a rank that is not
 // blocked. The ranks that remain wait only for each other.
 void KeepDeadlocked(const CommunicatorView& communicator, std::set<uint32_t>& blocked) {
@@ -171,6 +190,7 @@ std::optional<Mismatch> FindDeadlock(const Roster& roster, const CommunicatorVie
     }
   }
   if (auto desertion = FindDesertion(roster, communicator, blocked)) return desertion;
+  if (auto listener = FindLastListener(roster, communicator, blocked)) return listener;
   std::erase_if(blocked, [&](uint32_t rank) { return communicator.ranks().at(rank).can_go_on; });
   KeepDeadlocked(communicator, blocked);
   std::set<Call> calls;
@@ -197,7 +217,8 @@ std::map<uint64_t, std::set<uint64_t>> Dependencies(const CommunicatorViews& com
   for (const auto& [id, communicator] : communicators) {
     const uint64_t awaited = communicator.failed() ? 0 : communicator.AwaitedSequence();
     for (const auto& [rank, view] : communicator.ranks()) {
-      if (!view.fresh || view.current || view.collective_open || view.history->sequence >= awaited) continue;
+      if (!view.fresh || view.current || view.collective_open || view.history->sequence >= awaited)
+        continue;
       const auto other = stalled_in.find({rank, view.thread});
       if (other != stalled_in.end()) dependencies[id].insert(other->second);
     }

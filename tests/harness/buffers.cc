@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <map>
 #include <utility>
 
 namespace muster::harness {
@@ -95,6 +96,25 @@ muster_status Buffers::Run() {
   if (kind == "send") return muster_send(comm_, send, count, dtype, peer);
   return muster_recv(comm_, recv, count, dtype, peer);
 }
+
+muster_status Buffers::Start(int64_t tag, muster_request** out) {
+  const std::map<std::string, muster_kind> kinds = {{"all_reduce", MUSTER_ALL_REDUCE},
+                                                    {"broadcast", MUSTER_BROADCAST},
+                                                    {"send", MUSTER_SEND},
+                                                    {"recv", MUSTER_RECV}};
+  const muster_call call{.size = sizeof call,
+                         .kind = kinds.at(call_.kind),
+                         .dtype = call_.dtype,
+                         .op = call_.op,
+                         .root = call_.peer,
+                         .send = &memory_[send_offset_],
+                         .recv = &memory_[recv_offset_],
+                         .count = call_.count,
+                         .tag = tag};
+  return muster_start(comm_, &call, 1, out);
+}
+
+void Buffers::ExpectFrom(int source) { call_.peer = source; }
 
 size_t Buffers::CountWrong() const {
   // A floating average may be rounded more than once.

@@ -26,6 +26,9 @@ class Buffers {
   Buffers(muster_comm* comm, Call call);
 
   muster_status Run();
+  muster_status Start(int64_t tag, muster_request** out);
+  // For a receive from any source, once the source is known.
+  void ExpectFrom(int source);
   // Once the call has completed: the elements of the output that are not as they should be.
   size_t CountWrong() const;
 

@@ -13,6 +13,10 @@
 //   all_reduce, reduce_scatter, reduce, all_gather, all_to_all, broadcast, gather, scatter,
 //   send, recv [count=1000] [dtype=float32] [op=sum] [root=0 | peer=0] [in_place=1] [repeat=1]
 //                            with checked results, counted in "wrong"
+//   all_reduce, broadcast, send, recv ... request=NAME [tag=0]
+//                            only starts the call; peer=-1 is any source
+//   wait request=NAME [timeout_ms=]
+//                            adds "done" to the result
 //   barrier [repeat=1], group_start, group_end, async_error, destroy
 //   split color= [key=] as=, shrink exclude=1,2 as=
 //   subgroup ranks=2,0 as= [name=] [timeout_ms=]
@@ -49,6 +53,7 @@
 #include <iostream>
 #include <list>
 #include <map>
+#include <memory>
 #include <sstream>
 #include <string>
 #include <thread>
@@ -224,6 +229,7 @@ class Script {
       }
       return status;
     }
+    if (verb == "wait") return Wait(step);
     if (verb == "root") return MakeRoot(step);
     if (IndexIn("init split subgroup shrink", verb) >= 0) return Create(step);
     if (verb == "group_start") {
@@ -350,7 +356,28 @@ class Script {
         .in_place = step.Has("in_place"),
         .seed = seed,
     };
-    return CheckPending(pending_.emplace_back(Comm(step), call).Run());
+    if (!step.Has("request")) return CheckPending(pending_.emplace_back(Comm(step), call).Run());
+    Started& started =
+        started_.emplace(step.Text("request"), Started{{Comm(step), call}}).first->second;
+    muster_request* request = nullptr;
+    const muster_status status = started.buffers.Start(step.Number("tag"), &request);
+    started.request.reset(request);
+    return status;
+  }
+
+  muster_status Wait(const Step& step) {
+    auto& [buffers, request] = started_.at(step.Text("request"));
+    int done = 1;
+    const muster_status status =
+        step.Has("timeout_ms")
+            ? muster_request_test(request.get(), step.Number("timeout_ms"), &done)
+            : muster_request_wait(request.get());
+    extra_ = ",\"done\":" + std::to_string(done);
+    if (status != MUSTER_OK || done == 0) return status;
+    if (int source = 0; muster_request_source(request.get(), 0, &source) == MUSTER_OK)
+      buffers.ExpectFrom(source);
+    wrong_ += buffers.CountWrong();
+    return status;
   }
 
   muster_status CheckPending(muster_status status) {
@@ -439,7 +466,14 @@ class Script {
     return MUSTER_OK;
   }
 
+  struct Started {
+    Buffers buffers;
+    std::unique_ptr<muster_request, void (*)(muster_request*)> request{nullptr,
+                                                                       muster_request_free};
+  };
+
   std::map<std::string, muster_comm*> comms_;
+  std::map<std::string, Started> started_;
   std::list<Buffers> pending_;  // Of calls that a group holds back.
   std::vector<std::jthread> aborters_;
   int group_depth_ = 0;

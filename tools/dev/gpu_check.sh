@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# ./dev gpu-check: the hang scenarios on real NCCL, with several ranks on one GPU.
+# ./dev gpu-check: the hang scenarios on real NCCL, with several ranks on one GPU, and Muster's own
+# calls on GPU buffers.
 
 require_gpu() {
   local gpus
@@ -21,6 +22,8 @@ build_nccl_rank() {
 
 gpu_check() {
   local suites=(tests/nccl/test_plugin.py)
+  bazel_do build //tests/unit/requests:requests_test
+  MUSTERTEST_CUDA=1 bazel-bin/tests/unit/requests/requests_test --gtest_filter='DeviceTest.*'
   build_nccl_rank
   export MUSTERTEST_NCCL=$PWD/build/libexec/nccl_rank
   if python3 -c 'import torch; assert torch.cuda.is_available()' 2>/dev/null; then

@@ -1,4 +1,4 @@
-/* Muster: forms the communicator of a distributed job, runs collectives on host memory, and says
+/* Muster: forms the communicator of a distributed job, runs collectives, and says
  * which rank is missing and why when that fails.
  *
  * Calls block, unless muster_start starts them. One thread at a time uses a communicator, except
@@ -143,8 +143,8 @@ MUSTER_API muster_status muster_comm_shrink(muster_comm* comm, const int* exclud
 MUSTER_API muster_status muster_comm_abort(muster_comm* comm);
 /* Frees the communicator, whatever it returns. It waits up to a second for the others to confirm
  * this rank's last calls, and returns a failure that no call has reported yet. Before that it gives
- * unfinished requests a second, and then aborts the communicator; those that hold only receives just
- * end with MUSTER_ABORTED. */
+ * unfinished requests a second, and then aborts the communicator; those that hold only receives
+ * just end with MUSTER_ABORTED. */
 MUSTER_API muster_status muster_comm_destroy(muster_comm* comm);
 
 /* A handle serves any number of inits, and must outlive them. Once triggered, from any thread or
@@ -244,6 +244,8 @@ typedef enum {
 
 #define MUSTER_ANY_SOURCE (-1)
 
+typedef enum { MUSTER_HOST = 0, MUSTER_CUDA = 1 } muster_memory;
+
 /* The arguments of the blocking function of that kind. Start from MUSTER_CALL_INIT. Fields that the
  * kind does not use are ignored. */
 typedef struct {
@@ -261,6 +263,11 @@ typedef struct {
   /* A receive takes the earliest send of its peer that has the same tag. muster_send and
    * muster_recv have the tag 0. */
   int64_t tag;
+  /* With MUSTER_CUDA, the buffers are a GPU's, and the call follows the work that `stream`, a
+   * cudaStream_t, has at muster_start. Once the request has finished, every stream sees the
+   * results. Ranks may differ in where their buffers are. */
+  muster_memory memory;
+  void* stream;
 } muster_call;
 
 #define MUSTER_CALL_INIT {.size = sizeof(muster_call)}

@@ -2,6 +2,7 @@
 // muster.h describes what each call does.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -45,10 +46,11 @@ struct Dtype {
   static constexpr muster_dtype Find() {
     static_assert(std::is_same_v<T, float> || std::is_same_v<T, double> ||
                       (std::is_integral_v<T> && !std::is_same_v<T, bool> &&
-                       (sizeof(T) == 1 || sizeof(T) == 4 || sizeof(T) == 8)),
+                       (sizeof(T) == 1 || sizeof(T) == 2 || sizeof(T) == 4 || sizeof(T) == 8)),
                   "Muster has no such element type");
     if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? MUSTER_FLOAT32 : MUSTER_FLOAT64;
     if (sizeof(T) == 1) return std::is_signed_v<T> ? MUSTER_INT8 : MUSTER_UINT8;
+    if (sizeof(T) == 2) return std::is_signed_v<T> ? MUSTER_INT16 : MUSTER_UINT16;
     if (sizeof(T) == 4) return std::is_signed_v<T> ? MUSTER_INT32 : MUSTER_UINT32;
     return std::is_signed_v<T> ? MUSTER_INT64 : MUSTER_UINT64;
   }
@@ -95,6 +97,64 @@ void Group(Calls&& calls) {
   }
   Check(muster_group_end());
 }
+
+// A call for Communicator::Start. Set the other fields that its kind needs.
+template <typename T>
+muster_call MakeCall(muster_kind kind, const T* send, T* recv, size_t count) {
+  muster_call call{};
+  call.size = sizeof call;
+  call.kind = kind;
+  call.dtype = Dtype<T>::value;
+  call.send = send;
+  call.recv = recv;
+  call.count = count;
+  return call;
+}
+
+template <typename T>
+muster_call MakeSend(const T* buffer, size_t count, int peer, int64_t tag = 0) {
+  muster_call call = MakeCall<T>(MUSTER_SEND, buffer, nullptr, count);
+  call.root = peer;
+  call.tag = tag;
+  return call;
+}
+
+template <typename T>
+muster_call MakeRecv(T* buffer, size_t count, int peer, int64_t tag = 0) {
+  muster_call call = MakeCall<T>(MUSTER_RECV, nullptr, buffer, count);
+  call.root = peer;
+  call.tag = tag;
+  return call;
+}
+
+// The destructor does not wait: the buffers of an unfinished request must outlive its communicator.
+class [[nodiscard]] Request {
+ public:
+  // Takes ownership.
+  explicit Request(muster_request* request) noexcept : request_(request) {}
+
+  // For the rest of the C API.
+  muster_request* get() const noexcept { return request_.get(); }
+
+  void Wait() { Check(muster_request_wait(get())); }
+  // Whether the request has finished by then. Throws if it has failed.
+  bool Test(std::chrono::milliseconds timeout = {}) {
+    int done = 0;
+    Check(muster_request_test(get(), timeout.count(), &done));
+    return done != 0;
+  }
+  int Source(int index = 0) const {
+    int source = 0;
+    Check(muster_request_source(get(), index, &source));
+    return source;
+  }
+
+ private:
+  struct Free {
+    void operator()(muster_request* request) const noexcept { muster_request_free(request); }
+  };
+  std::unique_ptr<muster_request, Free> request_;
+};
 
 class Communicator {
  public:
@@ -174,6 +234,11 @@ class Communicator {
   }
   void Barrier() { Check(muster_barrier(get())); }
 
+  Request Start(const muster_call& call) { return Start(&call, 1); }
+  Request Start(const std::vector<muster_call>& calls) {
+    return Start(calls.data(), static_cast<int>(calls.size()));
+  }
+
   // Nothing for MUSTER_SPLIT_NOCOLOR.
   std::optional<Communicator> Split(int color, int key = 0) {
     muster_comm* comm = nullptr;
@@ -199,6 +264,12 @@ class Communicator {
   }
 
  private:
+  Request Start(const muster_call* calls, int count) {
+    muster_request* request = nullptr;
+    Check(muster_start(get(), calls, count, &request));
+    return Request(request);
+  }
+
   struct Destroy {
     void operator()(muster_comm* comm) const noexcept { muster_comm_destroy(comm); }
   };

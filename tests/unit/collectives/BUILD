@@ -23,11 +23,25 @@ cc_library(
 )
 
 cc_library(
+    name = "program",
+    srcs = ["program.cc"],
+    hdrs = ["program.h"],
+    deps = [
+        ":reference",
+        "//collectives:call",
+    ],
+)
+
+cc_library(
     name = "suites",
-    srcs = ["suites.cc"],
+    srcs = [
+        "operation_suite.cc",
+        "suites.cc",
+    ],
     hdrs = ["suites.h"],
     deps = [
         ":cluster",
+        ":program",
         ":reference",
         "//collectives/transport:factory",
         "//third_party:gtest",

@@ -212,9 +212,8 @@ std::vector<Isa> Isas() {
 }
 
 TEST(ReducerTest, EveryInstructionSetGivesTheSameBitsForAnyInput) {
-  for (int i = 0; i < 10 * 5; ++i) {
-    Signature signature{Kind::kAllReduce, static_cast<DataType>(i / 5), static_cast<Op>(i % 5), 0,
-                        5003};
+  for (const auto& [type, op] : EveryReduction()) {
+    const Signature signature{Kind::kAllReduce, type, op, 0, 5003};
     const std::vector<Bytes> exact = MakeInputs(signature, 2);
     const std::vector<Bytes> noise =
         MakeInputs({Kind::kAllGather, signature.type, Op::kSum, 0, signature.count}, 2);
@@ -228,9 +227,8 @@ TEST(ReducerTest, EveryInstructionSetGivesTheSameBitsForAnyInput) {
 }
 
 TEST(ReducerTest, TheThreadsRoundingChangesNoBit) {
-  for (int i = 0; i < 10 * 5; ++i) {
-    const Signature signature{Kind::kAllReduce, static_cast<DataType>(i / 5),
-                              static_cast<Op>(i % 5), 0, 5003};
+  for (const auto& [type, op] : EveryReduction()) {
+    const Signature signature{Kind::kAllReduce, type, op, 0, 5003};
     const std::vector<Bytes> noise =
         MakeInputs({Kind::kAllGather, signature.type, Op::kSum, 0, signature.count}, 2);
     for (const Isa isa : Isas()) {

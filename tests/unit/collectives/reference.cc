@@ -149,6 +149,18 @@ std::vector<Bytes> MakeInputs(const Signature& signature, int size) {
   return inputs;
 }
 
+std::vector<std::pair<DataType, Op>> EveryReduction() {
+  std::vector<std::pair<DataType, Op>> reductions;
+  for (size_t number = 0; number < kTypeSizes.size(); ++number) {
+    const auto type = static_cast<DataType>(number);
+    for (const Op op :
+         {Op::kSum, Op::kProd, Op::kMax, Op::kMin, Op::kAvg, Op::kBand, Op::kBor, Op::kBxor}) {
+      if (!IsBitwise(op) || !IsFloating(type)) reductions.emplace_back(type, op);
+    }
+  }
+  return reductions;
+}
+
 std::vector<Bytes> Reference(const Signature& signature, const std::vector<Bytes>& inputs) {
   const Kind kind = signature.kind;
   const auto block = static_cast<ptrdiff_t>(signature.count * SizeOf(signature.type));

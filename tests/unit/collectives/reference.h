@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <utility>
 #include <vector>
 
 #include "collectives/call.h"
@@ -18,6 +19,9 @@ double LoadElement(DataType type, const Bytes& buffer, size_t index);
 // An input for each rank, empty where it has none. Floating values are ones whose reduction is
 // exact in any order, and integers have all their bits random.
 std::vector<Bytes> MakeInputs(const Signature& signature, int size);
+
+// Every pair of a type and an operator that all ranks apply alike.
+std::vector<std::pair<DataType, Op>> EveryReduction();
 
 // Each rank's output; empty where it has none.
 std::vector<Bytes> Reference(const Signature& signature, const std::vector<Bytes>& inputs);

@@ -290,10 +290,11 @@ TEST_P(CollectiveSuite, EveryTypeAndOperator) {
   for (const char* algorithm : {"ring", "rdh", "mesh", "hier"}) {
     SCOPED_TRACE(algorithm);
     Cluster cluster(With(algorithm, OptionsFor(GetParam(), {0, 0, 1})));
-    for (int i = 0; i < 10 * 5 * 3; ++i) {
-      ExpectLikeReference(cluster,
-                          SignatureFor(static_cast<Kind>(i / 50), i % 2 == 0 ? 77 : 2500, 1,
-                                       static_cast<DataType>(i / 5 % 10), static_cast<Op>(i % 5)));
+    int calls = 0;
+    for (const Kind kind : {Kind::kAllReduce, Kind::kReduceScatter, Kind::kReduce}) {
+      for (const auto& [type, op] : EveryReduction()) {
+        ExpectLikeReference(cluster, SignatureFor(kind, ++calls % 2 == 0 ? 77 : 2500, 1, type, op));
+      }
     }
   }
 }
