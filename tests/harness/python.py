@@ -10,10 +10,11 @@ from harness.process import PREFIX, REPOSITORY
 SOURCE = REPOSITORY / "client/python"
 
 
-def torch_python():
-    """The interpreter that has PyTorch, or None."""
+def torch_python(name="torch"):
+    """The interpreter that has PyTorch, or None. `name` is that of its list in tools/packages."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    python = Path(os.environ.get("MUSTERTEST_TORCH") or cache / "muster/torch") / "bin/python"
+    prefix = os.environ.get(f"MUSTERTEST_{name.upper()}") or cache / "muster" / name
+    python = Path(prefix) / "bin/python"
     return python if python.exists() else None
 
 

@@ -54,3 +54,14 @@ def package(tmp_path):
 def python():
     """An interpreter with PyTorch."""
     return torch_python() or pytest.skip("PyTorch comes from conda-forge: install micromamba")
+
+
+@pytest.fixture
+def newest_python():
+    return torch_python("torch_newest") or pytest.skip("./dev pytest installs the newest PyTorch")
+
+
+@pytest.fixture(params=["python", "newest_python"])
+def each_python(request):
+    """PyTorch 2.13, where the backend is a ProcessGroup, and the newest, where it is a Backend."""
+    return request.getfixturevalue(request.param)

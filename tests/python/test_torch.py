@@ -4,6 +4,8 @@ import json
 import re
 from pathlib import Path
 
+import pytest
+
 from harness import PREFIX, REPOSITORY, assert_blames, wait_until
 from harness.python import SOURCE
 
@@ -12,12 +14,37 @@ RUN = [PREFIX / "bin/muster", "run"]
 SLOW = 240
 
 
-def test_backend_store_and_ddp(run, python, package):
-    program = PROGRAMS / "torch_backend.py"
-    done = run([*RUN, "-n", 3, "--", python, program], env=package, timeout=SLOW)
+def assert_checks_pass(run, python, program, env):
+    done = run([*RUN, "-n", 3, "--", python, program], env=env, timeout=SLOW)
     assert done.returncode == 0
     for check in re.findall(r"^def (check_\w+)", program.read_text(), re.MULTILINE):
         assert done.stdout.count(f"{check}\n") == 3
+    return done
+
+
+@pytest.mark.parametrize("part", ["backend", "users", "faults"])
+def test_the_backend(run, each_python, package, tmp_path, part):
+    # The observer must put up with the backend. But it would hide the backend from torch.compile.
+    env = package | {"FOLDER": tmp_path / "files", "MUSTER_OBSERVE": int(part != "users")}
+    done = assert_checks_pass(run, each_python, PROGRAMS / f"torch_{part}.py", env)
+    assert "steps aside" not in done.stderr
+
+
+def test_gloo_can_mean_muster(run, each_python, package):
+    env = package | {"MUSTER_REPLACE_GLOO": 1}
+    done = assert_checks_pass(run, each_python, PROGRAMS / "torch_as_gloo.py", env)
+    assert "MUSTER_REPLACE_GLOO" not in done.stderr
+
+
+def test_lightning_and_hugging_faces_trainer_get_muster_as_gloo(
+    run, python, package, tmp_path, free_port
+):
+    env = {"MUSTER_REPLACE_GLOO": 1, "MUSTER_DEBUG": "info", "MUSTER_OBSERVE": 1}
+    env |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    command = [python, PROGRAMS / "observed/trainers.py", tmp_path]
+    done = run(command, env=package | env, timeout=SLOW)
+    assert done.returncode == 0
+    assert "loss on 1" in done.stdout and "torch-group-0" in done.stderr
 
 
 def test_torchrun_needs_no_muster_variable(run, python, package, free_port):
@@ -135,9 +162,13 @@ print(total.item())
         assert (rank.wait(SLOW), rank.stdout) == (0, "2.0\n")
 
 
-def test_pytorchs_own_suite(run, python, package, tmp_path):
-    done = run([python, PROGRAMS / "torch_suite.py"], env=package, cwd=tmp_path, timeout=280)
+def test_pytorchs_own_suite(run, newest_python, package, tmp_path):
+    env = package | {"MUSTER_REPLACE_GLOO": 1}
+    done = run([newest_python, PROGRAMS / "torch_suite.py"], env=env, cwd=tmp_path, timeout=280)
     assert done.returncode == 0
     results = [json.loads(line) for line in done.stdout.splitlines()]
-    assert [result for result in results if result["outcome"] == "failed"] == []
-    assert sum(result["outcome"] == "passed" for result in results) >= 108
+    failed = {result["test"]: result["log"] for result in results if result["outcome"] == "failed"}
+    # DDP logs every backend that is not PyTorch's own as "custom".
+    assert "'custom' != 'gloo'" in failed.pop("test_ddp_logging_data_cpu")
+    assert failed == {}
+    assert sum(result["outcome"] == "passed" for result in results) >= 110

@@ -16,10 +16,15 @@ def _rendezvous(url: str, **kwargs: Any) -> Any:
     return rendezvous(url, **kwargs)
 
 
-def _create_group(options: Any, _backend_options: object) -> Any:
-    from muster.torch._group import create_group
+def _create_backend(name: str, options: Any, _backend_options: object) -> Any:
+    from muster.torch._factory import create
 
-    return create_group(options)
+    return create(options, name)
+
+
+def serves(backend: object) -> bool:
+    """Whether PyTorch makes a backend of Muster's for this name."""
+    return backend == "muster" or (backend == "gloo" and _replaces_gloo())
 
 
 def register() -> None:
@@ -34,21 +39,49 @@ def _register_once() -> None:
     import torch.distributed as dist
 
     dist.register_rendezvous_handler("muster", _rendezvous)
-    dist.Backend.register_backend("muster", _create_group, extended_api=True, devices=["cpu"])
+    _register_backend("muster", "muster")
+    if _replaces_gloo():
+        _replace_gloo()
     if os.environ.get("MUSTER_WRAPPER"):
         _take_over_env()
-    if _observe_is_on():
+    if _is_on("MUSTER_OBSERVE"):
         from muster import observer
 
         observer.install()
 
 
-def _observe_is_on() -> bool:
-    value = os.environ.get("MUSTER_OBSERVE", "")
+def _register_backend(key: str, name: str) -> None:
+    """PyTorch finds the backend by `key`, and the backend calls itself `name`."""
+    import torch.distributed as dist
+
+    # With "cuda" listed, as for Gloo, it is Muster that refuses such a tensor, and says what to do.
+    create = functools.partial(_create_backend, name)
+    dist.Backend.register_backend(key, create, True, ["cpu", "cuda"])
+
+
+@functools.cache
+def _replaces_gloo() -> bool:
+    return _is_on("MUSTER_REPLACE_GLOO")
+
+
+def _replace_gloo() -> None:
+    import torch.distributed as dist
+
+    if "GLOO" in dist.Backend._plugins:
+        _register_backend("gloo", "gloo")
+    else:
+        from muster import _wired_gloo
+
+        _register_backend(_wired_gloo.ALIAS, "gloo")
+        _wired_gloo.replace()
+
+
+def _is_on(variable: str) -> bool:
+    value = os.environ.get(variable, "")
     word = value.strip().lower()
     if word not in (*_ON, *_OFF):
         # Not warnings.warn, which would fail `import torch` under -W error.
-        print(f"muster: MUSTER_OBSERVE={value!r} is not 1 or 0, so it is off", file=sys.stderr)
+        print(f"muster: {variable}={value!r} is not 1 or 0, so it is off", file=sys.stderr)
     return word in _ON
 
 

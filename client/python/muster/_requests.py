@@ -38,7 +38,7 @@ ANY_SOURCE = -1
 _CALL = struct.Struct("@NiiiiNNNNNdq")
 _CALL_BYTES = _CALL.size
 # Arming Ctrl-C costs more than a small call does, so a wait first goes this long without it.
-_UNARMED_MS = 10
+UNARMED_MS = 10
 
 
 def pack(
@@ -101,13 +101,13 @@ class Request:
 
     def wait(self, timeout_ms: int | None = None) -> bool:
         """As `test`, after waiting. Without a timeout, the exec timeout ends the wait."""
-        if timeout_ms is not None and timeout_ms <= _UNARMED_MS:
+        if timeout_ms is not None and timeout_ms <= UNARMED_MS:
             return self._test(timeout_ms)
         try:
-            if self._test(_UNARMED_MS):
+            if self._test(UNARMED_MS):
                 return True
             if timeout_ms is not None:
-                return interruptible(self._abort, self._test, timeout_ms - _UNARMED_MS)
+                return interruptible(self._abort, self._test, timeout_ms - UNARMED_MS)
             status = interruptible(self._abort, library().muster_request_wait, self._handle)
         except KeyboardInterrupt:
             self._abort()  # The signal may have come before the wait was armed.

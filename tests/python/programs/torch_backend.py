@@ -1,7 +1,7 @@
-"""Three ranks check every value that the backend computes. Each check prints its name."""
+"""Three ranks check every value that the backend computes."""
 
-import copy
-import sys
+import gc
+import weakref
 from datetime import timedelta
 from pathlib import Path
 
@@ -9,57 +9,149 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch import tensor
+from torch_checks import (
+    HAS_BACKEND_CLASS,
+    all_gather_single,
+    reduce_scatter_single,
+    run,
+    same,
+    store,
+)
 
 import muster
 import muster.testing
 
-
-def same(actual, expected):
-    torch.testing.assert_close(actual, torch.as_tensor(expected, dtype=actual.dtype))
+LARGE = 100_000  # Parts of this many elements move without a copy.
 
 
 def check_reductions(rank):
     ops = {"SUM": 14, "PRODUCT": 84, "MAX": 7, "MIN": 3, "BAND": 0, "BOR": 7, "BXOR": 0}
-    for name, expected in ops.items():
-        values = tensor([[3, 4, 7][rank]] * 5)
-        dist.all_reduce(values, getattr(dist.ReduceOp, name))
-        same(values, [expected] * 5)
+    for dtype in (torch.int64, torch.int16, torch.uint8):
+        for name, expected in ops.items():
+            op, own = getattr(dist.ReduceOp, name), tensor([[3, 4, 7][rank]] * 6, dtype=dtype)
+            everywhere, at_root, part = own.clone(), own.clone(), own[:2].clone()
+            dist.all_reduce(everywhere, op)
+            dist.reduce(at_root, 1, op)
+            reduce_scatter_single(part, own, op)
+            same(everywhere, [expected] * 6)
+            same(at_root, everywhere if rank == 1 else own)
+            same(part, [expected] * 2)
     for dtype in (torch.bfloat16, torch.float16, torch.float64, torch.complex64):
         values = torch.full((4,), rank, dtype=dtype)
         dist.all_reduce(values, dist.ReduceOp.AVG)
         same(values, [1] * 4)
-    values = tensor([rank + 1.0])
-    dist.reduce(values, dst=1)
-    same(values, [6 if rank == 1 else rank + 1])
-    out = torch.empty(2)
-    dist.reduce_scatter_single(out, torch.arange(6.0))
-    same(out, [6 * rank, 6 * rank + 3])
-    for sizes in ([2, 2, 2], [1, 2, 3]):
+    for name, expected in (("SUM", [1, 1, 0]), ("PRODUCT", [1, 0, 0]), ("BXOR", [1, 0, 0])):
+        flags = tensor([True, rank > 0, False])
+        dist.all_reduce(flags, getattr(dist.ReduceOp, name))
+        assert flags.view(torch.uint8).tolist() == expected
+
+
+def check_premultiplied_sums(rank):
+    for factor in (rank + 0.5, tensor([rank + 0.5])):
+        op, values, part = dist._make_nccl_premul_sum(factor), torch.full((3,), 2.0), torch.empty(1)
+        reduce_scatter_single(part, values, op)
+        dist.all_reduce(values, op)
+        same(torch.cat([values, part]), [9] * 4)
+
+
+def check_lists_of_any_sizes(rank):
+    for sizes in ([2, 2, 2], [1, 0, 3], [LARGE] * 3, [3 * LARGE, 0, 5]):
+        pieces = [torch.arange(n) + 7.0 * i for i, n in enumerate(sizes)]
+        parts = [torch.empty(n) for n in sizes]
+        dist.all_gather(parts, pieces[rank])
+        same(torch.cat(parts), torch.cat(pieces))
         out = torch.empty(sizes[rank])
-        dist.reduce_scatter(out, [torch.full((n,), i + 1.0) for i, n in enumerate(sizes)])
-        same(out, [3 * rank + 3] * sizes[rank])
+        dist.reduce_scatter(out, [piece * rank for piece in pieces])
+        same(out, 3 * pieces[rank])
+        parts = [torch.empty(sizes[rank]) for _ in range(3)]
+        dist.all_to_all(parts, [piece + rank for piece in pieces])
+        same(torch.stack(parts), torch.stack([pieces[rank] + peer for peer in range(3)]))
+    for n in (2, LARGE):
+        parts = [torch.empty(n) for _ in range(3)] if rank == 1 else None
+        dist.gather(torch.arange(n) + 10.0 * rank, parts, dst=1)
+        out = torch.empty(n)
+        dist.scatter(out, parts and parts[::-1], src=1)
+        same(out, torch.arange(n) + 20 - 10 * rank)
 
 
-def check_movement(rank):
+def check_single_buffers(rank):
+    out = torch.empty(3)
+    all_gather_single(out, tensor([float(rank)]))
+    same(out, [0, 1, 2])
+    dist.all_to_all_single(out, torch.arange(3.0) + 10 * rank)
+    same(out, [rank, 10 + rank, 20 + rank])
+    out = torch.empty(3 * rank, 2)
+    dist.all_to_all_single(out, torch.full((3, 2), float(rank)), [rank] * 3, [0, 1, 2])
+    same(out[:, 1], torch.arange(3).repeat_interleave(rank))
+    if hasattr(dist, "gather_single"):
+        out = torch.empty(3) if rank == 2 else None
+        dist.gather_single(tensor([rank + 1.0]), out, dst=2)
+        assert rank != 2 or out.tolist() == [1, 2, 3]
+    firsts, seconds = torch.empty(3), torch.empty(3, dtype=torch.int32)
+    with dist._coalescing_manager():
+        all_gather_single(firsts, tensor([rank + 0.5]))
+        all_gather_single(seconds, tensor([-rank], dtype=torch.int32))
+    assert (firsts.tolist(), seconds.tolist()) == ([0.5, 1.5, 2.5], [0, -1, -2])
+
+
+def check_inputs_inside_outputs(rank):
+    for place in (rank, 0):
+        values = torch.full((3, LARGE), float(rank))
+        all_gather_single(values, values[place : place + 1])
+        same(values[:, -1], [0, 1, 2])
+        reduce_scatter_single(values[place : place + 1], values)
+        same(values[place].unique(), [3 * rank])
+    for exchange in (dist.all_to_all_single, lambda a, b: dist.all_to_all(list(a), list(b))):
+        values = torch.full((3, 1 << 20), float(rank))
+        exchange(values, values)
+        assert [row.unique().tolist() for row in values] == [[0], [1], [2]]
+
+
+def check_strides_and_odd_types(rank):
     columns = torch.full((2, 2), rank)
     dist.broadcast(columns[:, 1], src=2)
     same(columns, [[rank, 2]] * 2)
-    for sizes in ([2, 2, 2], [1, 2, 3]):
-        parts = [torch.empty(n) for n in sizes]
-        dist.all_gather(parts, torch.full((sizes[rank],), float(rank)))
-        same(torch.cat(parts), torch.arange(3).repeat_interleave(tensor(sizes)))
-    out = torch.empty(3)
-    dist.all_gather_single(out, tensor([float(rank)]))
-    same(out, [0, 1, 2])
-    parts = [torch.empty(1) for _ in range(3)] if rank == 1 else None
-    dist.gather(tensor([10.0 * rank]), parts, dst=1)
-    dist.scatter(out[:1], parts and parts[::-1], src=1)
-    same(out[0], 20 - 10 * rank)
-    dist.all_to_all_single(out, torch.arange(3.0) + 10 * rank)
-    same(out, [rank, 10 + rank, 20 + rank])
-    out = torch.empty(3 * rank)
-    dist.all_to_all_single(out, torch.full((3,), float(rank)), [rank] * 3, [0, 1, 2])
-    same(out, torch.arange(3).repeat_interleave(rank))
+    weights = torch.ones(4, requires_grad=True)
+    dist.all_reduce(weights[::2], async_op=True).wait()
+    same(weights.detach(), [3, 1, 3, 1])
+    for dtype in (torch.bool, torch.float8_e4m3fn, torch.complex128):
+        parts = [torch.empty(2, dtype=dtype) for _ in range(3)]
+        dist.all_gather(parts, tensor([rank % 2] * 2).to(dtype))
+        assert [part.tolist() for part in parts] == [[0, 0], [1, 1], [0, 0]]
+
+
+def check_sparse_sums(rank):
+    for blocking in (True, False):
+        dense = [torch.zeros(5, 2), torch.zeros(5, 2), torch.zeros(5, 2)]  # Rank 1 has no entry.
+        dense[0][[0, 3]], dense[2][[3, 4]] = 1, 2
+        sparse, after = dense[rank].to_sparse(1), torch.ones(1)
+        work = dist.all_reduce(sparse, async_op=not blocking)
+        dist.all_reduce(after)
+        assert blocking or work.get_future().wait()[0].is_sparse
+        same(sparse.to_dense(), sum(dense))
+        same(after, [3])
+
+
+def check_bad_arguments_leave_the_group_usable(rank):
+    one, three = torch.ones(1), [torch.ones(1)] * 3
+    refused = {
+        "only SUM": lambda: dist.all_reduce(one.to_sparse(), dist.ReduceOp.MAX),
+        "no SUM of torch.float8": lambda: dist.all_reduce(one.to(torch.float8_e5m2)),
+        "expanded": lambda: dist.all_reduce(one.expand(2), async_op=True),
+        "2 tensors for 3 ranks": lambda: dist.all_gather(three[:2], one),
+        "the call needs 3": lambda: all_gather_single(torch.ones(4), one),
+        "cannot cut 4 rows": lambda: dist.all_to_all_single(torch.ones(4), torch.ones(4)),
+        "takes CPU tensors": lambda: backend().allreduce([torch.ones(1, device="meta")]),
+    }
+    for text, call in list(refused.items()) * (rank == 1):
+        with pytest.raises(muster.ArgumentError, match=text):
+            call()
+    dist.all_reduce(one)
+    same(one, [3])
+
+
+def backend():
+    return dist.group.WORLD._get_backend(torch.device("cpu"))
 
 
 def check_objects(rank):
@@ -80,59 +172,91 @@ def check_objects(rank):
 
 
 def check_async_work(rank):
-    store = dist.distributed_c10d._get_default_store()
     if rank != 0:
-        store.wait(["rank 0 has not blocked"])
+        store().wait(["rank 0 has not blocked"])
     values = [torch.full((100_000,), float(i)) for i in range(4)]
     works = [dist.all_reduce(each, async_op=True) for each in values]
     if rank == 0:
         assert not works[0].is_completed()
         with pytest.raises(muster.DeadlineError):
             works[0].wait(timedelta(milliseconds=10))
-        store.set("rank 0 has not blocked", "")
+        store().set("rank 0 has not blocked", "")
     same(works[3].get_future().then(lambda done: done.value()[0][0]).wait(), 9)
     dist.barrier()
     assert all(work.is_completed() and work.wait() for work in works)
     same(tensor([each.mean() for each in values]), [0, 3, 6, 9])
 
 
-def check_transfers(rank):
+def check_a_dropped_call_ends_by_the_next_barrier_and_frees_its_tensors(rank):
+    parts, own = [torch.empty(1) for _ in range(3)], tensor([float(rank)])
+    dist.all_gather(parts, own, async_op=True)
+    own = weakref.ref(own)
+    dist.barrier()
+    same(torch.cat(parts), [0, 1, 2])
+    gc.collect()
+    assert own() is None
+
+
+def check_destroying_a_group_finishes_its_calls(rank):
+    group, values = dist.new_group(), torch.ones(LARGE)
+    if rank == 2:
+        store().wait(["rank 0 is about to destroy"])
+    dist.all_reduce(values, group=group, async_op=True)
+    if rank == 0:
+        store().set("rank 0 is about to destroy", "")
+    dist.destroy_process_group(group)
+    same(values.unique(), [3])
+
+
+def check_exchanges(rank):
     after, before, received = (rank + 1) % 3, (rank - 1) % 3, torch.empty(2_000_000)
     send = dist.P2POp(dist.isend, torch.full_like(received, rank), after)
     for work in dist.batch_isend_irecv([send, dist.P2POp(dist.irecv, received, before)]):
         work.wait()
     same(received.unique(), [before])
-    early = dist.irecv(received[:1], 1, tag=7) if rank == 0 else None
-    dist.barrier()
-    if rank == 1:
-        dist.send(tensor([42.0]), 0, tag=7)
-    elif rank == 0:
-        early.wait()
-        same(received[0], 42)
-    # A wrong tag fails its group's transfers for good, so it gets a group of its own.
-    group = dist.new_group([1, 2])
-    if rank == 2:
-        dist.send(tensor([43.0]), 1, group, tag=8)
+
+
+def check_tags_match_out_of_order_and_from_any_source(rank):
+    for n in (1, 1_000_000):
+        received = torch.empty(n)
+        if rank == 0:
+            for tag in (9, 8):
+                sources = set()
+                for _ in range(2):
+                    source = dist.recv(received, tag=tag)
+                    same(received.unique(), [10 * tag + source])
+                    sources.add(source)
+                assert sources == {1, 2}
+        else:
+            sends = [dist.isend(torch.full((n,), 10.0 * t + rank), 0, tag=t) for t in (8, 9)]
+            assert all(send.wait() for send in sends)
+        dist.barrier()
+
+
+def check_an_early_receive_holds_up_nothing(rank):
+    received, other = torch.empty(1), torch.empty(2, dtype=torch.int32)
+    early = dist.irecv(received, 1) if rank == 0 else None
+    future = early and early.get_future()
+    dist.barrier(async_op=True).get_future().wait()
+    if rank == 0:
+        assert not early.is_completed()
+        dist.send(tensor([1, 2], dtype=torch.int32), 1)
+        same(future.wait()[0], [3])
     elif rank == 1:
-        with pytest.raises(muster.MismatchError, match="rank 2 sent tag 8"):
-            dist.recv(received[:1], 2, group, tag=9)
-    # PyTorch names a later group after the number of groups, which must be equal on its members.
-    dist.destroy_process_group(group)
+        dist.recv(other, 0)
+        dist.send(other.sum().float().reshape(1), 0)
 
 
-def check_a_refused_async_call_is_not_skipped(rank):
-    group = dist.new_group()
-    first = torch.ones(1).to_sparse() if rank == 0 else torch.ones(1)
-    works = [dist.all_reduce(each, group=group, async_op=True) for each in (first, torch.ones(1))]
-    for work in works:
-        with pytest.raises(muster.Error):
-            work.wait()
-
-
-def check_all_to_all_in_place(rank):
-    values = torch.full((3, 1 << 20), float(rank))
-    dist.all_to_all_single(values, values)
-    assert [row.unique().tolist() for row in values] == [[0], [1], [2]]
+def check_a_send_moves_while_its_rank_does_something_else(rank):
+    values = torch.full((4_000_000,), float(rank))
+    if rank == 0:
+        work = dist.isend(values, 1)
+        store().wait(["it has arrived"])
+        work.wait()
+    elif rank == 1:
+        dist.recv(values, 0)
+        store().set("it has arrived", "")
+        same(values.unique(), [0])
 
 
 def check_subgroups(rank):
@@ -143,10 +267,6 @@ def check_subgroups(rank):
             dist.all_reduce(values, group=group)
             same(values, [sum(members)])
             dist.destroy_process_group(group)
-    if rank < 2:
-        pair = dist.new_group([0, 1], use_local_synchronization=True)
-        with pytest.raises(muster.MismatchError):
-            dist.all_reduce(torch.ones(1 + rank), group=pair)
     dist.barrier()
 
 
@@ -158,61 +278,47 @@ def check_subgroups_share_the_jobs_root_thread_and_ranks(rank):
     before = control_threads()
     groups = [dist.new_group([1, 2], timeout=timedelta(seconds=2)) for _ in range(3)]
     assert len(control_threads()) <= len(before)
-    store = dist.distributed_c10d._get_default_store()
     if rank == 1:
         with pytest.raises(muster.DeadlineError) as caught:
             dist.barrier(groups[0])
-        store.set("rank 1 has timed out", "")
+        store().set("rank 1 has timed out", "")
         [finding] = caught.value.report["findings"]
         assert (finding["cause"], finding["ranks"]) == ("straggler", "2")
         assert caught.value.report["world_size"] == 3
-    store.wait(["rank 1 has timed out"])
+    store().wait(["rank 1 has timed out"])
     dist.barrier()
+    # PyTorch names some groups after the number of groups, which must be equal on their members.
+    for group in groups:
+        dist.destroy_process_group(group)
 
 
-def check_dtensor(rank):
-    from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
-
-    mesh, dense = init_device_mesh("cpu", (3,)), torch.arange(36.0).reshape(6, 6)
-    left, right = (distribute_tensor(dense, mesh, [Shard(axis)]) for axis in (1, 0))
-    same((left @ right).redistribute(mesh, [Shard(0)]).full_tensor(), dense @ dense)
-    with pytest.raises(muster.ArgumentError, match="no memory of its own"):
-        muster.testing.run(1, lambda comm: comm.all_reduce(left))
-
-
-def check_ddp_matches_gloo(rank):
-    torch.manual_seed(rank)
-    layers = [torch.nn.Linear(16, 300), torch.nn.BatchNorm1d(300), torch.nn.Linear(300, 4)]
-    initial, batches = torch.nn.Sequential(*layers), torch.randn(20, 8, 16)
-
-    def train(group, **options):
-        model = torch.nn.parallel.DistributedDataParallel(
-            copy.deepcopy(initial), process_group=group, bucket_cap_mb=0.005, **options
-        )
-        optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
-        for batch in batches:
-            optimizer.zero_grad()
-            (model(batch) - batch[:, :4]).square().mean().backward()
-            optimizer.step()
-        return torch.nn.utils.parameters_to_vector(model.parameters())
-
-    on_gloo = train(dist.new_group(backend="gloo"))
-    same(train(None), on_gloo)
-    same(train(None, find_unused_parameters=True, gradient_as_bucket_view=True), on_gloo)
-    assert not torch.allclose(on_gloo, torch.nn.utils.parameters_to_vector(initial.parameters()))
+def check_split_group(rank):
+    if torch.__version__ < "2.16":
+        return  # PyTorch asks for a GPU.
+    group = dist.split_group(split_ranks=[[2, 0], [1]])
+    parts = [torch.empty(1) for _ in range(group.size())]
+    dist.all_gather(parts, tensor([float(rank)]), group)
+    same(torch.cat(parts), dist.get_process_group_ranks(group))
+    assert group.size() == (1 if rank == 1 else 2)
 
 
-def check_store(rank):
-    store = dist.PrefixStore(str(rank), dist.distributed_c10d._get_default_store())
-    store.multi_set(["a", "b"], ["1", "2"])
-    store.append("a", "0")
-    assert (store.add("a", 5), store.multi_get(["a", "b"])) == (15, [b"15", b"2"])
-    assert store.compare_set("b", "1", "3") == b"2"
-    assert store.clone().compare_set("b", "2", "3") == b"3"
-    assert store.check(["a", "b"]) and store.delete_key("a") and not store.check(["a", "b"])
-    assert store.num_keys() > 0
-    with pytest.raises(RuntimeError):
-        store.wait(["a"], timedelta(milliseconds=10))
+def check_a_mixed_group(rank):
+    if not HAS_BACKEND_CLASS:
+        with pytest.raises(muster.UsageError, match="gloo and muster, needs PyTorch 2.14"):
+            dist.new_group(backend="cpu:muster,cuda:gloo")
+        return
+    group, values = dist.new_group(backend="cpu:muster,cuda:gloo"), tensor([1], dtype=torch.int16)
+    dist.all_reduce(values, group=group)
+    same(values, [3])
+    assert isinstance(group._get_backend(torch.device("cuda")), dist.ProcessGroupGloo)
+
+
+def check_the_profiler(rank):
+    with torch.profiler.profile(record_shapes=True) as profile:
+        dist.all_reduce(torch.ones(5))
+        dist.broadcast(torch.ones(2, 3), 0, async_op=True).wait()
+    spans = [(e.name, e.input_shapes) for e in profile.events() if e.name.startswith("muster:")]
+    assert spans == [("muster:all_reduce", [[5]]), ("muster:broadcast", [[2, 3]])]
 
 
 def check_tensors_in_the_python_api(rank):
@@ -233,31 +339,13 @@ def check_tensors_in_the_python_api(rank):
         act(comm)
 
 
-def check_init_again_on_each_backend(rank):
-    for backend in ("gloo", "cpu:gloo", "cpu:muster", "muster"):
-        dist.destroy_process_group()
-        dist.init_process_group(backend, init_method="muster://")
-        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
-        model(tensor([float(rank)])).backward()
-        same(model.module.weight.grad, [[1]])
-
-
-def check_a_failure_reaches_ddp(rank):
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
-    loss = model(torch.ones(1))
+def check_a_subgroup_that_only_its_members_make(rank):
+    # This comes last, since the ranks then disagree on the names of later groups.
+    if rank < 2:
+        pair = dist.new_group([0, 1], use_local_synchronization=True)
+        with pytest.raises(muster.MismatchError):
+            dist.all_reduce(torch.ones(1 + rank), group=pair)
     dist.barrier()
-    if rank != 2:
-        with pytest.raises(RuntimeError, match="exited.* 2"):
-            loss.backward()
 
 
-def main():
-    dist.init_process_group("muster", init_method="muster://")
-    rank = dist.get_rank()
-    for name, check in list(globals().items()):
-        if name.startswith("check_") and name in (sys.argv[1:] or [name]):
-            check(rank)
-            print(name, flush=True)
-
-
-main()
+run(globals())

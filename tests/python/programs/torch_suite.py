@@ -1,36 +1,26 @@
-"""Runs PyTorch's shipped distributed_test on the backend, and prints each outcome as JSON.
+"""Runs PyTorch's shipped distributed_test for "gloo", and prints each outcome as JSON.
 
+With MUSTER_REPLACE_GLOO=1 that tests Muster, on exactly the tests and checks that Gloo gets.
 PyTorch's own driver starts fresh interpreters for every test. This one imports once and forks.
-It also runs the CPU tests that PyTorch keeps for Gloo or MPI. It skips those that need a GPU,
-torchvision or four ranks, and those that PyTorch has disabled.
 """
 
 import inspect
 import json
 import multiprocessing
 import os
-import re
 import sys
 import tempfile
 from pathlib import Path
 
 SIZE = 3
 SIZE_FOR_SUBGROUPS = 8
-os.environ.update(BACKEND="muster", WORLD_SIZE=str(SIZE))
-
-from torch.testing._internal.common_distributed import TEST_SKIPS, DistTestCases  # noqa: E402
-
-for feature in ("ddp", "subgroup"):
-    DistTestCases.backend_feature[feature].add("muster")
+os.environ.update(BACKEND="gloo", WORLD_SIZE=str(SIZE))
 
 import torch._dynamo  # noqa: E402, F401  (DDP would import it in every rank.)
+from torch.testing._internal.common_distributed import TEST_SKIPS  # noqa: E402
 from torch.testing._internal.distributed import distributed_test  # noqa: E402
 
-NEED_A_GPU = "cuda|nccl|irecv_(mixed_backend|op)_err"
-# These build their model only for backends that they know by name, or expect Gloo's words.
-NOT_PORTABLE = "accumulate_gradients_no_sync|barrier_timeout"
-# As listed in docs/pytorch.md.
-UNSUPPORTED = "any_source|monitored_barrier|sparse_all_reduce"
+SKIPS = {skip.exit_code for skip in TEST_SKIPS.values()}
 FORK = multiprocessing.get_context("fork")
 
 
@@ -47,20 +37,16 @@ def run_rank(rank, size, name, folder):
     Suite._run(rank, name, str(folder / "store"), None)
 
 
-def why_not_run(name):
+def is_skipped(name):
+    """Whether PyTorch would skip it without a GPU, as far as that shows before a launch."""
     test = getattr(Suite, name)
-    reason = getattr(test, "__unittest_skip_why__", "")
     innermost = inspect.unwrap(test, stop=lambda layer: "gpu" in layer.__code__.co_qualname)
-    if "gpu" in innermost.__code__.co_qualname or re.search(NEED_A_GPU, name):
-        return "needs a GPU"
-    if re.search("https:|world size|torchvision", reason) or re.search(NOT_PORTABLE, name):
-        return "cannot run here"
-    return "unsupported" if re.search(UNSUPPORTED, name) else None
+    return hasattr(test, "__unittest_skip__") or "gpu" in innermost.__code__.co_qualname
 
 
 def run(name, size=SIZE):
-    if reason := why_not_run(name):
-        return reason, ""
+    if is_skipped(name):
+        return "skipped", ""
     with tempfile.TemporaryDirectory() as path:
         folder = Path(path)
         for part in ("barrier", "test_dir"):
@@ -77,6 +63,8 @@ def run(name, size=SIZE):
         codes = {rank.exitcode for rank in ranks}
         if size == SIZE and codes == {TEST_SKIPS["small_worldsize"].exit_code}:
             return run(name, SIZE_FOR_SUBGROUPS)
+        if codes <= SKIPS:
+            return "skipped", ""
         logs = "".join(log.read_text()[-1500:] for log in sorted(folder.glob("log?")))
         return ("passed", "") if codes == {0} else ("failed", logs)
 

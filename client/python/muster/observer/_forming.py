@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl, urlparse
 import torch.distributed as dist
 from torch.distributed import device_mesh, distributed_c10d
 
+from muster._autoload import serves
 from muster.observer import _api, _groups, _kernels, _session, _sites, _stacks
 
 # The default group of an init_process_group that raised. The other ranks may still be in their
@@ -35,7 +36,7 @@ def _observe_init(init: Callable[..., None]) -> Callable[..., None]:
             given = _arguments(init, args, kwargs)
             if given and not dist.is_initialized():
                 job = _start(given)
-            if job and job.world_size and given["backend"] != "muster":
+            if job and job.world_size and not serves(given["backend"]):
                 group = _unformed.get(job)
                 if group is None:
                     group = _unformed[job] = _groups.Group(
@@ -46,7 +47,7 @@ def _observe_init(init: Callable[..., None]) -> Callable[..., None]:
             init(*args, **kwargs)
         with _session.guarded():
             _unformed.clear()
-            if job and _session.observing and given["backend"] != "muster":
+            if job and _session.observing and not serves(given["backend"]):
                 if group is None:  # Only now are the rank and the size known.
                     group = _groups.Group("default", range(dist.get_world_size()), dist.get_rank())
                     _api.update(_connect(group), _api.DONE)
@@ -63,7 +64,7 @@ def _observe_new_group(form: Callable[..., Any]) -> Callable[..., Any]:
             given = _arguments(form, args, kwargs) if _session.observing else {}
             # The default group has no list of ranks, and a rank outside a group has no position.
             member = given and given["global_ranks_in_group"] and given["group_rank"] is not None
-            if member and given["backend"] not in _groups.UNOBSERVED_BACKENDS:
+            if member and _groups.is_observed(given["backend"]):
                 label = _groups.label(given["group_name"], given.get("group_desc"))
                 group = _groups.Group(label, given["global_ranks_in_group"], given["group_rank"])
                 call = _connect(group)

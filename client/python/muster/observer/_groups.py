@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
+from muster._autoload import serves
 from muster.observer import _api, _recorder, _session
 
-# Muster sees its own backend for itself, and the ranks of the other two are not processes.
-UNOBSERVED_BACKENDS = ("muster", "fake", "threaded")
+
+def is_observed(backend: object) -> bool:
+    """Muster sees its own backend for itself, and the ranks of the other two are not processes."""
+    return not serves(backend) and backend not in ("fake", "threaded")
 
 
 class Lane(NamedTuple):
@@ -38,7 +41,7 @@ class Group:
         backends = dict(part.split(":") for part in dist.get_backend_config(formed).split(","))
         opened: dict[str, Lane] = {}
         for device, backend in backends.items():
-            if backend not in opened and backend not in UNOBSERVED_BACKENDS:
+            if backend not in opened and is_observed(backend):
                 opened[backend] = self._open(formed, device, backend, first=not opened)
         lanes[formed.group_name] = {
             device: opened[backend] for device, backend in backends.items() if backend in opened

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from muster._dynamo import untraced
 from muster.observer import _api, _groups, _session, _sites, _works
-from muster.observer._dynamo import untraced
 from muster.observer._operators import OPERATORS
 
 _KEY = "BackendSelect"

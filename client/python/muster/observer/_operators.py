@@ -73,6 +73,7 @@ OPERATORS = {
     "_reduce_scatter_base_": Operator(REDUCE_SCATTER, _tensor(0)),
     "reduce_scatter_tensor_coalesced_": Operator(REDUCE_SCATTER),
     "gather_": Operator(GATHER, _first_of_list(1), "root_rank"),
+    "gather_into_tensor_": Operator(GATHER, _tensor(1), "root_rank"),
     "scatter_": Operator(SCATTER, _first_of_list(0), "root_rank"),
     "alltoall_": Operator(ALL_TO_ALL),
     "alltoall_base_": Operator(ALL_TO_ALL, _dtype_only),

@@ -14,9 +14,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from muster._dynamo import untraced
 from muster.observer import _api, _session, _sites
 from muster.observer._api import DONE, FAILED, NEEDED, POSTED, WAITING
-from muster.observer._dynamo import untraced
 
 # Gloo's Work for these completes only inside its wait, if at all.
 _UNPOLLABLE = (_api.SEND, _api.RECV, _api.REDUCE_SCATTER)

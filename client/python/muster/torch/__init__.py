@@ -4,7 +4,7 @@ With the package installed, `import torch` registers both. Importing this module
 """
 
 from muster._autoload import register
-from muster.torch._group import ProcessGroup
+from muster.torch._process_group import ProcessGroup
 from muster.torch._store import Store
 
 __all__ = ["ProcessGroup", "Store"]

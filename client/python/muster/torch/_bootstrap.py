@@ -2,6 +2,8 @@
 
 import contextlib
 import threading
+from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 import torch.distributed as dist
@@ -16,40 +18,42 @@ from muster.torch._store import chosen_seconds
 # Release 0.1.0 uses this key until its first restart.
 _KEY = "muster-root-0"
 
+_Join = Callable[[bytes, Cancel], muster.Communicator]
 
-def form_through_store(options: Any) -> muster.Communicator:
-    """`options` are those that PyTorch gives a backend's factory."""
-    communicator = _lead(options) if options.group_rank == 0 else _follow(options)
+
+def form_through_store(
+    store: dist.Store, name: str, rank: int, size: int, timeout: timedelta
+) -> muster.Communicator:
+    def join(root_info: bytes, cancel: Cancel) -> muster.Communicator:
+        seconds = chosen_seconds(timeout)
+        return init_until(cancel, root_info, rank, size, f"torch-group-{name}", seconds)
+
+    communicator = (_lead if rank == 0 else _follow)(store, timeout, join)
     communicator.barrier()  # A later group of this name must find the key gone.
     return communicator
 
 
-def _join(options: Any, root_info: bytes, cancel: Cancel) -> muster.Communicator:
-    name, seconds = f"torch-group-{options.group_id}", chosen_seconds(options.timeout)
-    return init_until(cancel, root_info, options.group_rank, options.group_size, name, seconds)
-
-
-def _lead(options: Any) -> muster.Communicator:
-    root_info = muster.get_root_info(connect_timeout=chosen_seconds(options.timeout))
-    options.store.set(_KEY, root_info)
+def _lead(store: dist.Store, timeout: timedelta, join: _Join) -> muster.Communicator:
+    root_info = muster.get_root_info(connect_timeout=chosen_seconds(timeout))
+    store.set(_KEY, root_info)
     try:
-        return _join(options, root_info, Cancel())
+        return join(root_info, Cancel())
     finally:
         with contextlib.suppress(RuntimeError):  # The store may be what failed.
-            options.store.delete_key(_KEY)
+            store.delete_key(_KEY)
 
 
-def _follow(options: Any) -> muster.Communicator:
-    options.store.wait([_KEY], options.timeout)
-    root_info = options.store.get(_KEY)
+def _follow(store: dist.Store, timeout: timedelta, join: _Join) -> muster.Communicator:
+    store.wait([_KEY], timeout)
+    root_info = store.get(_KEY)
     while True:
-        watch = _Watch(options.store, root_info)
+        watch = _Watch(store, root_info)
         try:
-            return _join(options, root_info, watch.cancel)
+            return join(root_info, watch.cancel)
         except muster.Error as error:
             # A dead root's port may have passed to a process with another secret.
             if error.report and error.report["findings"][0]["cause"] == "unauthorized":
-                watch.join(options.timeout.total_seconds())
+                watch.join(timeout.total_seconds())
             if watch.root_info == root_info:
                 raise
             root_info = watch.root_info

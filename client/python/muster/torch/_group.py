@@ -1,314 +1,217 @@
-"""The `muster` backend: a process group for CPU tensors."""
+"""What the `muster` backend does on every version of PyTorch."""
 
 import atexit
-import contextlib
 import functools
-import math
-import os
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
-import torch
 import torch.distributed as dist
 from torch import Tensor
 
-import muster
-from muster.torch._bootstrap import form_through_store
-from muster.torch._store import chosen_seconds, rendezvous_communicator
-from muster.torch._work import Lane, Transfers, Work, start_transfers
+from muster._communicator import Communicator
+from muster._dynamo import untraced
+from muster._errors import ArgumentError
+from muster._requests import ANY_SOURCE
+from muster.torch import _monitored, _plans, _sparse
+from muster.torch._calls import Calls
+from muster.torch._runner import Runner
+from muster.torch._work import Work
 
-_OPS: dict[str, muster.Op] = {
-    "SUM": "sum",
-    "PRODUCT": "prod",
-    "MAX": "max",
-    "MIN": "min",
-    "AVG": "avg",
-}
-_BITWISE_OPS = {"BAND": torch.bitwise_and, "BOR": torch.bitwise_or, "BXOR": torch.bitwise_xor}
+_SUM = dist.ReduceOp(dist.ReduceOp.SUM)
 
-# PyTorch holds only the C++ half of a group once it has been handed to DDP.
-_open_groups: list["ProcessGroup"] = []
+# PyTorch may hold only the C++ half of a group, as it does once that has been handed to DDP.
+_open_groups: list["Group"] = []
 
 
-class ProcessGroup(dist.ProcessGroup):
-    """Methods have PyTorch's names and arguments; call them through torch.distributed."""
+class Group:
+    """The methods of a backend, with PyTorch's names and arguments. A subclass adds its base."""
 
-    def __init__(
-        self,
-        communicator: muster.Communicator,
-        name: str,
-        note: str = "",
-        global_ranks: Sequence[int] = (),
-    ) -> None:
-        """`note` is added to the message of every failure. `global_ranks` are a subgroup's."""
-        super().__init__(communicator.rank, communicator.size)
-        self._comm = communicator
-        self._name = name
-        self._description = ""
-        self._pid = os.getpid()
-        self._lane = Lane(communicator, note)
-        # Transfers have their own communicator, so that an open irecv holds up no collective.
-        twin = communicator.split(0)
-        assert twin is not None
-        self._transfers = Transfers(Lane(twin, note), global_ranks or range(communicator.size))
+    default: "Group | None" = None  # That of PyTorch's default group, if it is Muster's.
+    _finished: Any = None  # What a blocking call returns.
+
+    def _open(self, runner: Runner) -> None:
+        _hide_from_dynamo((Group, type(self), Work))
+        self._runner = runner
+        self._rank, self._size = runner.communicator.rank, runner.communicator.size
         _open_groups.append(self)
 
-    def allreduce(self, tensors: list[Tensor] | Tensor, opts: Any = None) -> Work:
-        batch = [tensors] if isinstance(tensors, Tensor) else tensors
-        if _op_name(opts) in _BITWISE_OPS:
-            return self._submit(opts, batch, lambda: self._fold(batch, _op_name(opts)))
-        op = _op(opts)
-        arrays = batch[0] if len(batch) == 1 else batch
-        return self._submit(opts, batch, lambda: self._comm.all_reduce(arrays, op))
+    @property
+    def communicator(self) -> Communicator:
+        return self._runner.communicator
 
-    allreduce_coalesced = allreduce
+    def allreduce(self, tensors: list[Tensor] | Tensor, opts: Any = None) -> Any:
+        tensor, op = _only(tensors), _op(opts)
+        if tensor.is_sparse:
+            offset = 2 + self._runner.sequence  # The first two tags have other uses.
+            return self._run(_sparse.all_reduce(self._runner, tensor, op, offset), opts)
+        return self._run(_plans.all_reduce([tensor], op), opts)
 
-    def reduce(self, tensors: list[Tensor], opts: Any) -> Work:
-        tensor, op, root = _only(tensors), _op(opts), opts.rootRank
-        return self._submit(opts, tensors, lambda: self._comm.reduce(tensor, op, root=root))
+    allreduce_sparse = allreduce
 
-    def broadcast(self, tensors: list[Tensor], opts: Any = None) -> Work:
-        tensor, root = _only(tensors), opts.rootRank if opts else 0
-        return self._submit(opts, tensors, lambda: self._comm.broadcast(tensor, root=root))
+    def allreduce_coalesced(self, tensors: list[Tensor], opts: Any = None) -> Any:
+        return self._run(_plans.all_reduce(tensors, _op(opts)), opts)
 
-    def allgather(
-        self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None
-    ) -> Work:
-        parts, tensor = self._parts(_only(outputs)), _only(inputs)
-        if any(part.shape != tensor.shape or part.dtype != tensor.dtype for part in parts):
-            return self._submit(opts, parts, lambda: self._exchange([tensor] * len(parts), parts))
-        return self._submit(opts, parts, lambda: _unstack(self._comm.all_gather(tensor), parts))
+    def reduce(self, tensors: list[Tensor], opts: Any) -> Any:
+        return self._run(_plans.reduce(_only(tensors), _op(opts), opts.rootRank, self._rank), opts)
+
+    def broadcast(self, tensors: list[Tensor], opts: Any = None) -> Any:
+        root = getattr(opts, "rootRank", opts) or 0
+        return self._run(_plans.broadcast(_only(tensors), root, self._rank), opts)
+
+    def allgather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> Any:
+        calls = _plans.all_gather(outputs, [_only(inputs)], self._rank, self._size)
+        return self._run(calls, opts)
 
     def allgather_coalesced(
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None
-    ) -> Work:
-        def task() -> None:
-            for index, tensor in enumerate(inputs):
-                _unstack(self._comm.all_gather(tensor), [parts[index] for parts in outputs])
+    ) -> Any:
+        if any(len(row) != len(inputs) for row in outputs):
+            raise ArgumentError(f"each rank's list of outputs must have {len(inputs)} tensors")
+        calls = _plans.all_gather(list(zip(*outputs, strict=True)), inputs, self._rank, self._size)
+        calls.results = [part for row in outputs for part in row]
+        return self._run(calls, opts)
 
-        return self._submit(opts, [part for parts in self._parts(outputs) for part in parts], task)
-
-    def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Work:
-        return self.all_gather_single_coalesced([output], [tensor], opts)
+    def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Any:
+        return self._run(_plans.all_gather_single([output], [tensor], self._rank, self._size), opts)
 
     def all_gather_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
-    ) -> Work:
-        def task() -> None:
-            for output, tensor in zip(outputs, inputs, strict=True):
-                self._comm.all_gather(tensor, out=output)
+    ) -> Any:
+        return self._run(_plans.all_gather_single(outputs, inputs, self._rank, self._size), opts)
 
-        return self._submit(opts, outputs, task)
+    def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> Any:
+        root = opts.rootRank
+        parts = _only(outputs) if root == self._rank else []
+        return self._run(_plans.gather(parts, _only(inputs), root, self._rank, self._size), opts)
 
-    def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> Work:
-        tensor, root = _only(inputs), opts.rootRank
-        parts = self._parts(_only(outputs)) if root == self._comm.rank else []
+    def gather_single(self, output: Tensor, tensor: Tensor, opts: Any) -> Any:
+        calls = _plans.gather_single(output, tensor, opts.rootRank, self._rank, self._size)
+        return self._run(calls, opts)
 
-        def task() -> None:
-            stacked = self._comm.gather(tensor, root=root)
-            if stacked is not None:
-                _unstack(stacked, parts)
-
-        return self._submit(opts, parts, task)
-
-    def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> Work:
-        output, root = _only(outputs), opts.rootRank
-        parts = self._parts(_only(inputs)) if root == self._comm.rank else []
-
-        def task() -> None:
-            self._comm.scatter(torch.stack(parts) if parts else None, out=output, root=root)
-
-        return self._submit(opts, outputs, task)
+    def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> Any:
+        root = opts.rootRank
+        parts = _only(inputs) if root == self._rank else []
+        return self._run(_plans.scatter(_only(outputs), parts, root, self._rank, self._size), opts)
 
     def reduce_scatter(
         self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None
-    ) -> Work:
-        output, parts, op = _only(outputs), self._parts(_only(inputs)), _op(opts)
+    ) -> Any:
+        calls = _plans.reduce_scatter(outputs, inputs, _op(opts), self._rank, self._size)
+        return self._run(calls, opts)
 
-        def task() -> None:
-            if all(part.shape == parts[0].shape for part in parts):
-                self._comm.reduce_scatter(torch.stack(parts), op, out=output)
-                return
-            for root, part in enumerate(parts):
-                self._comm.reduce(part, op, root=root, out=output)
-
-        return self._submit(opts, outputs, task)
-
-    def reduce_scatter_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Work:
-        return self.reduce_scatter_single_coalesced([output], [tensor], opts)
+    def reduce_scatter_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Any:
+        calls = _plans.reduce_scatter_single([output], [tensor], _op(opts), self._rank, self._size)
+        return self._run(calls, opts)
 
     def reduce_scatter_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
-    ) -> Work:
-        op = _op(opts)
+    ) -> Any:
+        calls = _plans.reduce_scatter_single(outputs, inputs, _op(opts), self._rank, self._size)
+        return self._run(calls, opts)
 
-        def task() -> None:
-            for output, tensor in zip(outputs, inputs, strict=True):
-                self._comm.reduce_scatter(tensor, op, out=output)
-
-        return self._submit(opts, outputs, task)
-
-    def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> Work:
-        sends, receives = self._parts(inputs), self._parts(outputs)
-        return self._submit(opts, outputs, lambda: self._exchange(sends, receives))
+    def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> Any:
+        return self._run(_plans.all_to_all(outputs, inputs, self._size), opts)
 
     def all_to_all_single(
         self,
         output: Tensor,
         tensor: Tensor,
-        output_splits: list[int],
-        input_splits: list[int],
+        output_rows: list[int],
+        input_rows: list[int],
         opts: Any = None,
-    ) -> Work:
-        if tensor.untyped_storage().data_ptr() == output.untyped_storage().data_ptr():
-            tensor = tensor.clone()
-        # Always as transfers: a rank cannot tell from its own splits whether all ranks' are even.
-        sends, receives = self._cut(tensor, input_splits), self._cut(output, output_splits)
-        return self._submit(opts, [output], lambda: self._exchange(sends, receives))
+    ) -> Any:
+        calls = _plans.all_to_all_single(output, tensor, output_rows, input_rows, self._size)
+        return self._run(calls, opts)
 
-    # The names of these five before PyTorch 2.13.
-    _allgather_base = all_gather_single
-    allgather_into_tensor_coalesced = all_gather_single_coalesced
-    _reduce_scatter_base = reduce_scatter_single
-    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
-    alltoall_base = all_to_all_single
+    def barrier(self, opts: Any = None) -> Any:
+        calls = _plans.barrier()
+        # As on Gloo, the results of earlier calls are in place after it.
+        calls.afterwards += [work.await_outcome for work in self._runner.open_collectives()]
+        return self._run(calls, opts)
 
-    def barrier(self, opts: Any = None) -> Work:
-        return self._submit(opts, [], self._comm.barrier)
+    def monitored_barrier(self, opts: Any = None, wait_all_ranks: bool = False) -> None:
+        timeout = getattr(opts, "timeout", opts)
+        if timeout is None or timeout < timedelta(0):
+            timeout = self._runner.limit or self._runner.timeout
+        _monitored.barrier(self._runner, timeout, wait_all_ranks)
 
     def send(self, tensors: list[Tensor], peer: int, tag: int = 0) -> Work:
-        return self._transfers.add(True, _only(tensors), peer, tag)
+        calls = _plans.transfers("send", _to(peer, tensors), (), tag)
+        return self._runner.transfer(calls, owed=True)
 
     def recv(self, tensors: list[Tensor], peer: int, tag: int = 0) -> Work:
-        return self._transfers.add(False, _only(tensors), peer, tag)
+        calls = _plans.transfers("recv", (), _to(peer, tensors), tag)
+        return self._runner.transfer(calls, owed=False)
 
     def recv_anysource(self, tensors: list[Tensor], tag: int = 0) -> Work:
-        raise muster.ArgumentError("the muster backend cannot receive from any source; pass src")
+        calls = _plans.transfers("recvAnySource", (), [(ANY_SOURCE, _only(tensors))], tag)
+        return self._runner.transfer(calls, owed=False)
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._runner.shorten(timeout)
 
     def abort(self) -> None:
-        self._comm.abort()
-        self._transfers.lane.communicator.abort()
+        """The group can still be shrunk. Its communicator is freed with its last reference."""
+        self._forget()
+        self._runner.abort()
 
     def shutdown(self) -> None:
-        if self not in _open_groups:
-            return
-        _open_groups.remove(self)
-        start_transfers()
-        for lane in (self._transfers.lane, self._lane):
-            lane.finish()
-            # The library has logged a failure, and raising would leave PyTorch half torn down.
-            with contextlib.suppress(muster.Error):
-                lane.communicator.close()
+        self._forget()
+        self._runner.close()
 
     def getBackendName(self) -> str:  # noqa: N802
-        return "muster"
+        return "muster"  # Never "gloo", by which PyTorch would take this for a ProcessGroupGloo.
 
-    def getGroupName(self) -> str:  # noqa: N802
-        return self._name
+    def _get_sequence_number_for_group(self) -> int:
+        return self._runner.sequence
 
-    def getGroupDesc(self) -> str:  # noqa: N802
-        return self._description
+    def _set_sequence_number_for_group(self) -> None:
+        """Every rank counts from 0."""
 
-    def setGroupDesc(self, description: str) -> None:  # noqa: N802
-        self._description = description
+    def _run(self, calls: Calls, opts: Any) -> Any:
+        blocking = not getattr(opts, "asyncOp", True)
+        return self._runner.collective(calls, opts, blocking) or self._finished
 
-    def _submit(self, opts: Any, results: list[Tensor], task: Callable[[], object]) -> Work:
-        start_transfers()
-        work = Work(results, self._lane)
-        self._lane.submit(task, [work], blocking=not getattr(opts, "asyncOp", True))
-        return work
-
-    def _parts(self, parts: list[Any]) -> list[Any]:
-        if len(parts) != self._comm.size:
-            raise muster.ArgumentError(f"{len(parts)} tensors for {self._comm.size} ranks")
-        return parts
-
-    def _cut(self, tensor: Tensor, splits: list[int]) -> list[Tensor]:
-        if not splits:
-            splits = [math.ceil(len(tensor) / self._comm.size)] * self._comm.size
-        if sum(splits) != len(tensor):
-            raise muster.ArgumentError(f"cannot cut {len(tensor)} rows into parts of {splits}")
-        return self._parts(list(tensor.detach().split(splits)))
-
-    def _exchange(self, sends: list[Tensor], receives: list[Tensor]) -> None:
-        with self._comm.group():
-            for peer, (send, receive) in enumerate(zip(sends, receives, strict=True)):
-                self._comm.send(send, peer)
-                self._comm.recv(receive, peer)
-
-    def _fold(self, tensors: list[Tensor], op_name: str) -> None:
-        for tensor in tensors:
-            tensor.copy_(functools.reduce(_BITWISE_OPS[op_name], self._comm.all_gather(tensor)))
-
-    def _stop_threads(self) -> None:
-        """The communicators stay open, so that the library tells the others the exit status."""
-        if self._pid != os.getpid():
-            return
-        start_transfers()
-        for lane in (self._transfers.lane, self._lane):
-            if lane.busy:
-                lane.communicator.abort()
-            lane.finish()
+    def _forget(self) -> None:
+        if self in _open_groups:
+            _open_groups.remove(self)
+        if Group.default is self:
+            Group.default = None
 
 
-def _only(items: list[Any]) -> Any:
+@functools.cache
+def _hide_from_dynamo(classes: tuple[type, ...]) -> None:
+    """A compiled DDP calls the backend from C++, and Dynamo would take it for the program."""
+    for each in classes:
+        for method in filter(inspect.isfunction, vars(each).values()):
+            untraced(method)
+
+
+def _only(items: Sequence[Any] | Tensor) -> Any:
+    if isinstance(items, Tensor):
+        return items
     if len(items) != 1:
-        raise muster.ArgumentError(f"the muster backend takes one tensor a call, not {len(items)}")
+        raise ArgumentError(f"the muster backend takes one tensor a call, not {len(items)}")
     return items[0]
 
 
-def _op_name(opts: Any) -> str:
-    op = getattr(opts, "reduceOp", opts)
-    return "SUM" if op is None else str(getattr(op, "op", op).name)
+def _to(peer: int, tensors: list[Tensor]) -> list[tuple[int, Tensor]]:
+    if peer < 0:  # The library would take -1 for any source.
+        raise ArgumentError(f"a peer must be a rank of the group, not {peer}")
+    return [(peer, _only(tensors))]
 
 
-def _op(opts: Any) -> muster.Op:
-    name = _op_name(opts)
-    if name not in _OPS:
-        raise muster.ArgumentError(f"the muster backend has no ReduceOp.{name} for this collective")
-    return _OPS[name]
-
-
-def _unstack(stacked: Tensor, parts: list[Tensor]) -> None:
-    for row, part in zip(stacked, parts, strict=True):
-        if part.dtype != row.dtype or part.numel() != row.numel():
-            raise muster.ArgumentError(
-                f"an output has {part.numel()} of {part.dtype}, not {row.numel()} of {row.dtype}"
-            )
-        part.copy_(row.view(part.shape))
-
-
-def create_group(options: Any) -> ProcessGroup:
-    """PyTorch's factory. Only the members of a subgroup call it, so a split will not do."""
-    if torch.__version__ < "2.7":  # PyTorch's version compares as numbers.
-        raise muster.UsageError(
-            f"the muster backend needs PyTorch 2.7 or later, and this is {torch.__version__}, "
-            'whose DistributedDataParallel would hang on it; use "gloo" instead'
-        )
-    ranks, name = list(options.global_ranks_in_group), options.group_id
-    world = rendezvous_communicator(options.store)
-    if not ranks:
-        return ProcessGroup(world or form_through_store(options), name)
-    if isinstance(dist.group.WORLD, ProcessGroup):
-        world = dist.group.WORLD._comm
-    if world is not None:
-        return ProcessGroup(_form_subgroup(world, options), name, global_ranks=ranks)
-    # Muster has no init of the whole job, so the subgroup is an init of its own.
-    note = f"\nRanks count within group {name}, whose global ranks are {ranks}."
-    renumbered = ranks != list(range(len(ranks)))
-    return ProcessGroup(form_through_store(options), name, note if renumbered else "", ranks)
-
-
-def _form_subgroup(world: muster.Communicator, options: Any) -> muster.Communicator:
-    seconds = chosen_seconds(options.timeout)
-    # A subgroup would inherit the default group's own timeout, which in PyTorch it does not.
-    if seconds is None and chosen_seconds(options.store.timeout) is not None:
-        seconds = options.timeout.total_seconds()
-    ranks = options.global_ranks_in_group
-    return world.subgroup(ranks, name=options.group_id, exec_timeout=seconds)
+def _op(opts: Any) -> Any:
+    """A direct caller may pass the operator in place of the options, or nothing."""
+    try:
+        return opts.reduceOp
+    except AttributeError:
+        return _SUM if opts is None else opts if hasattr(opts, "op") else dist.ReduceOp(opts)
 
 
 @atexit.register
-def _stop_threads() -> None:
+def _prepare_for_exit() -> None:
     for group in _open_groups:
-        group._stop_threads()
+        group._runner.prepare_for_exit()

@@ -9,6 +9,8 @@ from urllib.parse import parse_qsl, urlparse
 import torch.distributed as dist
 
 import muster
+from muster.torch import _queues
+from muster.torch._errors import raised_by_store
 
 
 class Store(dist.Store):
@@ -17,50 +19,86 @@ class Store(dist.Store):
     def __init__(self, communicator: muster.Communicator) -> None:
         super().__init__()
         self.communicator = communicator
-        self._store = communicator.store
+        self._clones: list[Store] = []  # PyTorch may hold only their C++ halves.
 
+    @raised_by_store()
     def set(self, key: str, value: str | bytes) -> None:
-        self._store.set(key, _bytes(value))
+        self.communicator.store.set(key, _bytes(value))
 
+    @raised_by_store()
     def append(self, key: str, value: str | bytes) -> None:
-        self._store.append(key, _bytes(value))
+        self.communicator.store.append(key, _bytes(value))
 
+    @raised_by_store()
     def get(self, key: str) -> bytes:
-        return self._store.get(key, self.timeout.total_seconds())
+        return self.communicator.store.get(key, self.timeout.total_seconds())
 
+    @raised_by_store()
     def add(self, key: str, value: int) -> int:
-        return self._store.add(key, value)
+        return self.communicator.store.add(key, value)
 
+    @raised_by_store()
     def compare_set(self, key: str, expected: str | bytes, desired: str | bytes) -> bytes:
-        held = self._store.compare_set(key, _bytes(expected), _bytes(desired))
+        held = self.communicator.store.compare_set(key, _bytes(expected), _bytes(desired))
         return _bytes(expected) if held is None else held  # As TCPStore does.
 
+    @raised_by_store()
     def wait(self, keys: list[str], timeout: timedelta | None = None) -> None:
-        deadline = time.monotonic() + (timeout or self.timeout).total_seconds()
+        deadline = time.monotonic() + (self.timeout if timeout is None else timeout).total_seconds()
         for key in keys:
-            self._store.get(key, max(0, deadline - time.monotonic()))
+            self.communicator.store.get(key, max(0, deadline - time.monotonic()))
 
+    @raised_by_store()
     def check(self, keys: list[str]) -> bool:
-        try:
-            for key in keys:
-                self._store.get(key, 0)
-        except muster.DeadlineError:
-            self.communicator.check()  # It may be the job that timed out.
-            return False
-        return True
+        return all(_queues.peek(self.communicator, key, 0) is not None for key in keys)
 
+    @raised_by_store()
     def delete_key(self, key: str) -> bool:
-        return self._store.delete(key)
+        return self.communicator.store.delete(key)
 
+    @raised_by_store()
     def num_keys(self) -> int:
-        return self._store.count()
+        return self.communicator.store.count()
 
     # PyTorch's C++ code calls these two by its own names.
     deleteKey = delete_key
     getNumKeys = num_keys
 
+    @raised_by_store()
+    def list_keys(self) -> list[str]:
+        return [key for key in self.communicator.store.list() if not key.startswith(_queues.PREFIX)]
+
+    @raised_by_store()
+    def queue_push(self, key: str, value: str | bytes) -> None:
+        _queues.push(self.communicator, key, _bytes(value))
+
+    @raised_by_store()
+    def queue_pop(self, key: str, block: bool = True) -> bytes:
+        value = _queues.pop(self.communicator, key, self.timeout.total_seconds() if block else 0)
+        if value is not None:
+            return value
+        if block:
+            raise muster.DeadlineError(f"queue {key!r} is still empty after {self.timeout}")
+        raise getattr(dist, "QueueEmptyError", dist.DistStoreError)(f"queue {key!r} is empty")
+
+    @raised_by_store()
+    def queue_len(self, key: str) -> int:
+        return _queues.length(self.communicator, key)
+
+    def has_extended_api(self) -> bool:
+        return True
+
     def clone(self) -> "Store":
-        return self  # Threads that wait do not hold each other up.
+        """The same keys, with a timeout of its own."""
+        clone = Store(self.communicator)
+        clone.set_timeout(self.timeout)
+        self._clones.append(clone)
+        return clone
+
+    def _with_clones(self) -> Iterator["Store"]:
+        yield self
+        for clone in self._clones:
+            yield from clone._with_clones()
 
 
 def _bytes(value: str | bytes) -> bytes:
@@ -89,15 +127,16 @@ def rendezvous(
     if not dist.is_initialized():
         _stores.clear()
     round_ = next(_rounds)
-    communicator = muster.init(
-        rank=rank if explicit else None,
-        world_size=world_size if explicit else None,
-        root=parts.netloc or None,
-        # The program may have made other inits meanwhile, and not equally many on every rank.
-        name=f"torch-{round_}" if round_ > 1 else None,
-        connect_timeout=chosen_seconds(timeout),
-        exec_timeout=chosen_seconds(timeout),
-    )
+    with raised_by_store():
+        communicator = muster.init(
+            rank=rank if explicit else None,
+            world_size=world_size if explicit else None,
+            root=parts.netloc or None,
+            # The program may have made other inits meanwhile, and not equally many on every rank.
+            name=f"torch-{round_}" if round_ > 1 else None,
+            connect_timeout=chosen_seconds(timeout),
+            exec_timeout=chosen_seconds(timeout),
+        )
     if rank not in (-1, communicator.rank) or world_size not in (-1, communicator.size):
         communicator.abort()
         raise muster.ArgumentError(
@@ -116,3 +155,11 @@ def rendezvous_communicator(store: dist.Store) -> muster.Communicator | None:
     while isinstance(store, dist.PrefixStore):
         store = store.underlying_store
     return next((each.communicator for each in _stores if each is store), None)
+
+
+def move_stores(old: muster.Communicator, new: muster.Communicator) -> None:
+    """PyTorch keeps its store when it shrinks the default group, whose communicator it destroys."""
+    for store in _stores:
+        if store.communicator is old:
+            for each in store._with_clones():
+                each.communicator = new

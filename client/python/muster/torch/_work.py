@@ -1,201 +1,150 @@
-"""Runs a process group's calls in order, in the background."""
+"""The handle that PyTorch gets for a call."""
 
-import collections
+import math
 import threading
-from collections.abc import Callable, Sequence
 from datetime import timedelta
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
 
-import muster
+from muster._errors import DeadlineError, Error
+from muster._requests import Request
+from muster.torch import _errors, _profiler
+from muster.torch._calls import Calls
+
+if TYPE_CHECKING:
+    from muster.torch._runner import Runner
+
+_ZERO = timedelta(0)
+# The thread that reports a request's end may be busy with a callback of the program's.
+_SPAN_PATIENCE_SECONDS = 1
+
+
+def milliseconds(timeout: timedelta) -> int:
+    return max(0, math.ceil(timeout.total_seconds() * 1000))
 
 
 class Work(dist.Work):
-    """The outcome of one call."""
+    """A request, and what is left to do when it has finished. Any thread may use it."""
 
-    def __init__(self, tensors: list[torch.Tensor], lane: "Lane", source: int = -1) -> None:
-        super().__init__()
-        self._tensors = tensors
-        self._lane = lane
-        self._source = source
-        self._error: BaseException | None = None
-        self._done = threading.Event()
-        self._lock = threading.Lock()
-        self._trigger: torch.futures.Future | None = None
-
-    def finish(self, error: BaseException | None) -> None:
-        with self._lock:
-            self._error = error
-            self._done.set()
-            trigger, self._trigger = self._trigger, None
-        if trigger is not None:
-            trigger.set_result(None)
+    def __init__(
+        self,
+        runner: "Runner",
+        request: Request,
+        calls: Calls,
+        opts: Any,
+        span: _profiler.Span | None,
+        among: dict["Work", None] | None,
+    ) -> None:
+        """`opts` are the call's, and None for a transfer. `among` has this until it ends."""
+        dist.Work.__init__(self)
+        self.title = calls.title
+        self.overdue = False  # A wait has run out, so the caller may have given up.
+        self._runner = runner
+        self._request = request
+        self._calls: Calls | None = calls  # Until the outcome is known.
+        self._results = calls.results
+        self._opts = opts
+        self._span = span
+        self._among = among
+        self._error: Exception | None = None
+        self._lock = threading.RLock()
+        self._ended: threading.Event | None = None
+        if among is not None:
+            among[self] = None
+        if span is not None:
+            self.ended()
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        start_transfers()
-        try:
-            # Without a timeout the call's own, the exec timeout, ends the wait.
-            done = self._done.wait(timeout.total_seconds() if timeout else None)
-        except KeyboardInterrupt:
-            self._lane.communicator.abort()
-            raise
-        if not done:
-            raise muster.DeadlineError(f"the call is still running after {timeout}")
+        self.await_outcome(timeout)
         self.result()
         return True
 
-    def get_future(self) -> torch.futures.Future:
-        start_transfers()
-        # Only an exception in a callback becomes an error that C++ code, such as DDP's, can see.
+    def await_outcome(self, timeout: timedelta | None = None) -> None:
+        """As `wait`, but raises only if a timeout has left the call running."""
+        if self._calls is None:
+            return
+        limit = timeout or self._limit()
+        if not self.settle(None if limit is None else milliseconds(limit)):
+            raise self.give_up(limit)
+
+    def give_up(self, limit: timedelta | None) -> Error:
+        self.overdue = True
+        message = f"{self.title} is still running after its timeout of {limit}"
+        return _errors.of_backend(DeadlineError(f"{message}; `muster why` names who it waits for"))
+
+    def settle(self, timeout_ms: int | None) -> bool:
+        """Returns whether the outcome is known, after waiting as `Request.wait` does."""
+        if self._calls is None:
+            return True
+        failure: Exception | None = None
+        try:
+            if not self._request.wait(timeout_ms):
+                return False
+        except Error as error:
+            failure = error
         with self._lock:
-            trigger = self._trigger or torch.futures.Future()
-            pending = not self._done.is_set()
-            if pending:
-                self._trigger = trigger
-        if not pending:
-            trigger.set_result(None)
-        return trigger.then(lambda _: self.result())
+            calls = self._calls
+            if calls is not None:
+                self._conclude(calls, failure)
+        return True
+
+    def ended(self) -> threading.Event:
+        """An event that is set when the request has finished. Waiting for it is no stall."""
+        with self._lock:
+            if self._ended is None:
+                self._ended = threading.Event()
+                self._request.notify(self._on_end)
+            return self._ended
+
+    def get_future(self) -> torch.futures.Future:
+        return self._runner.futures.of(self, transfer=self._opts is None)
 
     def result(self) -> list[torch.Tensor]:
         if self._error is not None:
             raise self._error
-        return self._tensors
+        return self._results
 
     def is_completed(self) -> bool:
-        start_transfers()
-        return self._done.is_set()
+        return self.settle(0)
 
     def is_success(self) -> bool:
-        return self._done.is_set() and self._error is None
+        return self.settle(0) and self._error is None
 
-    def exception(self) -> BaseException | None:
+    def exception(self) -> Exception | None:
+        self.settle(0)
         return self._error
 
-    def _source_rank(self) -> int:
-        return self._source
+    def source_rank(self) -> int:
+        return self._request.source()
 
-    source_rank = _source_rank
+    _source_rank = source_rank
 
+    def _limit(self) -> timedelta | None:
+        """None leaves the wait to the exec timeout, whose error names the late ranks."""
+        own = getattr(self._opts, "timeout", _ZERO)  # It is negative when unset.
+        return own if own > _ZERO else self._runner.limit
 
-class Lane:
-    """A communicator, and a thread that makes the calls which nobody waits for yet."""
+    def _conclude(self, calls: Calls, failure: Exception | None) -> None:
+        if failure is None and calls.afterwards:
+            try:
+                calls.finish()
+            except Exception as error:
+                failure = error
+        if isinstance(failure, Error):
+            failure = _errors.of_backend(failure, self._runner.note)
+        self._error = failure
+        self._calls = None
+        if self._among is not None:
+            self._among.pop(self, None)
+        if self._span is not None and self._ended is not None:
+            self._ended.wait(_SPAN_PATIENCE_SECONDS)  # The caller may stop the profiler next.
 
-    def __init__(self, communicator: muster.Communicator, note: str) -> None:
-        self.communicator = communicator
-        self._note = note
-        self._changed = threading.Condition()
-        self._queue: collections.deque[tuple[Callable[[], object], list[Work]]]
-        self._queue = collections.deque()
-        self._running: threading.Thread | None = None
-        self._closed = False
-        self._thread: threading.Thread | None = None
-
-    @property
-    def busy(self) -> bool:
-        return bool(self._running or self._queue)
-
-    def submit(self, task: Callable[[], object], works: list[Work], *, blocking: bool) -> None:
-        """Runs `task` after those before it; on this thread if the caller would only wait."""
-        with self._changed:
-            if self._closed:
-                raise muster.UsageError("the process group has been destroyed")
-            if self.busy or not blocking:
-                self._queue.append((task, works))
-                if self._thread is None:
-                    self._thread = threading.Thread(target=self._serve, name="muster", daemon=True)
-                    self._thread.start()
-                self._changed.notify()
-                return
-            self._running = threading.current_thread()
-        self._run(task, works)
-
-    def finish(self) -> None:
-        """Runs what is queued, and takes no more."""
-        with self._changed:
-            self._closed = True
-            self._changed.notify()
-        # A signal's handler may be here in the middle of its thread's task.
-        if self._thread is not None and self._running is not threading.current_thread():
-            self._thread.join()
-
-    def _serve(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: not self._running and (self._queue or self._closed))
-                if not self._queue:
-                    return
-                self._running = self._thread
-                task, works = self._queue.popleft()
-            self._run(task, works)
-            del task, works  # They hold tensors.
-
-    def _run(self, task: Callable[[], object], works: list[Work]) -> None:
-        failure: Exception | None = None
+    def _on_end(self) -> None:
+        assert self._ended is not None
         try:
-            with torch.inference_mode():
-                task()
-        except Exception as error:
-            if isinstance(error, muster.Error) and error.report is not None:
-                error.args = (f"{error}{self._note}",)
-            failure = error
-            if self._running is self._thread:
-                # Its caller has moved on, and the peers would take the next call for this one.
-                self.communicator.abort()
+            if self._span is not None:
+                self._span.end()
         finally:
-            with self._changed:
-                self._running = None
-                if self._queue or self._closed:
-                    self._changed.notify()
-        for work in works:
-            work.finish(failure)
-
-
-class Transfers:
-    """Collects isend and irecv until the next wait or collective, and runs them as one group.
-
-    One by one, two ranks that both send first would wait for each other.
-    """
-
-    def __init__(self, lane: Lane, global_ranks: Sequence[int]) -> None:
-        self.lane = lane
-        self._global_ranks = global_ranks
-        self._held: list[tuple[bool, torch.Tensor, int, int, Work]] = []
-
-    def add(self, sending: bool, tensor: torch.Tensor, peer: int, tag: int) -> Work:
-        work = Work([tensor], self.lane, source=-1 if sending else peer)
-        with _waiting_lock:
-            self._held.append((sending, tensor, peer, tag, work))
-            _waiting.add(self)
-        return work
-
-    def start(self) -> None:
-        held, self._held = self._held, []
-        self.lane.submit(lambda: self._exchange(held), [each[-1] for each in held], blocking=False)
-
-    def _exchange(self, held: list[tuple[bool, torch.Tensor, int, int, Work]]) -> None:
-        communicator = self.lane.communicator
-        tags = torch.tensor([[tag] for _, _, _, tag, _ in held], device="cpu")
-        with communicator.group():
-            for (sending, tensor, peer, _, _), tag in zip(held, tags, strict=True):
-                transfer = communicator.send if sending else communicator.recv
-                transfer(tag, peer)
-                transfer(tensor, peer)
-        for (_, _, peer, expected, _), seen in zip(held, tags.flatten().tolist(), strict=True):
-            if seen != expected:
-                raise muster.MismatchError(
-                    f"rank {self._global_ranks[peer]} sent tag {seen} where tag {expected} was "
-                    "expected; the muster backend matches transfers in order"
-                )
-
-
-_waiting: set[Transfers] = set()
-_waiting_lock = threading.Lock()
-
-
-def start_transfers() -> None:
-    """Starts those of every group, since the caller may be about to wait for their effects."""
-    if _waiting:
-        with _waiting_lock:
-            while _waiting:
-                _waiting.pop().start()
+            self._ended.set()

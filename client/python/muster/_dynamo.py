@@ -1,4 +1,4 @@
-"""Keeps torch.compile from tracing the observer's code."""
+"""Keeps torch.compile from tracing Muster's code."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
