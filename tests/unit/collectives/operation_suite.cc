@@ -7,6 +7,7 @@
 #include <atomic>
 #include <chrono>
 #include <deque>
+#include <latch>
 #include <random>
 
 #include "collectives/validation.h"
@@ -23,8 +24,9 @@ class Driver {
  public:
   explicit Driver(Engine& engine) : engine_(engine) {}
 
-  Operation& Start(const std::vector<Call>& calls) {
+  Operation& Start(const std::vector<Call>& calls, Window* window = nullptr) {
     Operation& operation = operations_.emplace_back();
+    operation.window = window;
     for (const Call& call : calls) operation.parts.push_back({call});
     engine_.Start(operation);
     return operation;
@@ -160,6 +162,32 @@ TEST_P(CollectiveSuite, AnEarlyReceiveIsNoCallAndSurvivesItsPeersLeaving) {
                 HasSubstr("link to rank 1 broke"));
     EXPECT_EQ(got, (std::array<int64_t, 2>{5, 0}));
   }
+}
+
+TEST_P(CollectiveSuite, AWindowLetsOutputLeaveBeforeAllInputHasCome) {
+  constexpr size_t kCount = size_t{6} << 20;
+  constexpr size_t kEarly = kCount / 8 * 7;
+  Cluster cluster(OptionsFor(GetParam(), {0, 0}));
+  std::latch both_have_output(2);
+  cluster.Run([&](Rank, Engine& engine) {
+    std::vector<int64_t> data(kCount, -1);
+    std::fill_n(data.begin(), kEarly, 1);
+    Window window{.available = kEarly};
+    Driver driver(engine);
+    Operation& sum = driver.Start(
+        {{{Kind::kAllReduce, DataType::kInt64, Op::kSum, 0, kCount}, data.data(), data.data()}},
+        &window);
+    while (window.produced == 0) ASSERT_EQ(driver.Linger(1), absl::OkStatus());
+    both_have_output.count_down();
+    while (!both_have_output.try_wait()) ASSERT_EQ(driver.Linger(1), absl::OkStatus());
+    EXPECT_EQ(std::count(data.data(), data.data() + window.produced, 2), window.produced);
+    EXPECT_EQ(driver.Linger(100), absl::OkStatus());
+    EXPECT_LE(window.produced, kEarly);
+    std::fill(data.begin() + kEarly, data.end(), 1);
+    window.available = kCount;
+    EXPECT_EQ(driver.Wait(sum), absl::OkStatus());
+    EXPECT_EQ(std::ranges::count(data, 2), kCount);
+  });
 }
 
 TEST_P(CollectiveSuite, ATaggedSendOfAnotherSizeDeliversNothing) {
