@@ -138,6 +138,7 @@ bool RequestQueue::Drain(Duration patience) {
     if (duty == open_.end()) return true;
     const auto left = std::chrono::ceil<Duration>(deadline - Clock::now());
     if (left <= Duration(0)) return false;
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the entry goes when it finishes.
     const std::shared_ptr<Request> request = *duty;
     lock.unlock();
     const bool reported = failure_reported_;
