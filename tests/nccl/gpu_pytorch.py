@@ -1,10 +1,11 @@
-"""PyTorch's hang scenarios on real NCCL. Only ./dev gpu-check collects this file."""
+"""PyTorch on a GPU: hangs on NCCL, and Muster's backend. Only ./dev gpu-check collects this."""
 
 import os
 from pathlib import Path
 
 import pytest
 
+from harness import PREFIX, REPOSITORY
 from harness.nccl import NcclJob, one_gpu_settings
 from harness.observed import SCRIPTS, SLOW, named_lines
 from harness.python import package_environment
@@ -37,3 +38,13 @@ def test_a_hang_on_real_nccl_is_named(request, spawn, free_port, tmp_path, name,
         )
         spawn([*command, SCRIPTS / "faults.py", name], env=env | own)
     job.await_blame(cause, ranks, *named_lines("faults.py", name), timeout=SLOW)
+
+
+def test_the_backend_on_real_cuda_tensors(run, tmp_path):
+    program = REPOSITORY / "tests/python/programs/torch_cuda.py"
+    command = [PREFIX / "bin/muster", "run", "-n", SIZE, "--", os.environ["MUSTERTEST_CUDA_PYTHON"]]
+    env = package_environment(tmp_path)
+    env["LD_LIBRARY_PATH"] = f"{PREFIX}/lib:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":")
+    done = run([*command, program], env=env, timeout=SLOW)
+    assert done.returncode == 0
+    assert done.stdout.count("check_what_needs_real_kernels\n") == SIZE

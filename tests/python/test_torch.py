@@ -30,6 +30,11 @@ def test_the_backend(run, each_python, package, tmp_path, part):
     assert "steps aside" not in done.stderr
 
 
+def test_cuda_tensors_on_the_stand_in_driver(run, each_python, package):
+    env = package | {"LD_LIBRARY_PATH": f"{PREFIX}/lib:{PREFIX}/libexec/cuda"}
+    assert_checks_pass(run, each_python, PROGRAMS / "torch_cuda.py", env)
+
+
 def test_gloo_can_mean_muster(run, each_python, package):
     env = package | {"MUSTER_REPLACE_GLOO": 1}
     done = assert_checks_pass(run, each_python, PROGRAMS / "torch_as_gloo.py", env)

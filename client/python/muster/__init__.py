@@ -1,4 +1,4 @@
-"""Collectives on NumPy arrays and CPU tensors, with errors that name the rank at fault."""
+"""Collectives on NumPy arrays and PyTorch tensors, with errors that name the rank at fault."""
 
 from muster._communicator import Communicator
 from muster._completion import Request

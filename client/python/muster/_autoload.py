@@ -54,7 +54,6 @@ def _register_backend(key: str, name: str) -> None:
     """PyTorch finds the backend by `key`, and the backend calls itself `name`."""
     import torch.distributed as dist
 
-    # With "cuda" listed, as for Gloo, it is Muster that refuses such a tensor, and says what to do.
     create = functools.partial(_create_backend, name)
     dist.Backend.register_backend(key, create, True, ["cpu", "cuda"])
 

@@ -4,16 +4,18 @@ import functools
 import sys
 from typing import Any
 
+from muster import _cuda
 from muster._errors import ArgumentError
 
 
 class Buffer:
     """An array's elements in row-major order: its own memory if it lies so, else a copy."""
 
-    __slots__ = ("_dense", "_target", "address", "dtype", "elements", "itemsize")
+    __slots__ = ("_dense", "_target", "address", "dtype", "elements", "gpu", "itemsize")
 
     def __init__(self, array: Any, name: str, *, written: bool) -> None:
         numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+        self.gpu: Any = None  # The torch.device of a CUDA tensor.
         if numpy is not None and isinstance(array, numpy.ndarray):
             dense = _dense_array(array, name, written)
             self.address: int = dense.ctypes.data
@@ -22,9 +24,11 @@ class Buffer:
             dense = _dense_tensor(array, name, written)
             self.address = dense.data_ptr()
             self.elements = dense.numel()
+            if dense.is_cuda:
+                self.gpu = dense.device
         else:
             kind = f"{type(array).__module__}.{type(array).__qualname__}"
-            raise ArgumentError(f"{name} must be a NumPy array or a CPU tensor, not {kind}")
+            raise ArgumentError(f"{name} must be a NumPy array or a PyTorch tensor, not {kind}")
         self.dtype = _dtype_name(dense.dtype)
         self.itemsize: int = dense.itemsize
         self._dense = dense
@@ -62,6 +66,8 @@ class Buffer:
             # Unlike no_grad, this also admits tensors that were made for inference.
             with sys.modules["torch"].inference_mode():
                 self._target.copy_(self._dense)
+            if self.gpu is not None:
+                _cuda.finish_copies(self.gpu)
         else:
             self._target[...] = self._dense
 
@@ -93,8 +99,8 @@ def _dense_array(array: Any, name: str, written: bool) -> Any:
 
 
 def _dense_tensor(tensor: Any, name: str, written: bool) -> Any:
-    if not tensor.is_cpu:
-        raise ArgumentError(f"{name} is on {tensor.device}; Muster works on host memory only")
+    if not (tensor.is_cpu or tensor.is_cuda):
+        raise ArgumentError(f"{name} is on {tensor.device}; Muster takes CPU and CUDA tensors")
     if tensor.layout is not sys.modules["torch"].strided or tensor.is_nested or tensor.is_quantized:
         raise ArgumentError(f"{name} is sparse, nested or quantized; pass a dense tensor")
     if tensor.numel() > 0 and tensor.data_ptr() == 0:

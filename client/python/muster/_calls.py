@@ -161,6 +161,10 @@ def _row_elements(buffer: Buffer) -> int:
 def _check_types(kind: str, send: Buffer, recv: Buffer) -> None:
     if send.dtype != recv.dtype:
         raise ArgumentError(f"{kind}: array is {send.dtype}, but out is {recv.dtype}")
+    if send.gpu != recv.gpu:
+        raise ArgumentError(
+            f"{kind}: array is on {send.gpu or 'cpu'}, but out on {recv.gpu or 'cpu'}"
+        )
 
 
 def _check_parts(kind: str, send: Buffer, send_parts: int, recv: Buffer, recv_parts: int) -> None:

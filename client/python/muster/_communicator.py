@@ -13,7 +13,7 @@ from muster._engine import Call, Engine, Op, RankInfo, Store
 from muster._errors import ArgumentError, Error, UsageError
 from muster._requests import ANY_SOURCE
 
-# A NumPy array or a CPU tensor; neither library need be installed to name it.
+# A NumPy array or a PyTorch tensor; neither library need be installed to name it.
 Array = TypeVar("Array")
 
 _BARRIER = Call("barrier")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from muster._buffers import Buffer
 
@@ -50,6 +50,12 @@ class Call(NamedTuple):
     tag: int = 0
     send_counts: tuple[int, ...] | None = None
     recv_counts: tuple[int, ...] | None = None
+
+    @property
+    def gpu(self) -> Any:
+        """The torch.device of the buffers, unless they are in host memory."""
+        buffer = self.send or self.recv
+        return buffer and buffer.gpu
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from ctypes import byref, c_int, c_int64, c_size_t, c_void_p
 from typing import Any, cast
 
-from muster import _arguments, _requests
+from muster import _arguments, _cuda, _requests
 from muster._engine import DTYPES, OPS, Call, RankInfo
 from muster._errors import Error, UsageError
 from muster._interrupt import interruptible
@@ -104,6 +104,7 @@ def _needs_request(call: Call) -> bool:
         or call.factor is not None
         or call.peer == _requests.ANY_SOURCE
         or call.kind in _UNEVEN
+        or call.gpu is not None
     )
 
 
@@ -116,7 +117,7 @@ def _pack(call: Call, lists: list[_requests.Counts]) -> bytes:
         lists.append(_requests.Counts(counts))
         return lists[-1].address
 
-    return _requests.pack(
+    packed = _requests.pack(
         kind=_requests.KINDS[call.kind],
         dtype=DTYPES[call.dtype] if call.dtype else 0,
         op=OPS[call.op] if call.op else 0,
@@ -129,6 +130,7 @@ def _pack(call: Call, lists: list[_requests.Counts]) -> bytes:
         factor=call.factor or 0.0,
         tag=call.tag,
     )
+    return packed if call.gpu is None else _requests.on_stream(packed, _cuda.stream_for(call.gpu))
 
 
 @functools.cache

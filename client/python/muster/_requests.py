@@ -35,7 +35,9 @@ KINDS = {
 }
 ANY_SOURCE = -1
 
-_CALL = struct.Struct("@NiiiiNNNNNdq")
+_CALL = struct.Struct("@NiiiiNNNNNdq16x")
+_MEMORY = struct.Struct("@iN")  # The last 16 bytes of a muster_call, which are 0 for host memory.
+_CUDA = 1
 _CALL_BYTES = _CALL.size
 # Arming Ctrl-C costs more than a small call does, so a wait first goes this long without it.
 UNARMED_MS = 10
@@ -58,6 +60,11 @@ def pack(
     return _CALL.pack(
         _CALL_BYTES, kind, dtype, op, root, send, recv, count, send_counts, recv_counts, factor, tag
     )
+
+
+def on_stream(call: bytes, stream: int) -> bytes:
+    """The packed call, for buffers that are on the GPU of that cudaStream_t."""
+    return call[: -_MEMORY.size] + _MEMORY.pack(_CUDA, stream)
 
 
 class Counts:

@@ -141,7 +141,7 @@ def check_bad_arguments_leave_the_group_usable(rank):
         "2 tensors for 3 ranks": lambda: dist.all_gather(three[:2], one),
         "the call needs 3": lambda: all_gather_single(torch.ones(4), one),
         "cannot cut 4 rows": lambda: dist.all_to_all_single(torch.ones(4), torch.ones(4)),
-        "takes CPU tensors": lambda: backend().allreduce([torch.ones(1, device="meta")]),
+        "takes CPU and CUDA tensors": lambda: backend().allreduce([torch.ones(1, device="meta")]),
     }
     for text, call in list(refused.items()) * (rank == 1):
         with pytest.raises(muster.ArgumentError, match=text):

@@ -59,6 +59,8 @@ class ReferenceEngine:
         self.start(calls).wait()
 
     def start(self, calls: Sequence[Call]) -> ReferenceRequest:
+        if any(call.gpu is not None for call in calls):
+            raise _errors.ArgumentError("muster.testing has no GPU; pass CPU tensors")
         return self._start([Post(call) for call in calls])
 
     def split(self, color: int | None, key: int) -> "ReferenceEngine | None":

@@ -8,9 +8,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from muster import _cuda
 from muster._engine import DTYPES, OPS
 from muster._errors import ArgumentError
-from muster._requests import Counts
+from muster._requests import Counts, on_stream
 
 # PyTorch's tags have 32 bits, so a program's own transfers never match those from here on.
 OWN_TAGS = 1 << 32
@@ -54,19 +55,10 @@ def _reduced(dtype: torch.dtype, number: int) -> Form:
     return (*moved(dtype), OPS[op], 0.0)
 
 
-def check_on_host(tensor: Tensor) -> None:
-    if not tensor.is_cpu:
-        raise ArgumentError(
-            f"the muster backend takes CPU tensors, and this one is on {tensor.device}; give that "
-            'device a backend of its own, as in "cpu:muster,cuda:nccl"'
-        )
-
-
-def is_plain(tensor: Tensor) -> bool:
+def _lies_in_order(tensor: Tensor) -> bool:
     """Whether the tensor's memory holds its elements in row-major order."""
     return bool(
         tensor.layout is torch.strided
-        and tensor.is_cpu
         and tensor.is_contiguous()
         and not (tensor.is_conj() or tensor.is_neg() or tensor.is_quantized)
     )
@@ -75,7 +67,7 @@ def is_plain(tensor: Tensor) -> bool:
 class Calls:
     """The calls of one request. This owns the memory that they use."""
 
-    __slots__ = ("_keep", "afterwards", "inputs", "packed", "results", "title")
+    __slots__ = ("_keep", "afterwards", "gpu", "inputs", "packed", "results", "title")
 
     def __init__(self, title: str, inputs: Sequence[Tensor], results: list[Tensor]) -> None:
         """The profiler shows `title` and the shapes of `inputs`. A Work gives `results`."""
@@ -84,18 +76,33 @@ class Calls:
         self.results = results
         self.packed: list[bytes] = []
         self.afterwards: list[Callable[[], object]] = []  # To do once the request has succeeded.
+        self.gpu: torch.device | None = None  # That of the tensors, if they are on one.
         self._keep: list[object] = []
+
+    def joined(self) -> bytes:
+        """The calls for the request. On a GPU, they follow what the current stream has now."""
+        if self.gpu is None:
+            return b"".join(self.packed)
+        for kept in self._keep:
+            if isinstance(kept, Tensor) and kept.device != self.gpu:
+                raise ArgumentError(f"the call has tensors on both {self.gpu} and {kept.device}")
+        stream = _cuda.stream_for(self.gpu)
+        return b"".join(on_stream(call, stream) for call in self.packed)
 
     def read(self, tensor: Tensor) -> int:
         """The address of the tensor's elements, or of a copy if they do not lie in order."""
-        if not is_plain(tensor):
+        if not tensor.is_cpu:
+            self._note_device(tensor)
+        if not _lies_in_order(tensor):
             tensor = _plain_copy(tensor)
         self._keep.append(tensor)
         return int(tensor.data_ptr())
 
     def write(self, tensor: Tensor) -> int:
         """As `read`. A copy is written back."""
-        if not is_plain(tensor):
+        if not tensor.is_cpu:
+            self._note_device(tensor)
+        if not _lies_in_order(tensor):
             target, tensor = tensor, _plain_copy(tensor)
             if any(
                 n > 1 and step == 0 for n, step in zip(target.shape, target.stride(), strict=True)
@@ -146,10 +153,18 @@ class Calls:
         with torch.inference_mode():
             for step in self.afterwards:
                 step()
+        if self.gpu is not None:
+            _cuda.finish_copies(self.gpu)
+
+    def _note_device(self, tensor: Tensor) -> None:
+        if not tensor.is_cuda:
+            raise ArgumentError(
+                f"the muster backend takes CPU and CUDA tensors, and this one is on {tensor.device}"
+            )
+        self.gpu = tensor.device
 
 
 def _check_dense(tensor: Tensor) -> None:
-    check_on_host(tensor)
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
         raise ArgumentError(
             "this call takes dense tensors, not sparse, nested or quantized ones; "

@@ -20,7 +20,8 @@ _thread = threading.local()  # `completes` is set on a thread that runs futures'
 class _Promise:
     def __init__(self, work: Work) -> None:
         self.work = work
-        self._trigger = torch.futures.Future()
+        # A future that knows its GPUs makes a waiter's stream follow the kernels of its callbacks.
+        self._trigger = torch.futures.Future(devices=work.gpus())
         # Only an exception in a callback becomes an error that C++ code, such as DDP's, can see.
         self.future = self._trigger.then(lambda late: _outcome(work, late.value()))
 

@@ -39,7 +39,7 @@ class Runner:
             _reap(self._collectives)
         span = self._span(calls) if _profiler.is_on() else None
         try:
-            request = self._start(b"".join(calls.packed), calls)
+            request = self._start(calls.joined(), calls)
             self.sequence += 1
             # A Work would cost a small blocking call as much again.
             if blocking and span is None and request.wait(UNARMED_MS):
@@ -60,7 +60,7 @@ class Runner:
             _reap(self._sends)
         span = self._span(calls) if _profiler.is_on() else None
         try:
-            request = self._start(b"".join(calls.packed), calls)
+            request = self._start(calls.joined(), calls)
         except Error as error:
             raise _errors.of_backend(error, self.note) from None
         return Work(self, request, calls, None, span, self._sends if owed else None)

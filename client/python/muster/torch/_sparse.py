@@ -6,9 +6,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from muster import _cuda
 from muster._errors import ArgumentError, MismatchError
 from muster.torch import _plans
-from muster.torch._calls import OWN_TAGS, Calls, check_on_host
+from muster.torch._calls import OWN_TAGS, Calls
 from muster.torch._runner import Runner
 
 
@@ -18,11 +19,10 @@ def all_reduce(runner: Runner, tensor: Tensor, op: Any, tag_offset: int) -> Call
     A second collective could only start after the first, by when the caller may have started
     others. `tag_offset` is the same on all ranks, and different for each call.
     """
-    check_on_host(tensor)
     if op.op != dist.ReduceOp.SUM:
         raise ArgumentError(f"there is no {op.op.name} of sparse tensors, only SUM")
     rank, size, tag = runner.communicator.rank, runner.communicator.size, OWN_TAGS + tag_offset
-    own = tensor.detach().coalesce()
+    own = tensor.detach().coalesce().cpu()
     entries = own.indices().clone(), own.values().clone()  # The sum overwrites the originals.
     sends = [(peer, part) for peer in range(size) if peer != rank for part in entries]
     if sends:
@@ -45,7 +45,9 @@ def all_reduce(runner: Runner, tensor: Tensor, op: Any, tag_offset: int) -> Call
             total = torch.sparse_coo_tensor(
                 torch.cat(indices, 1), torch.cat(values), own.shape, check_invariants=False
             )
-            tensor.copy_(total.coalesce())
+            tensor.copy_(total.coalesce().to(tensor.device))
+        if tensor.is_cuda:
+            _cuda.finish_copies(tensor.device)
 
     calls.afterwards.append(receive_and_add)
     return calls

@@ -98,6 +98,9 @@ class Work(dist.Work):
                 self._request.notify(self._on_end)
             return self._ended
 
+    def gpus(self) -> list[torch.device]:
+        return list({result.device for result in self._results if result.is_cuda})
+
     def get_future(self) -> torch.futures.Future:
         return self._runner.futures.of(self, transfer=self._opts is None)
 
