@@ -1,6 +1,7 @@
 """Three ranks check every value that the backend computes."""
 
 import gc
+import pickle
 import weakref
 from datetime import timedelta
 from pathlib import Path
@@ -83,7 +84,7 @@ def check_single_buffers(rank):
     out = torch.empty(3 * rank, 2)
     dist.all_to_all_single(out, torch.full((3, 2), float(rank)), [rank] * 3, [0, 1, 2])
     same(out[:, 1], torch.arange(3).repeat_interleave(rank))
-    if hasattr(dist, "gather_single"):
+    if torch.__version__ >= "2.16":  # 2.14 has the call, but does not pass it to Python.
         out = torch.empty(3) if rank == 2 else None
         dist.gather_single(tensor([rank + 1.0]), out, dst=2)
         assert rank != 2 or out.tolist() == [1, 2, 3]
@@ -300,6 +301,26 @@ def check_split_group(rank):
     dist.all_gather(parts, tensor([float(rank)]), group)
     same(torch.cat(parts), dist.get_process_group_ranks(group))
     assert group.size() == (1 if rank == 1 else 2)
+
+
+def check_merging_groups(rank):
+    if torch.__version__ < "2.16":
+        return
+    own, _ = dist.new_subgroups(1)
+    merged = own.merge_remote_group(dist.PrefixStore("merge", store()), 3, group_name="merged")
+    values = tensor([merged.rank()])
+    merged.allreduce([values]).wait()
+    same(values, [3])
+    merged.shutdown()
+    dist.destroy_process_group(own)
+
+
+def check_the_flight_recorder(rank):
+    if torch.__version__ < "2.16":
+        return
+    dist.all_reduce(torch.ones(11))
+    trace = pickle.loads(torch._C._distributed_c10d._dump_fr_trace(backend="muster"))
+    assert trace["entries"][-1]["input_sizes"] == [[11]]
 
 
 def check_a_mixed_group(rank):

@@ -32,6 +32,9 @@ def check_a_mismatch_is_an_error_of_pytorchs_and_of_musters(rank):
         dist.barrier(group)
     assert isinstance(caught.value, muster.MismatchError)
     assert blamed(caught.value) == [("collective_mismatch", "1")]
+    if HAS_BACKEND_CLASS:
+        backends = [each._get_backend(torch.device("cpu")) for each in (group, dist.group.WORLD)]
+        assert [each.get_error().name for each in backends] == ["COMM_ERROR", "SUCCESS"]
 
 
 def check_monitored_barrier_names_the_late_ranks(rank):

@@ -19,6 +19,14 @@ from muster.torch._store import chosen_seconds, move_stores
 
 
 class Backend(Group, c10d.Backend):
+    # PyTorch 2.14 overflows the stack when it reads one of these that is inherited.
+    supports_splitting = True
+    supports_shrinking = True
+    supports_coalescing = False
+    supports_reconfigure = False
+    supports_time_estimate = False
+    supports_window = False
+
     def __init__(self, runner: Runner, name: str, global_ranks: Sequence[int]) -> None:
         c10d.Backend.__init__(self, runner.communicator.rank, runner.communicator.size)
         self._options = c10d.Backend.Options(runner.backend, runner.timeout)
@@ -30,14 +38,6 @@ class Backend(Group, c10d.Backend):
     @property
     def options(self) -> Any:
         return self._options
-
-    @property
-    def supports_splitting(self) -> bool:
-        return True
-
-    @property
-    def supports_shrinking(self) -> bool:
-        return True
 
     def split(self, _store: Any, ranks: list[int], opts: Any) -> "Backend | None":
         if self._rank not in ranks:

@@ -7,7 +7,7 @@ import torch
 
 from muster._communicator import Communicator
 from muster._errors import UsageError
-from muster.torch import _errors
+from muster.torch import _errors, _holders
 from muster.torch._bootstrap import form_through_store
 from muster.torch._group import Group
 from muster.torch._process_group import ProcessGroup, numbering, refuse
@@ -20,7 +20,7 @@ def create(options: Any, backend: str) -> Group:
     if torch.__version__ < "2.7":  # PyTorch's version compares as numbers.
         raise UsageError(
             f"the muster backend needs PyTorch 2.7 or later, and this is {torch.__version__}, "
-            'whose DistributedDataParallel would hang on it; use "gloo" instead'
+            "whose DistributedDataParallel would hang on it; use Gloo instead"
         )
     whole = torch.__version__ < "2.14"
     if whole and len(mixed := _backends_being_made()) > 1:
@@ -37,6 +37,8 @@ def create(options: Any, backend: str) -> Group:
         from muster.torch._backend import Backend
 
         group = Backend(runner, name, ranks)
+        if torch.__version__ < "2.16":
+            _holders.bypass()
     if not ranks:
         Group.default = group
     return group

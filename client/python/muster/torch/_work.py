@@ -2,6 +2,7 @@
 
 import math
 import threading
+import weakref
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,8 @@ from muster.torch._calls import Calls
 
 if TYPE_CHECKING:
     from muster.torch._runner import Runner
+
+latest = threading.local()  # `work` is a weak reference to the last one that the thread made.
 
 _ZERO = timedelta(0)
 # The thread that reports a request's end may be busy with a callback of the program's.
@@ -51,6 +54,7 @@ class Work(dist.Work):
         self._error: Exception | None = None
         self._lock = threading.RLock()
         self._ended: threading.Event | None = None
+        latest.work = weakref.ref(self)
         if among is not None:
             among[self] = None
         if span is not None:
