@@ -4,7 +4,7 @@
 
 namespace muster::collectives {
 
-[[gnu::flatten]] void Agenda::Add(Operation& operation) {
+void Agenda::Add(Operation& operation) {
   operation.transfers = 0;
   for (const Operation::Part& part : operation.parts) {
     if (IsPointToPoint(part.call.signature.kind)) ++operation.transfers;
@@ -44,7 +44,7 @@ void Agenda::AddGreetings(Operation& operation) {
   completions_.Review(operation);
 }
 
-[[gnu::flatten]] void Agenda::Await(std::span<Operation* const> operations) {
+void Agenda::Await(std::span<Operation* const> operations) {
   awaited_.clear();
   for (Operation* operation : operations) awaited_.push_back(operation);
   if (!awaited_.empty()) return;
@@ -61,7 +61,7 @@ void Agenda::Clear() {
   finished().clear();
 }
 
-[[gnu::flatten]] Progress Agenda::Advance() {
+Progress Agenda::Advance() {
   links_.BeginPass();
   MarkWaits();
   Movement movement;

@@ -43,6 +43,22 @@ class Agenda {
   // Forgets all operations after a failure. The flight record stays as it is.
   void Clear();
 
+  // A blocking collective on an empty agenda. These two save the bookkeeping of an operation, which
+  // would add a quarter to a small call.
+  void BeginAlone(const Call& call) {
+    collectives_.LoadAlone(call);
+    recorder_.SetCurrent(collectives_.current(), 0);
+  }
+  Progress AdvanceAlone() {
+    links_.BeginPass();
+    links_.AwaitCollectives();
+    const Progress progress = collectives_.AdvanceLoaded();
+    if (progress != Progress::kDone) return progress;
+    links_.WithdrawWaits();
+    recorder_.Leave();
+    return progress;
+  }
+
   const Signature& current_collective() const { return collectives_.current(); }
 
  private:

@@ -20,7 +20,7 @@ static_assert(kLeastScratch >= 2 * Exchange::kReducedMessageBytes);
 
 }  // namespace
 
-[[gnu::flatten]] void CollectiveQueue::Add(Operation& operation) {
+void CollectiveQueue::Add(Operation& operation) {
   if (first_ != nullptr) {
     later_.push_back(&operation);
     return;
@@ -35,12 +35,7 @@ void CollectiveQueue::Load(Operation& operation) {
   for (const Operation::Part& part : operation.parts) {
     if (!IsPointToPoint(part.call.signature.kind)) collectives_.push_back(&part.call);
   }
-  finished_ = 0;
-  MakeCurrent(*collectives_.front());
-}
-
-void CollectiveQueue::MakeCurrent(const Call& call) {
-  current_ = IsUneven(call.signature.kind) ? CommonSignature(call, size()) : call.signature;
+  Rewind();
 }
 
 void CollectiveQueue::Clear() {
@@ -49,7 +44,7 @@ void CollectiveQueue::Clear() {
   running_ = {};
 }
 
-[[gnu::flatten]] Progress CollectiveQueue::Advance() {
+[[gnu::flatten]] Progress CollectiveQueue::AdvanceLoaded() {
   const bool runs = finished_ < collectives_.size();
   if (runs) {
     const Progress progress = Run();
@@ -60,9 +55,12 @@ void CollectiveQueue::Clear() {
     }
   }
   const Progress flushed = links_.FlushCollectives();
-  if (flushed != Progress::kDone) {
-    return runs && flushed == Progress::kBlocked ? Progress::kMoved : flushed;
-  }
+  return runs && flushed == Progress::kBlocked ? Progress::kMoved : flushed;
+}
+
+Progress CollectiveQueue::Advance() {
+  const Progress progress = AdvanceLoaded();
+  if (progress != Progress::kDone) return progress;
   completions_.FinishCollectives(*std::exchange(first_, nullptr));
   if (later_.empty()) {
     recorder_.SetCollectiveOpen(false);
@@ -87,7 +85,8 @@ Progress CollectiveQueue::Run() {
 
 Progress CollectiveQueue::AdvanceRunning() {
   if (IsUneven(current_.kind)) return exchange_.Advance();
-  return first_->window == nullptr ? executor_.Advance() : executor_.AdvanceWithin(*first_->window);
+  if (first_ == nullptr || first_->window == nullptr) return executor_.Advance();
+  return executor_.AdvanceWithin(*first_->window);
 }
 
 // Starts the next collective, with those that can be fused with it. kDone if it has no elements.
@@ -102,7 +101,8 @@ Progress CollectiveQueue::Start() {
   const bool scaled = current_.op == Op::kPremulSum;
   if ((fused && !Pack()) || (scaled && !Scale())) return Progress::kFailed;
   const Call& call = fused || scaled ? staged_ : *running_.front();
-  const bool last = running_.size() + finished_ == collectives_.size() && first_->transfers == 0;
+  const bool last = running_.size() + finished_ == collectives_.size() &&
+                    (first_ == nullptr || first_->transfers == 0);
   if (IsUneven(current_.kind)) return StartExchange(call, last);
   const Plan& plan = planner_.PlanFor(call.signature, IsInPlace(call));
   const std::array agreed = {

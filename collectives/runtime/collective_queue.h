@@ -37,6 +37,15 @@ class CollectiveQueue {
   void Add(Operation& operation);
   // The queue is not empty. On kFailed, see LinkTable::error.
   Progress Advance();
+  // For a blocking call, which needs no operation. The queue is empty, and the call lasts until
+  // AdvanceLoaded has given kDone.
+  void LoadAlone(const Call& call) {
+    collectives_.clear();
+    collectives_.push_back(&call);
+    Rewind();
+  }
+  // Runs the loaded collectives, and flushes their links.
+  Progress AdvanceLoaded();
   // After a failure. The flight record stays as it is.
   void Clear();
 
@@ -46,7 +55,13 @@ class CollectiveQueue {
  private:
   int size() const { return static_cast<int>(options_.host_of.size()); }
   void Load(Operation& operation);
-  void MakeCurrent(const Call& call);
+  void Rewind() {
+    finished_ = 0;
+    MakeCurrent(*collectives_.front());
+  }
+  void MakeCurrent(const Call& call) {
+    current_ = IsUneven(call.signature.kind) ? CommonSignature(call, size()) : call.signature;
+  }
   Progress Run();
   Progress AdvanceRunning();
   Progress Start();
@@ -70,9 +85,9 @@ class CollectiveQueue {
   Executor executor_;
   Exchange exchange_;
 
-  Operation* first_ = nullptr;
+  Operation* first_ = nullptr;  // Whose collectives are loaded, unless LoadAlone has loaded one.
   std::deque<Operation*> later_;
-  std::vector<const Call*> collectives_;  // Those of `first_`.
+  std::vector<const Call*> collectives_;  // Those that are loaded.
   size_t finished_ = 0;
   std::span<const Call* const> running_;  // Several, if they are fused.
   Signature current_;

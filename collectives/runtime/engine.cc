@@ -79,7 +79,10 @@ class Engine::Impl {
  private:
   friend class Engine;
 
+  template <Progress (Agenda::*kPass)() = &Agenda::Advance>
   Progress Advance();
+  absl::Status RunAlone(const Call& call);
+  [[gnu::noinline]] absl::Status RunTransfer(const Call& call);
   [[gnu::cold, gnu::noinline]] void Fail(Fault fault, const std::string& message);
   [[gnu::cold, gnu::noinline]] void FailFromLinks();
 
@@ -133,6 +136,31 @@ absl::Status Engine::Impl::Drive(std::span<Impl*> engines, std::span<LinkTable*>
   return absl::OkStatus();
 }
 
+absl::Status Engine::Impl::RunAlone(const Call& call) {
+  agenda_.BeginAlone(call);
+  LinkTable* const links = &links_;
+  waiter_.set_background(false);
+  waiter_.Reset();
+  for (;;) {
+    const Progress progress = Advance<&Agenda::AdvanceAlone>();
+    if (progress == Progress::kDone) return absl::OkStatus();
+    if (progress == Progress::kFailed) return status_;
+    if (progress == Progress::kMoved) {
+      waiter_.Reset();
+    } else {
+      waiter_.Idle({&links, 1});
+    }
+  }
+}
+
+absl::Status Engine::Impl::RunTransfer(const Call& call) {
+  blocking_.parts.assign(1, {call});
+  if (call.signature.root == options_.self) return CheckOwnTransfers(blocking_, options_.self);
+  agenda_.Add(blocking_);
+  return Drive();
+}
+
+template <Progress (Agenda::*kPass)()>
 Progress Engine::Impl::Advance() {
   if (interrupted_.load(std::memory_order_relaxed)) {
     Fail({.kind = Fault::Kind::kInterrupted}, "the call was interrupted");
@@ -141,7 +169,7 @@ Progress Engine::Impl::Advance() {
     agenda_.Clear();
     return Progress::kFailed;
   }
-  const Progress progress = agenda_.Advance();
+  const Progress progress = (agenda_.*kPass)();
   if (progress == Progress::kFailed) {
     FailFromLinks();
   } else if (progress != Progress::kBlocked) {
@@ -228,14 +256,7 @@ absl::Status Engine::ConnectRing() {
 
 [[gnu::flatten]] absl::Status Engine::Run(const Call& call) {
   if (!impl_->status_.ok()) return impl_->status_;
-  Operation& operation = impl_->blocking_;
-  operation.parts.clear();
-  operation.parts.push_back({call});
-  if (IsPointToPoint(call.signature.kind) && call.signature.root == impl_->options_.self) {
-    return CheckOwnTransfers(operation, impl_->options_.self);
-  }
-  impl_->agenda_.Add(operation);
-  return impl_->Drive();
+  return IsPointToPoint(call.signature.kind) ? impl_->RunTransfer(call) : impl_->RunAlone(call);
 }
 
 absl::Status Engine::RunGroup(std::span<const Posted> calls) {
