@@ -123,6 +123,20 @@ void RootConnection::SendHello() {
   v1::Frame frame;
   *frame.mutable_hello() = hello_;
   Send(std::move(frame));
+  told_daemon_port_ = daemon_port();
+}
+
+void RootConnection::SetDaemonPort(uint32_t port) {
+  hello_.mutable_profile()->set_daemon_port(port);
+  TellDaemonPort();
+}
+
+void RootConnection::TellDaemonPort() {
+  // A root that is holding the hello would drop the frame, so the frame waits for the welcome.
+  if (!joined() || std::exchange(told_daemon_port_, daemon_port()) == daemon_port()) return;
+  v1::Frame frame;
+  frame.mutable_checked_in()->set_port(daemon_port());
+  Send(std::move(frame));
 }
 
 bool RootConnection::Send(v1::Frame frame) {
@@ -181,6 +195,7 @@ void RootConnection::OnWelcome(const v1::Welcome& welcome) {
   }
   // A welcome comes again whenever the deadline moves.
   if (std::exchange(state_, State::kJoined) == State::kJoined) return;
+  TellDaemonPort();
   const RankConfig& config = context_.config();
   v1::Frame frame;
   if (welcome.wants_hosts()) {

@@ -18,7 +18,7 @@ class RootConnection {
   // Takes the frames that concern the connection or the table, and returns false for the others.
   bool OnFrame(v1::Frame& frame);
   void OnClosed(absl::string_view why);
-  void SetDaemonPort(uint32_t port) { hello_.mutable_profile()->set_daemon_port(port); }
+  void SetDaemonPort(uint32_t port);
   void OnTestimonies(const v1::Testimonies& testimonies) { search_.OnTestimonies(testimonies); }
   // Never dials again. A connection that is open stays open.
   void Retire();
@@ -59,6 +59,8 @@ class RootConnection {
 
   void Dial();
   void SendHello();
+  // A hello does not wait for the host's daemon, so the root may have to learn the port later.
+  void TellDaemonPort();
   void Beat();
   void OnWelcome(const v1::Welcome& welcome);
   void OnRefusal(const v1::Finding& finding);
@@ -89,6 +91,7 @@ class RootConnection {
   Instant heard_;
   std::string table_bytes_;
   bool root_reads_records_ = false;
+  uint32_t told_daemon_port_ = 0;
   Duration verdict_patience_;
 
   bool tries_relay_ = false;

@@ -159,7 +159,7 @@ v1::Inquiry PlanInquiry(const Roster& roster, const Ranks& suspects, uint16_t po
   std::map<std::string, const Member*> resident;
   uint32_t usual_port = 0;
   for (const auto& [rank, member] : roster.members()) {
-    if (usual_port == 0) usual_port = member.profile->daemon_port();
+    if (usual_port == 0) usual_port = member.daemon_port;
     if (!unplaced.empty() || ranks_on.contains(member.host)) resident.emplace(member.host, &member);
   }
   if (usual_port == 0) usual_port = port;
@@ -179,7 +179,7 @@ v1::Inquiry PlanInquiry(const Roster& roster, const Ranks& suspects, uint16_t po
     if (const auto found = resident.find(host); found != resident.end()) {
       const Member& member = *found->second;
       target.set_address(net::IpText(member.address));
-      if (member.profile->daemon_port() != 0) target.set_port(member.profile->daemon_port());
+      if (member.daemon_port != 0) target.set_port(member.daemon_port);
     }
   }
   return inquiry;

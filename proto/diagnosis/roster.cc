@@ -40,6 +40,7 @@ void Roster::Add(const v1::Hello& hello, Instant now) {
                 .address = hello.address(),
                 .pid = hello.pid(),
                 .port = static_cast<uint16_t>(hello.port()),
+                .daemon_port = hello.profile().daemon_port(),
                 .profile = &profile->second,
                 .arrived = now};
   ++declared_sizes_[member.world_size];

@@ -34,6 +34,7 @@ struct Member {
   uint32_t pid = 0;
   uint32_t dial = 0;  // Hello::dial of its latest hello.
   uint16_t port = 0;
+  uint32_t daemon_port = 0;  // The latest that the rank has told of; 0 for none.
   Presence presence = Presence::kHere;
   const v1::Profile* profile = nullptr;  // Owned by the roster.
   Instant arrived;
@@ -53,6 +54,7 @@ class Roster {
     members_.at(rank).presence = presence;
   }
   void SetDial(uint32_t rank, uint32_t dial) { members_.at(rank).dial = dial; }
+  void SetDaemonPort(uint32_t rank, uint32_t port) { members_.at(rank).daemon_port = port; }
   void Expect(const std::vector<config::HostRun>& runs);
 
   const std::map<uint32_t, Member>& members() const { return members_; }

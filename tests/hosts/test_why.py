@@ -163,6 +163,22 @@ def test_the_verdict_at_the_deadline_outlives_job_and_daemon(cluster, musterd):
     assert cluster.why("train", "--json").json["findings"][0] == finding
 
 
+def test_daemons_that_answer_after_every_hello_are_asked(network, musterd, new_job, muster):
+    cluster = Cluster(network, musterd, new_job, muster, hosted=False)
+    for daemon in cluster.daemons:
+        daemon.signal(signal.SIGSTOP)
+    cluster.start(0, 1, 2, 3, 4)
+
+    def report():
+        return cluster.why("--root", cluster.root, "--json").json
+
+    wait_until(lambda: "5 of 6" in cluster.why("--root", cluster.root).stdout, "five hellos")
+    for daemon in cluster.daemons:
+        daemon.signal(signal.SIGCONT)
+    wait_until(lambda: report()["findings"][0]["cause"] == "not_started", "the daemon's word")
+    assert_blames(report(), "not_started", "5", ["n3"])
+
+
 def test_duplicate_rank(cluster):
     cluster.start(0, 1, 2, 3)
     cluster.report(joined=4)

@@ -138,7 +138,7 @@ void Investigation::AddLaunches() {
 }
 
 bool Investigation::Inquire(Instant now) {
-  const auto has_daemon = [](const auto& each) { return each.second.profile->daemon_port() != 0; };
+  const auto has_daemon = [](const auto& each) { return each.second.daemon_port != 0; };
   if (config_.daemon_port == 0 && std::ranges::none_of(roster_.members(), has_daemon)) return false;
   diagnosis::Ranks suspects = formation_.formed() ? diagnosis::Ranks() : roster_.Missing();
   std::ranges::copy(liveness_.Silent(now), std::back_inserter(suspects));

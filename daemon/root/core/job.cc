@@ -67,6 +67,7 @@ void Job::OnHello(Stream stream, const v1::Hello& hello, const Origin& origin, I
   liveness_.OnHello(stream, hello, rival, now);
   formation_.Welcome(stream, hello, now);
   if (rival) return;
+  roster_.SetDaemonPort(hello.rank(), hello.profile().daemon_port());
   if (hello.phase() >= v1::Hello::READY) monitor_.NoteHeldUp(hello.rank(), now);
   for (const proto::Payload& verdict : verdicts_) effects_.sends.push_back({stream, verdict});
   formation_.CatchUp(stream, hello);
@@ -105,6 +106,9 @@ void Job::OnFrame(Stream stream, const v1::Frame& frame, Instant now) {
       break;
     case v1::Frame::kExpectedHosts:
       OnExpectedHosts(*rank, frame.expected_hosts());
+      break;
+    case v1::Frame::kCheckedIn:
+      roster_.SetDaemonPort(*rank, frame.checked_in().port());
       break;
     case v1::Frame::kTestimonies:
       investigation_.OnTestimonies(frame.testimonies(), now);

@@ -169,6 +169,34 @@ class Rank : public testing::Test {
   ConnectionId successor_ = 0;
 };
 
+TEST_F(Rank, TellsTheRootOnceOfADaemonThatAnswersAfterTheWelcome) {
+  Start();
+  Welcome();
+  On(event::DaemonFound{29701});
+  On(event::DaemonFound{29701});
+  ASSERT_EQ(Sent(Root(), v1::Frame::kCheckedIn).size(), 1);
+  EXPECT_EQ(Sent(Root(), v1::Frame::kCheckedIn)[0].checked_in().port(), 29701);
+}
+
+TEST_F(Rank, KeepsTheNewsOfADaemonUntilTheRootHasTakenTheHello) {
+  Start();
+  On(event::Dialed{.connection = Root(), .address = "addr"});
+  On(event::DaemonFound{29701});
+  EXPECT_TRUE(Sent(Root(), v1::Frame::kCheckedIn).empty());
+  v1::Frame frame;
+  frame.mutable_welcome()->set_remaining_ms(10'000);
+  Receive(Root(), frame);
+  EXPECT_EQ(Sent(Root(), v1::Frame::kCheckedIn).size(), 1);
+}
+
+TEST_F(Rank, NamesADaemonThatAnswersInTimeOnlyInTheHello) {
+  Start();
+  On(event::DaemonFound{29701});
+  Welcome();
+  EXPECT_EQ(Sent(Root(), v1::Frame::kHello).at(0).hello().profile().daemon_port(), 29701);
+  EXPECT_TRUE(Sent(Root(), v1::Frame::kCheckedIn).empty());
+}
+
 TEST_F(Rank, DialsUntilItsDeadlineAndThenTimesOut) {
   Start();
   for (size_t dials = 0; now_ < Instant(29s); Advance(100ms)) {

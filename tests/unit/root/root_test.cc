@@ -248,6 +248,17 @@ TEST_F(Story, OnlyTheSuspectsDaemonsAreAskedAndTheirWordRefinesTheCause) {
                                    "not_started 3 likely", "never_connected 6-7 observed"));
 }
 
+TEST_F(Story, ADaemonIsAskedAtThePortThatItsRankLearntAfterTheHello) {
+  const auto asker = Join(0, 2);
+  v1::Frame frame;
+  frame.mutable_checked_in()->set_port(29701);
+  Say(asker, frame);
+  Ask(v1::Query::REPORT);
+  const v1::Inquiry inquiry = Heard(asker, v1::Frame::kInquiry).inquiry();
+  ASSERT_EQ(inquiry.targets_size(), 1);
+  EXPECT_EQ(inquiry.targets(0).port(), 29701);
+}
+
 TEST_F(Story, AHealthyJobIsSentOnlyAProbeEveryTenSeconds) {
   Form(4);
   ASSERT_TRUE(Heard(1, v1::Frame::kGo).has_go());
