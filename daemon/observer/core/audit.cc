@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "daemon/observer/core/calls.h"
 #include "daemon/observer/core/camps.h"
+#include "daemon/observer/core/times.h"
 
 namespace muster::observer {
 namespace {
@@ -123,11 +124,14 @@ const v1::CallShape* Audit::CallOf(uint32_t rank, uint64_t group, uint64_t seque
   return nullptr;
 }
 
-void Audit::Conclude(const Scene& scene) {
-  for (const Dispute& dispute : disputes_) Judge(scene, dispute);
+void Audit::Conclude(const Scene& scene, Instant now) {
+  for (const Dispute& dispute : disputes_) Judge(scene, dispute, now);
+  for (auto& [group, mismatch] : mismatches_) {
+    mismatch.premature &= now - mismatch.found < kVotePatience;
+  }
 }
 
-void Audit::Judge(const Scene& scene, const Dispute& dispute) {
+void Audit::Judge(const Scene& scene, const Dispute& dispute, Instant now) {
   const GroupView& group = scene.groups().at(dispute.group);
   const auto first = histories_.find({dispute.camps.begin()->second[0], dispute.group});
   if (first == histories_.end()) return;
@@ -145,14 +149,22 @@ void Audit::Judge(const Scene& scene, const Dispute& dispute) {
       voters += ranks.size();
     }
     if (distinct.size() < 2) continue;
+    const auto known = mismatches_.find(dispute.group);
+    const bool again = known != mismatches_.end() && known->second.sequence == sequence;
+    // An observer that misses one poll must not take its ranks' votes back.
+    if (again && voters < known->second.voters) return;
 
     Camps camps;
     for (const auto& [call, ranks] : calls) {
       camps.Add(SignatureOf(*call), DescribeWithSite(*call, group.RankAt(call->peer())), *ranks);
     }
+    camps.AddUndecided(group.size - std::min<size_t>(group.size, voters));
     const bool tied = camps.tied();
+    const bool open = camps.open();
+    bool lacks_witness = false;
     for (const auto& [rank, its_group] : dispute.witnesses) {
       const v1::CallShape* call = CallOf(rank, its_group, sequence);
+      lacks_witness |= call == nullptr;
       const auto like = call == nullptr ? distinct.end() : distinct.find(SignatureOf(*call));
       if (tied && like != distinct.end() && like->second->site() == call->site()) {
         camps.AddSupport(like->first, 1);
@@ -163,10 +175,14 @@ void Audit::Judge(const Scene& scene, const Dispute& dispute) {
                     absl::StrCat("the ranks differ in collective ", sequence, " of ",
                                  scene.DescribeGroup(dispute.group, history.group_name())),
                     AdviceOnMismatch(*distinct.begin()->second, *distinct.rbegin()->second));
-    if (tied && !camps.tied()) finding.set_confidence(proto::confidence::kLikely);
+    if (tied && !camps.tied() && !camps.open()) finding.set_confidence(proto::confidence::kLikely);
     mismatches_[dispute.group] = {
-        sequence, std::move(finding),
-        voters >= group.size && (!camps.tied() || dispute.witnesses.empty())};
+        .sequence = sequence,
+        .finding = std::move(finding),
+        .voters = voters,
+        .settled = voters >= group.size && (!camps.tied() || dispute.witnesses.empty()),
+        .found = again ? known->second.found : now,
+        .premature = open || (camps.tied() && lacks_witness)};
     return;
   }
 }

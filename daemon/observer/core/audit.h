@@ -20,13 +20,17 @@ class Audit {
   struct Mismatch {
     uint64_t sequence;
     v1::Finding finding;
-    bool settled;  // All members have made that call, so the camps are final.
+    size_t voters;  // The members whose call is known.
+    bool settled;   // All members have made that call, so the camps are final.
+    Instant found;  // By the first audit that saw the calls differ.
+    // Calls that are still to come may change the suspects, and kVotePatience has not passed.
+    bool premature;
   };
 
   // The three steps of one audit. Each needs the replies to the step before.
   void AskForDigests(const Scene& scene, const PollFor& poll_for);
   void AskForHistories(const Scene& scene, const PollFor& poll_for);
-  void Conclude(const Scene& scene);
+  void Conclude(const Scene& scene, Instant now);
   void OnReply(const v1::PollReply& reply);
 
   // By group. After its first mismatch a group's digests differ for ever, so it has no second.
@@ -41,7 +45,7 @@ class Audit {
     std::vector<std::pair<uint32_t, uint64_t>> witnesses;
   };
 
-  void Judge(const Scene& scene, const Dispute& dispute);
+  void Judge(const Scene& scene, const Dispute& dispute, Instant now);
   // Null if that rank's history has not come, or lacks the call.
   const v1::CallShape* CallOf(uint32_t rank, uint64_t group, uint64_t sequence) const;
 

@@ -31,6 +31,12 @@ bool Camps::tied() const {
   return split() && sorted.back()->weight() == sorted[sorted.size() - 2]->weight();
 }
 
+bool Camps::open() const {
+  const std::vector<const Camp*> sorted = SmallestFirst();
+  return split() && undecided_ > 0 &&
+         sorted.back()->weight() <= sorted[sorted.size() - 2]->weight() + undecided_;
+}
+
 v1::Finding Camps::Blame(const Scene& scene, absl::string_view detail,
                          absl::string_view advice) const {
   std::vector<const Camp*> blamed = SmallestFirst();
@@ -40,8 +46,11 @@ v1::Finding Camps::Blame(const Scene& scene, absl::string_view detail,
   for (const Camp* camp : blamed) {
     suspects.insert(suspects.end(), camp->ranks.begin(), camp->ranks.end());
   }
-  return Blame(scene, suspects, tie ? proto::confidence::kUnknown : proto::confidence::kObserved,
-               absl::StrCat(detail, tie ? ", and no side has a majority" : ""), advice);
+  if (!tie && !open()) return Blame(scene, suspects, proto::confidence::kObserved, detail, advice);
+  return Blame(scene, suspects, proto::confidence::kUnknown,
+               absl::StrCat(detail, ", and no side has a majority",
+                            open() ? " without the members whose call is not known" : ""),
+               advice);
 }
 
 v1::Finding Camps::Blame(const Scene& scene, const Ranks& suspects, absl::string_view confidence,

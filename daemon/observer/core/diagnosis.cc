@@ -1,6 +1,7 @@
 #include "daemon/observer/core/diagnosis.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "daemon/observer/core/endings.h"
@@ -18,14 +19,16 @@ using proto::confidence::kObserved;
 
 constexpr uint64_t kFewestPacingCalls = 20;
 
+bool Repeats(const v1::Finding& found, const Findings& findings) {
+  return std::ranges::any_of(findings, [&](const v1::Finding& other) {
+    return other.cause() == found.cause() && other.ranks() == found.ranks();
+  });
+}
+
 // Adds the audit's mismatches, but for those about ranks that a mismatch already names.
 void AddAudited(const Audit& audit, Findings& findings) {
   for (const auto& [group, mismatch] : audit.mismatches()) {
-    const v1::Finding& found = mismatch.finding;
-    const auto same = [&](const v1::Finding& other) {
-      return other.cause() == found.cause() && other.ranks() == found.ranks();
-    };
-    if (std::ranges::none_of(findings, same)) findings.push_back(found);
+    if (!Repeats(mismatch.finding, findings)) findings.push_back(mismatch.finding);
   }
 }
 
@@ -170,11 +173,19 @@ Diagnosis Diagnose(const Scene& scene, const Audit& audit, const Diagnosis& befo
       result.not_checked.emplace_back("whom the ranks wait for: the waiting leads out of sight");
     }
   }
-  AddAudited(audit, findings);
+  for (const auto& [group, mismatch] : audit.mismatches()) {
+    if (Repeats(mismatch.finding, findings)) continue;
+    result.awaits_votes |= mismatch.premature;
+    if (!mismatch.premature) findings.push_back(mismatch.finding);
+  }
   if (!result.stuck) {
     if (std::optional<v1::Finding> slow = FindSlowRanks(scene)) findings.push_back(*slow);
   }
   return result;
+}
+
+void CloseVotes(const Audit& audit, Diagnosis& diagnosis) {
+  if (std::exchange(diagnosis.awaits_votes, false)) AddAudited(audit, diagnosis.findings);
 }
 
 bool HasFailedRank(const Scene& scene) { return std::ranges::any_of(scene.ranks(), HasFailed); }

@@ -14,6 +14,7 @@ struct Diagnosis {
   Findings findings;
   Ranks waiting;
   std::vector<std::string> not_checked;
+  bool awaits_votes = false;  // The audit has a premature mismatch that `findings` leaves out.
   // The ranks at which the waiting ends although they run, whether a finding names them or not.
   proto::RankSet awaited;
   // The waiting ends at a rank that has ended, so the job cannot go on.
@@ -28,6 +29,9 @@ bool HasFailedRank(const Scene& scene);
 // has not come; otherwise it may only be out of sight.
 Diagnosis Diagnose(const Scene& scene, const Audit& audit, const Diagnosis& before,
                    bool missing_are_absent);
+
+// Adds the premature mismatches, which Diagnose leaves out, for a job that will make no more calls.
+void CloseVotes(const Audit& audit, Diagnosis& diagnosis);
 
 // The findings of a job that HasFailedRank or is hopeless, with the first cause first.
 Findings ExplainFailure(const Scene& scene, const Audit& audit, const Diagnosis& before);

@@ -97,7 +97,7 @@ bool Inspection::Advance(Instant now) {
         round_ = Round::kHistories;
         break;
       case Round::kHistories:
-        audit_.Conclude(scene_);
+        audit_.Conclude(scene_, now);
         return true;
       case Round::kStacks:
         return true;

@@ -190,10 +190,16 @@ void Observation::ConsiderEnding(Instant now) {
   ends_at_ = std::min(ends_at_, members.size() == scene_.ranks().size() ? now : now + kLinger);
   // A rank that has gone during the inspection has asked for another, which will see its last
   // calls.
-  if (ends_at_ <= now && next_inspection_ == kNever) ended_ = now;
+  if (ends_at_ <= now && next_inspection_ == kNever) End(now);
+}
+
+void Observation::End(Instant now) {
+  ended_ = now;
+  CloseVotes(inspection_.audit(), diagnosis_);
 }
 
 void Observation::Abort(v1::Finding aborted) {
+  CloseVotes(inspection_.audit(), diagnosis_);
   if (failure_.empty()) failure_ = diagnosis_.findings;
   aborted.set_consequence(!failure_.empty());
   failure_.push_back(std::move(aborted));
@@ -203,7 +209,7 @@ void Observation::Abort(v1::Finding aborted) {
 
 void Observation::Abandon(Instant now) {
   if (ended()) return;
-  ended_ = now;
+  End(now);
   Record(now);
   Announce(now);
   std::ranges::move(next_queries_, std::back_inserter(queries_));
@@ -293,6 +299,10 @@ v1::Report Observation::Present(Instant now) const {
   AddFindings(scene_, failure_.empty() ? diagnosis_.findings : failure_, diagnosis_.waiting,
               report);
   report.mutable_not_checked()->Add(diagnosis_.not_checked.begin(), diagnosis_.not_checked.end());
+  if (diagnosis_.awaits_votes && failure_.empty()) {
+    report.add_not_checked(
+        "whose call is wrong: two differ, and other ranks have yet to make theirs");
+  }
   if (!sees_calls()) report.add_not_checked("calls: no library has reported a group");
   NoteMissingRoot(standing_, report);
   return report;

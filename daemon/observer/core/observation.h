@@ -48,6 +48,7 @@ class Observation {
   Ranks WhoseStacks();
   void Conclude(Instant now);
   void ConsiderEnding(Instant now);
+  void End(Instant now);
   void Abort(v1::Finding aborted);
   // The report without the run's history.
   v1::Report Present(Instant now) const;

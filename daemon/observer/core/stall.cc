@@ -49,6 +49,8 @@ v1::Finding ExplainDifference(const Scene& scene, const WaitGraph::Call& call) {
     return camps.Blame(scene, "a send is longer than its receive",
                        "give the receive as many elements as the send has");
   }
+  const size_t size = scene.groups().at(first.group()).size;
+  camps.AddUndecided(size - std::min(size, call.parties.size()));
   return camps.Blame(scene,
                      absl::StrCat("the ranks differ in collective ", first.sequence(), " of ",
                                   GroupOf(scene, first)),

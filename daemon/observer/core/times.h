@@ -15,6 +15,9 @@ constexpr Duration PollRound(size_t ranks) { return Duration(750) + timeouts::Pr
 constexpr Duration InspectionPeriod(size_t ranks) {
   return Duration(1000 + static_cast<int64_t>(ranks) / 5);
 }
+// Calls that differ name nobody for this long, while members that could tip the majority are still
+// to make theirs. A job that is stuck or has ended does not wait.
+inline constexpr Duration kVotePatience{5000};
 // Nobody may ask before the job is cancelled, so a wait this long has its stragglers' stacks taken.
 inline constexpr Duration kUnaskedStacks{10'000};
 // A process gets this long to write its stack itself, and then this long once it is forced to.

@@ -122,6 +122,72 @@ TEST_F(ThreeRanks, OneWrongOperatorAmongThousandsOfCallsIsFoundUnaskedAndHidesNo
   EXPECT_EQ(After(job_, 3s), "stuck: collective_mismatch 1 collective_mismatch 2");
 }
 
+class TwoOfThreeDiffer : public ThreeRanks {
+ protected:
+  void SetUp() override {
+    ThreeRanks::SetUp();
+    job_.Complete({1}, world_, {.op = "max"});
+    job_.Complete({2}, world_);
+  }
+};
+
+TEST_F(TwoOfThreeDiffer, NobodyIsNamedUntilTheThirdHasMadeItsCall) {
+  EXPECT_EQ(After(job_, 1500ms), "running:");
+  EXPECT_THAT(job_.Why().not_checked(), ElementsAre(HasSubstr("whose call is wrong")));
+  job_.Complete({0}, world_);
+  EXPECT_EQ(After(job_, 100ms), "running: collective_mismatch 1");
+  EXPECT_EQ(job_.Why().findings(0).confidence(), "observed");
+  EXPECT_THAT(job_.Why().not_checked(), IsEmpty());
+  for (const v1::Bulletin& bulletin : job_.published()) {
+    EXPECT_THAT(Verdict(bulletin.report()), testing::Not(HasSubstr("2")));
+  }
+}
+
+TEST_F(TwoOfThreeDiffer, AThirdThatDoesNotComeHidesNothing) {
+  EXPECT_EQ(After(job_, 7s), "running: collective_mismatch 1-2");
+  EXPECT_EQ(job_.Why().findings(0).confidence(), "unknown");
+}
+
+TEST_F(TwoOfThreeDiffer, TheEndOfTheJobClosesTheVote) {
+  for (const int rank : kAll) job_.End(rank);
+  for (const int rank : kAll) job_.Die(rank, 0);
+  EXPECT_EQ(After(job_, 1s), "finished: collective_mismatch 1-2");
+}
+
+TEST_F(TwoOfThreeDiffer, AnAbortClosesTheVote) {
+  EXPECT_EQ(Verdict(job_.Ask(v1::Query::ABORT).reports(0)), "failed: collective_mismatch 1-2");
+}
+
+class SevenRanks : public testing::Test {
+ protected:
+  SimulatedJob job_{{.size = 7}};
+  const uint32_t world_ = job_.Group("world", {0, 1, 2, 3, 4, 5, 6});
+};
+
+TEST_F(SevenRanks, TheFirstToArriveAreNoMajority) {
+  job_.Complete({5, 6}, world_, {.op = "max"});
+  job_.Complete({0}, world_);
+  EXPECT_EQ(After(job_, 1500ms), "running:");
+  job_.Complete({1, 2, 3}, world_);
+  EXPECT_EQ(After(job_, 100ms), "running: collective_mismatch 5-6");
+  EXPECT_EQ(job_.Why().findings(0).confidence(), "observed");
+}
+
+TEST_F(SevenRanks, AStallThatMostHaveNotReachedNamesNobodyWithConfidence) {
+  for (const int rank : {5, 6}) job_.Enter(rank, world_, {.op = "max"});
+  job_.Enter(0, world_);
+  EXPECT_EQ(After(job_, 3s), "stuck: collective_mismatch 0");
+  EXPECT_EQ(job_.Why().findings(0).confidence(), "unknown");
+}
+
+TEST_F(SevenRanks, AVoteStandsWhenItsObserverStopsAnswering) {
+  job_.Complete({6}, world_, {.op = "max"});
+  job_.Complete({0, 1, 2, 3}, world_);
+  EXPECT_EQ(After(job_, 1500ms), "running: collective_mismatch 6");
+  for (const int rank : {1, 2, 3}) job_.KillObserverOf(rank);
+  EXPECT_EQ(After(job_, 7s), "running: collective_mismatch 6");
+}
+
 TEST_F(ThreeRanks, TheMinoritysOrderOfGroupsIsBlamedForACycle) {
   const uint32_t other = job_.Group("other", kAll);
   for (const int rank : {0, 1, 2}) job_.Enter(rank, rank == 2 ? other : world_);
@@ -409,6 +475,14 @@ TEST_F(Mesh, ATieIsBrokenByWhatALikeGroupDid) {
   job_.Enter(3, right_, {.kind = Kind::ALL_GATHER, .site = "train.py:7 in log"});
   EXPECT_EQ(After(job_, 3s), "stuck: collective_mismatch 3");
   EXPECT_EQ(job_.Why().findings(0).confidence(), "likely");
+}
+
+TEST_F(Mesh, ATieWaitsForTheLikeGroupsCall) {
+  job_.Complete({2}, right_);
+  job_.Complete({3}, right_, {.op = "max"});
+  EXPECT_EQ(After(job_, 1500ms), "running:");
+  job_.Complete({0, 1}, left_);
+  EXPECT_EQ(After(job_, 100ms), "running: collective_mismatch 3");
 }
 
 TEST_F(Mesh, ATieWithoutWitnessesSaysSo) {
