@@ -167,7 +167,6 @@ bool FailureDetector::CompareWithNeighbours(OpenCommunicator& communicator,
   auto mismatch = diagnosis::FindMismatch(diagnosis::Roster(), communicator.neighbours,
                                           verdicts_.in_aftermath());
   if (!mismatch) return false;
-  if (!mismatch->settled) mismatch->finding.set_confidence(confidence::kUnknown);
   context_.AddHosts(mismatch->finding);
   diagnosis::AddLaunchRanks(context_.config().hello.profile(), mismatch->finding);
   verdicts_.Decide({std::move(mismatch->finding), communicator.id()});

@@ -18,8 +18,11 @@ using proto::confidence::kObserved;
 // wire.
 constexpr absl::string_view kCrossedLabel = "crossed";
 
-bool IsSettled(const Vote& vote, const CommunicatorView& communicator) {
-  return vote.voters() == communicator.size() || vote.largest() * 2 > communicator.size();
+// The first members to make a call may be the mistaken ones, so their lead is no evidence.
+Mismatch Weigh(v1::Finding finding, const Vote& vote, size_t members) {
+  const bool settled = vote.voters() >= members || vote.largest() * 2 > members;
+  if (!settled) finding.set_confidence(proto::confidence::kUnknown);
+  return {std::move(finding), settled};
 }
 
 // The number of the first collective for which two classes of ranks have different calls.
@@ -65,9 +68,9 @@ Mismatch ExplainDivergence(const Roster& roster, const CommunicatorView& communi
                      number, ", which other ranks have entered"),
         "look at that earlier failure first")};
   }
-  return {
+  return Weigh(
       vote.Blame(roster, Cause::kCollectiveMismatch, absl::StrCat("collective ", number, " is")),
-      IsSettled(vote, communicator)};
+      vote, communicator.size());
 }
 
 // Ranks whose recorded calls are equal, but whose digests are not.
@@ -85,13 +88,13 @@ std::optional<Mismatch> FindHiddenDivergence(const Roster& roster,
   for (const auto& [history, ranks] : classes) {
     if (history.sequence == number) vote.Add(absl::StrCat(absl::Hex(history.digest >> 32)), ranks);
   }
-  return Mismatch{
+  return Weigh(
       vote.Blame(roster, Cause::kCollectiveMismatch,
                  absl::StrCat("the ranks chose different algorithms, or differed in a call that "
                               "is no longer recorded: up to collective ",
                               number, " the digest is"),
                  "give every rank the same tuner plugin and tuning file, and the same calls"),
-      IsSettled(vote, communicator)};
+      vote, communicator.size());
 }
 
 // A blocked rank that waits for a peer which has left the communicator, or has left the job
@@ -254,10 +257,11 @@ std::optional<Crossing> FindCrossing(const Roster& roster, const CommunicatorVie
   }
   if (!vote.split()) return std::nullopt;
   // Members that are late for their call, or for the probe, could still tip the majority.
-  const bool settled = vote.voters() >= members.size() || vote.largest() * 2 > members.size();
+  auto [finding, settled] =
+      Weigh(vote.Blame(roster, Cause::kCollectiveMismatch,
+                       "communicators are used in different orders: the call is"),
+            vote, members.size());
   if (!settled && youngest < timeouts::kStuck) return std::nullopt;
-  v1::Finding finding = vote.Blame(roster, Cause::kCollectiveMismatch,
-                                   "communicators are used in different orders: the call is");
   proto::AddEvidence(finding, kCrossedLabel,
                      absl::StrJoin(cycle, ", ", [](std::string* out, uint64_t id) {
                        absl::StrAppend(out, absl::Hex(id, absl::kZeroPad16));

@@ -11,7 +11,8 @@ namespace muster::diagnosis {
 
 struct Mismatch {
   v1::Finding finding;
-  // Reports from the remaining members could not change who is in the majority.
+  // Reports from the remaining members could not change who is in the majority. Otherwise the
+  // finding's confidence is `unknown`.
   bool settled = true;
 };
 

@@ -79,6 +79,17 @@ TEST(Mismatch, ManyRanksFormFewClasses) {
   EXPECT_TRUE(mismatch.settled);
 }
 
+TEST(Mismatch, TheFirstToArriveAreNoMajority) {
+  CommunicatorView view(7);
+  for (const uint32_t rank : {5, 6}) view.Record(rank, State({Record::GATHER}), true);
+  view.Record(0, State({Record::BARRIER}), true);
+  EXPECT_EQ(FindMismatch({}, view).value().finding.confidence(), "unknown");
+  for (const uint32_t rank : {1, 2, 3}) view.Record(rank, State({Record::BARRIER}), true);
+  const v1::Finding finding = FindMismatch({}, view).value().finding;
+  EXPECT_EQ(Brief(finding), "collective_mismatch 5-6");
+  EXPECT_EQ(finding.confidence(), "observed");
+}
+
 TEST(Mismatch, LeavingCountsAsACallAndIsFinal) {
   CommunicatorView view(3);
   view.Record(2, State({}), false, Departure::kDestroyed);
