@@ -195,6 +195,7 @@ void RootConnection::OnWelcome(const v1::Welcome& welcome) {
   }
   // A welcome comes again whenever the deadline moves.
   if (std::exchange(state_, State::kJoined) == State::kJoined) return;
+  told_of_death_ = false;
   TellDaemonPort();
   const RankConfig& config = context_.config();
   v1::Frame frame;
@@ -345,11 +346,19 @@ void RootConnection::LookForTheDead() {
   std::optional<v1::Finding> dead = predecessors.FindDead();
   if (!dead) {
     // The process may have ended on a verdict that this rank is about to read, so look twice.
-    dead = predecessors.FindEnded(joined());
+    dead = predecessors.FindEnded(/*joined=*/false);
+    if (!dead && joined()) dead = predecessors.FindEnded(/*joined=*/true);
     ended_since_ = dead ? std::min(ended_since_, context_.now()) : kNever;
     if (!dead || context_.now() - ended_since_ < timeouts::kWatchPeriod) return;
   }
-  GiveUp({*std::move(dead)});
+  const std::optional<uint32_t> holder = search_.root_rank();
+  if (!joined() || (holder && proto::SuspectsOf(*dead).contains(*holder))) {
+    GiveUp({*std::move(dead)});
+  } else if (!std::exchange(told_of_death_, true)) {
+    // The dead rank may have given up on a root that is frozen. A root that runs fails the init at
+    // once, and one that does not is named at the deadline.
+    SendTrouble(v1::Trouble::FINDING, 0, *dead);
+  }
 }
 
 void RootConnection::Advance() {

@@ -70,7 +70,7 @@ class RootConnection {
   void AbandonRelay(absl::string_view why);
   void Disconnect();
   void OnError(const net::DialError& error);
-  // Gives the init up if an earlier init has seen one of the ranks die.
+  // Gives the init up, or has the root do so, if an earlier init has seen one of the ranks die.
   void LookForTheDead();
   void GiveUp(Setback setback);
 
@@ -83,6 +83,7 @@ class RootConnection {
   Instant wake_at_ = kNever;
   Instant next_look_ = kNever;
   Instant ended_since_ = kNever;  // Since when Predecessors::FindEnded has had a finding.
+  bool told_of_death_ = false;    // On this connection.
   std::optional<Setback> setback_;
 
   ConnectionId connection_ = 0;

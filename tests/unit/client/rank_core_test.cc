@@ -6,6 +6,7 @@
 #include <gtest/gtest.h>
 
 #include <numeric>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "client/core/failure.h"
@@ -242,7 +243,59 @@ TEST_F(Rank, TellsAShrinksRootOfASurvivorThatTheInitBeforeSeesDie) {
   EXPECT_EQ(Outcome(kJoin), "pending");
   before->dead[4] = "n2";
   Advance(1s);
+  ASSERT_EQ(Sent(Root(), v1::Frame::kTrouble).size(), 1);
+  v1::Frame verdict;
+  *verdict.mutable_verdict()->mutable_report()->add_findings() =
+      Sent(Root(), v1::Frame::kTrouble)[0].trouble().finding();
+  Receive(Root(), verdict);
   EXPECT_EQ(Outcome(kJoin), "exited 3 observed");
+}
+
+// Rank 0 holds the root of a second init, and has welcomed this rank.
+class LaterInit : public Rank {
+ protected:
+  void SetUp() override {
+    for (const uint32_t rank : {0, 2})
+      before_->watches[rank] = {"n0", [this, rank] { return ended_.contains(rank); }};
+    before_->root_rank = 0;
+    config_.root.hosted = false;
+    config_.predecessors = {{before_}, {}};
+    welcome_.set_root_rank("0");
+    welcome_.set_remaining_ms(10'000);
+    Start();
+    Welcome();
+  }
+
+  const std::shared_ptr<Hindsight> before_ = std::make_shared<Hindsight>();
+  std::set<uint32_t> ended_;
+};
+
+TEST_F(LaterInit, NamesAFrozenRootAndNotTheNeighbourThatGaveUpOnIt) {
+  ended_ = {2};
+  Advance(14s);
+  EXPECT_EQ(Sent(Root(), v1::Frame::kTrouble).at(0).trouble().finding().ranks(), "2");
+  EXPECT_EQ(Outcome(kJoin), "silent 0 likely");
+}
+
+TEST_F(LaterInit, NamesAFrozenRootAlsoIfTheInitBeforeSawThatNeighbourExit) {
+  before_->dead[2] = "n0";
+  Advance(14s);
+  EXPECT_EQ(Outcome(kJoin), "silent 0 likely");
+}
+
+TEST_F(LaterInit, NamesADeadRootAtOnceAndNotTheNeighbourThatFollowedIt) {
+  ended_ = {0, 2};
+  Advance(1s);
+  EXPECT_EQ(Outcome(kJoin), "exited 0 observed");
+}
+
+TEST_F(LaterInit, TellsOfADeathOnceOnEachConnection) {
+  ended_ = {2};
+  Advance(2s);
+  EXPECT_EQ(Sent(Root(), v1::Frame::kTrouble).size(), 1);
+  On(event::Closed{Root(), "reset"});
+  Welcome();
+  Advance(2s);
   EXPECT_EQ(Sent(Root(), v1::Frame::kTrouble).size(), 1);
 }
 
