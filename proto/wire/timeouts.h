@@ -55,7 +55,7 @@ inline constexpr Duration kConflictWindow{1000};
 // The root lets a job gather for this long, even if its first rank has almost no time left. By then
 // the ranks that were waiting for the root have dialed again.
 inline constexpr Duration kGathering{1200};
-// The root fails an init in which a link has carried nothing for this long.
+// The root fails an init in which it has seen a link carry nothing for this long.
 inline constexpr Duration kDeadLink{8000};
 
 static_assert(kDeadLink < kLinkingAllowance,

@@ -381,14 +381,24 @@ void Job::ConcludeWhileForming(const v1::Report& report, Instant now) {
     FailAtDeadline(report, now);
     return;
   }
-  if (report.findings().empty()) return;
+  const v1::Finding first = report.findings().empty() ? v1::Finding() : report.findings(0);
+  const bool dead_link = TimeDownLinks(first, now) >= timeouts::kDeadLink;
   // Waiting for the deadline cannot bring back a rank that has exited, or a link that is dead.
-  const v1::Finding& first = report.findings(0);
-  if (proto::HasCause(first, Cause::kExited) ||
-      (proto::HasCause(first, Cause::kLinkDown) &&
-       monitor_.Graph(now).ExplainAll().longest >= timeouts::kDeadLink)) {
-    Fail({first}, now);
+  if (proto::HasCause(first, Cause::kExited) || dead_link) Fail({first}, now);
+}
+
+// A call's own wait does not tell a link's age: it includes the time in which either end was still
+// opening its NICs, after which a healthy link looks down until its first message has arrived.
+Duration Job::TimeDownLinks(const v1::Finding& finding, Instant now) {
+  const std::map<uint32_t, Instant> before = std::exchange(down_since_, {});
+  if (!proto::HasCause(finding, Cause::kLinkDown)) return {};
+  Instant earliest = now;
+  for (const uint32_t rank : proto::SuspectsOf(finding).ToVector()) {
+    const auto known = before.find(rank);
+    down_since_[rank] = known == before.end() ? now : known->second;
+    earliest = std::min(earliest, down_since_[rank]);
   }
+  return Between(earliest, now);
 }
 
 void Job::FailAtDeadline(const v1::Report& report, Instant now) {

@@ -76,6 +76,8 @@ class Job {
   void Conclude(const Investigation::Askers& askers, Instant now);
   v1::Report Diagnose(Instant now) const;
   void ConcludeWhileForming(const v1::Report& report, Instant now);
+  // Notes the links that a diagnosis finds down, and returns for how long the oldest has been so.
+  Duration TimeDownLinks(const v1::Finding& finding, Instant now);
   void FailAtDeadline(const v1::Report& report, Instant now);
   void FailCommunicator(Monitor::Failure failure, bool timed_out, Instant now);
   // Fails the communicators of the finding's suspects, which have gone at `when`.
@@ -110,6 +112,8 @@ class Job {
   // Why ranks are missing, for as long as the root keeps turning callers away.
   v1::Finding shortage_;
   Instant shortage_until_ = Instant::min();
+  // While the job forms: the ends of links that every diagnosis since then has found down.
+  std::map<uint32_t, Instant> down_since_;
   size_t further_losses_ = 0;
   size_t explained_losses_ = 0;
   bool timed_out_ = false;

@@ -469,6 +469,51 @@ TEST_F(Story, ALinkIsDownOnlyIfBothItsEndsAnswer) {
   }
 }
 
+// Two ranks whose first call, which connects the ring, has not moved since the table came.
+class Linking : public Story {
+ protected:
+  void SetUp() override {
+    for (const uint32_t rank : {0, 1}) Join(rank, 2, [](auto& h) { h.set_remaining_ms(600'000); });
+  }
+
+  // A rank that is opening its NICs does not wait for its link.
+  void Stall(Duration time, bool awaits_link) {
+    for (const Instant end = now_ + time; now_ < end; Advance(100ms)) {
+      for (const uint32_t rank : {0, 1}) {
+        v1::Frame frame;
+        v1::CommunicatorState& state = *frame.mutable_progress()->add_communicators();
+        state.set_id(TableOf(1).rendezvous_id);
+        state.set_size(2);
+        state.set_own_rank(rank);
+        state.mutable_current_call()->set_kind(v1::CallRecord::CONNECT);
+        state.set_stalled_ms(Between(Instant(), now_).count());
+        v1::LinkState& link = *state.add_links();
+        link.set_peer(1 - rank);
+        link.set_lane(1);
+        link.set_awaits_send(awaits_link);
+        link.set_awaits_recv(awaits_link);
+        Say(rank + 1, frame);
+      }
+    }
+  }
+};
+
+TEST_F(Linking, TheTimeToOpenNicsDoesNotCountAgainstALink) {
+  Stall(20s, /*awaits_link=*/false);
+  Stall(7s, /*awaits_link=*/true);
+  EXPECT_EQ(Outcome(1), "");
+  Stall(6s, /*awaits_link=*/true);
+  EXPECT_EQ(Outcome(1), "link_down 0-1 likely");
+}
+
+TEST_F(Linking, ALinkIsDeadOnlyIfItStaysDown) {
+  for (int i = 0; i < 3; ++i) {
+    Stall(6s, /*awaits_link=*/true);
+    Stall(3s, /*awaits_link=*/false);
+  }
+  EXPECT_EQ(Outcome(1), "");
+}
+
 TEST_F(Story, ASecondDeathIsAnnouncedThoughItFailsNothingThatTheRootKnows) {
   Form(3);
   for (const ConnectionId id : {2, 3}) {
