@@ -148,6 +148,12 @@ muster_status muster_comm_shrink(muster_comm* comm, const int* excluded, int cou
   });
 }
 
+muster_status muster_comm_set_exec_timeout(muster_comm* comm, int64_t timeout_ms) {
+  return Guard(__func__, comm, [&](Communicator& communicator) {
+    return communicator.SetExecTimeout(Duration(timeout_ms));
+  });
+}
+
 muster_status muster_comm_abort(muster_comm* comm) {
   return Guard(__func__, comm, [](Communicator& communicator) {
     communicator.Abort();

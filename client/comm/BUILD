@@ -15,6 +15,7 @@ cc_library(
         "//collectives:engine",
         "//collectives/transport/ofi:efa_sysfs",
         "//config:hosts",
+        "//config:text",
         "//daemon/root:embedded",
         "//proto/diagnosis",
         "//proto/net",

@@ -6,6 +6,7 @@
 
 #include "client/core/failure.h"
 #include "client/runtime/fabric_facts.h"
+#include "config/text.h"
 #include "proto/net/ip.h"
 #include "proto/wire/timeouts.h"
 
@@ -248,6 +249,16 @@ absl::Status Communicator::Report(const absl::Status& error) {
   absl::Status failure = Explain(error);
   if (membership_.failed()) failure_reported_ = true;
   return failure;
+}
+
+absl::Status Communicator::SetExecTimeout(Duration timeout) {
+  if (forked()) return Check();
+  if (timeout <= Duration(0))
+    return absl::InvalidArgumentError(
+        absl::StrCat("timeout_ms must be more than 0, not ", timeout.count()));
+  timeout = std::min<Duration>(timeout, config::kYear);
+  requests_->SetStreamTimeout(timeout);
+  return init_->Ask(event::SetExecTimeout{membership_.id(), timeout}).status();
 }
 
 void Communicator::Abort() {

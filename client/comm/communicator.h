@@ -43,6 +43,7 @@ class Communicator {
   absl::Status Start(const std::shared_ptr<Request>& request, bool awaited = false);
   RequestQueue& requests() const { return *requests_; }
 
+  absl::Status SetExecTimeout(Duration timeout);
   void Abort();
   // Says goodbye. Returns a failure that no call has reported.
   absl::Status Leave();

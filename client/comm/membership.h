@@ -27,6 +27,7 @@ class Membership final : public CallSource {
   int self() const { return self_; }
   int size() const { return static_cast<int>(ranks_.size()); }
   const std::vector<uint32_t>& ranks() const { return ranks_; }
+  // The one that the communicator was made with, and that its children inherit.
   Duration exec_timeout() const { return exec_timeout_; }
   collectives::Engine& engine() const { return *engine_; }
   // The rank in this communicator of a rank of the init, if that is a member.

@@ -130,6 +130,11 @@ absl::Status RequestQueue::WithEngine(const std::function<absl::Status()>& use) 
   return use();
 }
 
+void RequestQueue::SetStreamTimeout(Duration timeout) {
+  const Lock lock(mutex_);
+  if (conveyor_) conveyor_->set_stream_timeout(timeout);
+}
+
 bool RequestQueue::Drain(Duration patience) {
   const Clock::time_point deadline = Clock::now() + patience;
   for (;;) {

@@ -71,6 +71,9 @@ class RequestQueue : public std::enable_shared_from_this<RequestQueue> {
   // Runs `use` while no other thread has the engine.
   absl::Status WithEngine(const std::function<absl::Status()>& use);
 
+  // See Conveyor.
+  void SetStreamTimeout(Duration timeout);
+
   // Waits up to `patience` for the requests that peers may depend on, which are all but receives.
   // False if one is still open.
   bool Drain(Duration patience);

@@ -77,6 +77,10 @@ struct Open {
 struct RingConnected {
   RequestId request;
 };
+struct SetExecTimeout {
+  uint64_t communicator;
+  Duration timeout;
+};
 // The caller has given up forming this subgroup or, with 0, the init.
 struct Cancelled {
   uint64_t communicator = 0;
@@ -156,9 +160,9 @@ struct Exit {
 using Event =
     std::variant<event::Listening, event::Dialed, event::Accepted, event::Received, event::Closed,
                  event::DaemonFound, event::Testified, event::Exhausted, event::Woken,
-                 event::Resumed, event::Join, event::Open, event::RingConnected, event::Cancelled,
-                 event::LinkWanted, event::LinkFailed, event::LocalFailure, event::FailAlong,
-                 event::Store, event::PublishRoot, event::LocateRoot, event::Leave, event::Close,
-                 event::Stop, event::Exit>;
+                 event::Resumed, event::Join, event::Open, event::RingConnected,
+                 event::SetExecTimeout, event::Cancelled, event::LinkWanted, event::LinkFailed,
+                 event::LocalFailure, event::FailAlong, event::Store, event::PublishRoot,
+                 event::LocateRoot, event::Leave, event::Close, event::Stop, event::Exit>;
 
 }  // namespace muster::client

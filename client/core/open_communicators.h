@@ -19,6 +19,7 @@ class OpenCommunicator {
   // Their ranks in the init, in the communicator's order.
   std::span<const uint32_t> members() const { return members_; }
   Duration exec_timeout() const { return exec_timeout_; }
+  void set_exec_timeout(Duration timeout) { exec_timeout_ = timeout; }
   bool failed() const { return !failure.ok(); }
 
   // For how long the current call has not moved, as far as the calls of Waited and Sample saw.
@@ -38,7 +39,7 @@ class OpenCommunicator {
   const std::span<const uint32_t> members_;
   const uint32_t own_rank_;  // In the communicator.
   const CallSource& source_;
-  const Duration exec_timeout_;
+  Duration exec_timeout_;
   uint64_t ticks_ = 0;
   Instant moved_;
 };

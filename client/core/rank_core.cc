@@ -164,6 +164,10 @@ class RankCore::Parts {
 
   void Handle(const event::RingConnected& connected) { join_.OnRingConnected(connected.request); }
 
+  void Handle(const event::SetExecTimeout& set) {
+    communicators_.at(set.communicator).set_exec_timeout(set.timeout);
+  }
+
   void Handle(const event::Cancelled& cancelled) {
     if (cancelled.communicator == 0 && !join_.forming()) return;
     const char* detail =

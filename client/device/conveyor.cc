@@ -36,7 +36,7 @@ absl::Status Conveyor::Advance(const collectives::Engine::Patience& patience,
     const Clock::time_point now = Clock::now();
     if (moved) moved_ = now;
     if (patience.background) blocked_ = now;
-    if (!held_.empty() && now - blocked_ > stream_timeout_) {
+    if (!held_.empty() && now - blocked_ > stream_timeout_.load()) {
       return absl::InternalError(
           absl::StrCat("its CUDA stream has not reached the call within ",
                        proto::FormatDuration(stream_timeout_),

@@ -2,6 +2,7 @@
 // reach the engine in the order of Start, so one that waits for its stream holds back later ones.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <deque>
 #include <list>
@@ -28,6 +29,9 @@ class Conveyor {
   Conveyor(collectives::Engine& engine, collectives::Rank self, int size, Duration stream_timeout)
       : engine_(engine), self_(self), size_(size), stream_timeout_(stream_timeout) {}
 
+  // Unlike the other methods, this is for any thread.
+  void set_stream_timeout(Duration timeout) { stream_timeout_ = timeout; }
+
   // As the engine's two, for operations that are Cargo. After an error or an exception, call Clear.
   void Start(Cargo& cargo);
   absl::Status Advance(const collectives::Engine::Patience& patience,
@@ -53,7 +57,7 @@ class Conveyor {
   collectives::Engine& engine_;
   const collectives::Rank self_;
   const int size_;
-  const Duration stream_timeout_;
+  std::atomic<Duration> stream_timeout_;
   std::map<cuda::Context, Copier> copiers_;
   std::deque<Load> held_;     // Not yet given to the engine.
   std::list<Load> admitted_;  // Of those that have been, the ones with GPU buffers.

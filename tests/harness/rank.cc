@@ -20,6 +20,7 @@
 //   barrier [repeat=1], group_start, group_end, async_error, destroy
 //   split color= [key=] as=, shrink exclude=1,2 as=
 //   subgroup ranks=2,0 as= [name=] [timeout_ms=]
+//   set_exec_timeout ms=
 //   abort [after_ms=]        after a delay, it comes from another thread
 //   store_set key= value=, store_get key= [timeout_ms=0], store_add key= [repeat=1],
 //   store_compare_set key= [expected=] value=
@@ -241,6 +242,8 @@ class Script {
       return CheckPending(muster_group_end());
     }
     if (verb == "async_error") return muster_comm_async_error(Comm(step));
+    if (verb == "set_exec_timeout")
+      return muster_comm_set_exec_timeout(Comm(step), step.Number("ms"));
     if (verb == "abort") return Abort(step);
     if (verb.starts_with("store_")) return UseStore(step);
     if (verb == "tiny_sum") return TinySum(Comm(step));

@@ -149,3 +149,16 @@ def test_a_process_may_exit_with_a_receive_open(new_job):
     start(ranks[0], "recv peer=1")
     tell(ranks, "barrier", "exit")
     job.assert_succeeds()
+
+
+def test_a_longer_exec_timeout_spares_a_late_rank(new_job):
+    job = new_job(2, MUSTER_EXEC_TIMEOUT="1s")
+    job.start_all("init", "set_exec_timeout ms=600000", "sleep ms=4000 only=1", "all_reduce")
+    job.assert_succeeds()
+
+
+def test_a_shorter_exec_timeout_is_not_inherited(new_job):
+    job = new_job(2)
+    steps = ["set_exec_timeout ms=500", "sleep ms=3000 only=1", "subgroup ranks=0,1 as=child"]
+    job.start_all("init", *steps, "sleep ms=3000 only=1", "all_reduce comm=child")
+    job.assert_succeeds()

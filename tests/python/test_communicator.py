@@ -416,6 +416,24 @@ def test_a_straggler_is_named_at_the_timeout(ranks):
     ranks(3, act, timeout=1)
 
 
+def test_the_exec_timeout_can_be_replaced(ranks):
+    failed = threading.Barrier(3)
+
+    def act(comm):
+        for seconds in (0, -1, None, "1s"):
+            with pytest.raises(muster.ArgumentError, match="seconds must be"):
+                comm.set_exec_timeout(seconds)
+        comm.set_exec_timeout(1)
+        with pytest.raises(muster.DeadlineError) as caught:
+            if comm.rank == 2:
+                wait_until(comm.check)
+            comm.barrier()
+        failed.wait(30)
+        assert_blames(caught.value.report, "straggler", "2")
+
+    ranks(3, act, timeout=3600)
+
+
 def test_survivors_of_an_abort_shrink(ranks):
     def act(comm):
         with pytest.raises(muster.AbortedError) as caught:

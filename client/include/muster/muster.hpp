@@ -257,6 +257,9 @@ class Communicator {
     return Communicator(comm);
   }
 
+  void SetExecTimeout(std::chrono::milliseconds timeout) {
+    Check(muster_comm_set_exec_timeout(get(), timeout.count()));
+  }
   void Abort() { Check(muster_comm_abort(get())); }
   // As the destructor, but throws a failure that no call has reported yet.
   void Close() {

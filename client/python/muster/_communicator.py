@@ -239,6 +239,12 @@ class Communicator:
         """Raises the failure that the next call would raise. Does not block."""
         self._engine.check()
 
+    def set_exec_timeout(self, seconds: float) -> None:
+        """Replaces this rank's exec timeout. Communicators made from this one get the first."""
+        if seconds is None:
+            raise ArgumentError("seconds must be a number, not None")
+        self._engine.set_exec_timeout(_arguments.timeout("seconds", seconds))
+
     def abort(self) -> None:
         """Fails the communicator here at once, and on the other ranks soon after."""
         self._engine.abort()

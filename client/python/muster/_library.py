@@ -62,6 +62,7 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "comm_split": (_P, c_int, c_int, _P),
     "comm_subgroup": (_P, _P, c_int, _P, _P),
     "comm_shrink": (_P, _P, c_int, _P),
+    "comm_set_exec_timeout": (_P, c_int64),
     "comm_abort": (_P,),
     "comm_destroy": (_P,),
     "cancel_create": (_P,),

@@ -289,6 +289,9 @@ class NativeEngine:
     def check(self) -> None:
         self._handle.call(library().muster_comm_async_error)
 
+    def set_exec_timeout(self, timeout_ms: int) -> None:
+        self._handle.call(library().muster_comm_set_exec_timeout, timeout_ms)
+
     def abort(self) -> None:
         self._handle.abort()
 

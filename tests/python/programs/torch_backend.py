@@ -95,6 +95,24 @@ def check_single_buffers(rank):
     assert (firsts.tolist(), seconds.tolist()) == ([0.5, 1.5, 2.5], [0, -1, -2])
 
 
+def check_several_tensors_on_each_rank(rank):
+    def own():
+        return [tensor([2 * rank + 1]), tensor([2 * rank + 2])]
+
+    for name, expected in {"SUM": 21, "PRODUCT": 720, "MAX": 6, "BXOR": 7}.items():
+        values, options = own(), dist.AllreduceOptions()
+        options.reduceOp = getattr(dist.ReduceOp, name)
+        dist.group.WORLD.allreduce(values, options).wait()
+        same(torch.cat(values), [expected] * 2)
+    values, options = own(), dist.BroadcastOptions()
+    options.rootRank, options.rootTensor = 1, 1
+    dist.group.WORLD.broadcast(values, options).wait()
+    same(torch.cat(values), [4, 4])
+    lists = [[tensor([0]) for _ in range(6)] for _ in range(2)]
+    dist.group.WORLD.allgather(lists, own()).wait()
+    same(torch.cat(lists[0] + lists[1]), [1, 2, 3, 4, 5, 6] * 2)
+
+
 def check_inputs_inside_outputs(rank):
     for place in (rank, 0):
         values = torch.full((3, LARGE), float(rank))

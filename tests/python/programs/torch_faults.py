@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 from datetime import timedelta
 
 import pytest
@@ -56,26 +57,42 @@ def check_monitored_barrier_names_the_late_ranks(rank):
         dist.monitored_barrier(group)
 
 
-def check_a_calls_own_timeout_and_a_shortened_one(rank):
-    group = dist.new_group(timeout=timedelta(minutes=5))
-    backend = group._get_backend(torch.device("cpu"))
+def set_timeout(group, timeout):
+    group._get_backend(torch.device("cpu")).set_timeout(timeout)
+
+
+def check_a_calls_own_timeout_only_ends_the_wait(rank):
+    group = dist.new_group()
     if rank == 0:
         options = dist.BarrierOptions()
         options.timeout = SHORT
         with pytest.raises(muster.DeadlineError, match="barrier is still running"):
             group.barrier(options).wait()
-        with pytest.raises(muster.UsageError, match="cannot grow"):
-            backend.set_timeout(timedelta(minutes=6))
-        backend.set_timeout(SHORT)
         with pytest.raises(RuntimeError, match="barrier is still running"):
-            dist.barrier(group, async_op=True).get_future().wait()
-        with pytest.raises(RuntimeError, match="recv is still running"):
-            dist.irecv(torch.ones(1), 1, group).get_future().wait()
+            group.barrier(options).get_future().wait()
         dist.destroy_process_group(group)  # It must not wait for those calls.
         store().set("rank 0 has given up", "")
     store().wait(["rank 0 has given up"])
     if rank != 0:
         dist.destroy_process_group(group)
+
+
+def check_a_groups_timeout_can_grow_and_shrink(rank):
+    group = dist.new_group(timeout=timedelta(seconds=3))
+    set_timeout(group, timedelta(minutes=5))
+    time.sleep(5 * (rank == 1))
+    assert_sums(group, 3)
+    if rank == 0:
+        set_timeout(group, SHORT)
+        with pytest.raises(RuntimeError, match="recv is still running"):
+            dist.irecv(torch.ones(1), 1, group).get_future().wait()
+        set_timeout(group, timedelta(seconds=3))
+    if rank != 1:
+        with pytest.raises(muster.DeadlineError) as caught:
+            assert_sums(group, 3)
+        assert blamed(caught.value) == [("straggler", "1")]
+        store().set(f"rank {rank} is past its new timeout", "")
+    store().wait([f"rank {each} is past its new timeout" for each in (0, 2)])
 
 
 def check_a_wait_on_a_future_is_diagnosed(rank):

@@ -38,11 +38,12 @@ class ReferenceRequest:
     def _wait_for_change(self, seconds: float) -> None:
         team = self._team
         awaited = team.awaited(self._batch)
+        timeout = team.own_timeouts.get(self._batch.rank, team.timeout)
         if gone := [rank for rank in awaited if team.gone(rank)]:
             detail = "left without making this call"
             team.fail(_errors.MismatchError, "collective_mismatch", gone, detail)
-        elif not team.job.changed.wait(min(seconds, team.timeout)) and seconds >= team.timeout:
-            detail = f"no matching call within {team.timeout} s"
+        elif not team.job.changed.wait(min(seconds, timeout)) and seconds >= timeout:
+            detail = f"no matching call within {timeout} s"
             team.fail(_errors.DeadlineError, "straggler", awaited, detail)
 
 
@@ -87,6 +88,12 @@ class ReferenceEngine:
     def check(self) -> None:
         self._require_open()
         _raise(self._team.failure)
+
+    def set_exec_timeout(self, timeout_ms: int) -> None:
+        with self._changed:
+            self._require_open()
+            self._team.own_timeouts[self.rank] = timeout_ms / 1000
+            self._changed.notify_all()
 
     def abort(self) -> None:
         with self._changed:

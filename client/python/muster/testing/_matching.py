@@ -91,6 +91,7 @@ class Team:
     def __init__(self, job: Job, members: list[int], timeout: float | None = None) -> None:
         self.job = job
         self.timeout = timeout or job.timeout
+        self.own_timeouts: dict[int, float] = {}  # Of the ranks that have replaced `timeout`.
         self.members = members  # As ranks of the job.
         self.closed: set[int] = set()
         self.failure: _errors.Error | None = None

@@ -14,7 +14,7 @@ from muster._communicator import Communicator
 from muster._dynamo import untraced
 from muster._errors import ArgumentError
 from muster._requests import ANY_SOURCE
-from muster.torch import _monitored, _plans, _sparse
+from muster.torch import _monitored, _plans, _several, _sparse
 from muster.torch._calls import Calls
 from muster.torch._runner import Runner
 from muster.torch._work import Work
@@ -42,6 +42,8 @@ class Group:
         return self._runner.communicator
 
     def allreduce(self, tensors: list[Tensor] | Tensor, opts: Any = None) -> Any:
+        if not isinstance(tensors, Tensor) and len(tensors) > 1:
+            return self._run(_several.all_reduce(tensors, _op(opts)), opts)
         tensor, op = _only(tensors), _op(opts)
         if tensor.is_sparse:
             offset = 2 + self._runner.sequence  # The first two tags have other uses.
@@ -58,9 +60,14 @@ class Group:
 
     def broadcast(self, tensors: list[Tensor], opts: Any = None) -> Any:
         root = getattr(opts, "rootRank", opts) or 0
+        if not isinstance(tensors, Tensor) and len(tensors) > 1:
+            source = getattr(opts, "rootTensor", 0)
+            return self._run(_several.broadcast(tensors, root, source, self._rank), opts)
         return self._run(_plans.broadcast(_only(tensors), root, self._rank), opts)
 
     def allgather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> Any:
+        if not isinstance(inputs, Tensor) and len(inputs) > 1:
+            return self._run(_several.all_gather(outputs, inputs, self._rank, self._size), opts)
         calls = _plans.all_gather(outputs, [_only(inputs)], self._rank, self._size)
         return self._run(calls, opts)
 
@@ -134,7 +141,7 @@ class Group:
     def monitored_barrier(self, opts: Any = None, wait_all_ranks: bool = False) -> None:
         timeout = getattr(opts, "timeout", opts)
         if timeout is None or timeout < timedelta(0):
-            timeout = self._runner.limit or self._runner.timeout
+            timeout = self._runner.timeout
         _monitored.barrier(self._runner, timeout, wait_all_ranks)
 
     def send(self, tensors: list[Tensor], peer: int, tag: int = 0) -> Work:
@@ -150,7 +157,7 @@ class Group:
         return self._runner.transfer(calls, owed=False)
 
     def set_timeout(self, timeout: timedelta) -> None:
-        self._runner.shorten(timeout)
+        self._runner.set_timeout(timeout)
 
     def abort(self) -> None:
         """The group can still be shrunk. Its communicator is freed with its last reference."""
@@ -193,7 +200,7 @@ def _only(items: Sequence[Any] | Tensor) -> Any:
     if isinstance(items, Tensor):
         return items
     if len(items) != 1:
-        raise ArgumentError(f"the muster backend takes one tensor a call, not {len(items)}")
+        raise ArgumentError(f"this call takes one tensor, not {len(items)}")
     return items[0]
 
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any, cast
 
 from muster._communicator import Communicator
-from muster._errors import Error, UsageError
+from muster._errors import Error
 from muster._native import NativeEngine
 from muster._requests import UNARMED_MS
 from muster.torch import _errors, _profiler
@@ -24,9 +24,8 @@ class Runner:
         self.backend = backend
         self.note = note
         self.timeout = timeout
-        self.limit: timedelta | None = None  # A timeout that was set later, and is shorter.
         self.sequence = 0  # Collectives so far.
-        self.futures = Futures(lambda: self.limit or timeout)
+        self.futures = Futures(lambda: self.timeout)
         self._start = cast(NativeEngine, communicator._engine)._handle.start
         self._pid = os.getpid()
         # Those whose outcome nobody has learnt, oldest first.
@@ -68,13 +67,10 @@ class Runner:
     def open_collectives(self) -> list[Work]:
         return list(self._collectives)
 
-    def shorten(self, timeout: timedelta) -> None:
-        if timeout > self.timeout:
-            raise UsageError(
-                f"the timeout of a muster group cannot grow beyond the {self.timeout} that it was "
-                "made with; pass the longest one to init_process_group or new_group"
-            )
-        self.limit = timeout if timeout < self.timeout else None
+    def set_timeout(self, timeout: timedelta) -> None:
+        with _errors.raised_by_backend():
+            self.communicator.set_exec_timeout(timeout.total_seconds())
+        self.timeout = timeout
 
     def give_up(self) -> None:
         """Keeps `close` from waiting for the calls that are open now."""

@@ -131,7 +131,7 @@ class Work(dist.Work):
     def _limit(self) -> timedelta | None:
         """None leaves the wait to the exec timeout, whose error names the late ranks."""
         own = getattr(self._opts, "timeout", _ZERO)  # It is negative when unset.
-        return own if own > _ZERO else self._runner.limit
+        return own if own > _ZERO else None
 
     def _conclude(self, calls: Calls, failure: Exception | None) -> None:
         if failure is None and calls.afterwards:
