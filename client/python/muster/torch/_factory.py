@@ -11,6 +11,7 @@ from muster.torch import _errors, _holders
 from muster.torch._bootstrap import form_through_store
 from muster.torch._group import Group
 from muster.torch._process_group import ProcessGroup, numbering, refuse
+from muster.torch._reconfigurable import ReconfigurableGroup
 from muster.torch._runner import Runner
 from muster.torch._store import chosen_seconds, rendezvous_communicator
 
@@ -26,7 +27,9 @@ def create(options: Any, backend: str) -> Group:
     if whole and len(mixed := _backends_being_made()) > 1:
         refuse(f"a group with several backends, here {' and '.join(sorted(mixed))},")
     if getattr(options, "enable_reconfigure", False):
-        raise UsageError("the muster backend has no enable_reconfigure; use shrink_group")
+        if len(_backends_being_made()) > 1:
+            raise UsageError("PyTorch cannot reconfigure a group that has several backends")
+        return ReconfigurableGroup(options, backend)
     ranks, name = list(options.global_ranks_in_group), options.group_id
     with _errors.raised_by_backend():
         communicator, note = _form(options, name, ranks)
