@@ -150,7 +150,7 @@ muster_status muster_comm_shrink(muster_comm* comm, const int* excluded, int cou
 
 muster_status muster_comm_set_exec_timeout(muster_comm* comm, int64_t timeout_ms) {
   return Guard(__func__, comm, [&](Communicator& communicator) {
-    return communicator.SetExecTimeout(Duration(timeout_ms));
+    return communicator.SetExecTimeout(std::chrono::milliseconds(timeout_ms));
   });
 }
 
