@@ -22,6 +22,7 @@ class Domain {
   fi_info& info() const { return *info_; }
   absl::string_view name() const { return info_->domain_attr->name; }
   bool is_efa() const;
+  bool is_rxd() const { return info_->ep_attr->protocol == FI_PROTO_RXD; }
   fid_fabric* fabric() const { return fabric_.get(); }
   fid_domain* get() const { return domain_.get(); }
 

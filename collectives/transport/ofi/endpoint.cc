@@ -99,6 +99,10 @@ void Endpoint::ConnectToItself() {
 }
 
 uint8_t Endpoint::Abilities() const {
+  // When a receive matches a message that came early, rxd forgets which receive the packets of the
+  // message now arriving belong to, and then spins or writes them to the wrong buffer. Envelopes
+  // are matched in the order of their arrival, which is safe. Pieces are not, so they are read.
+  if (domain_.is_rxd()) return RailRecord::kReadsAll;
   if (!domain_.is_efa()) return 0;
   const uint32_t version = (*LoadLibrary())->version;
   if (version < FI_VERSION(1, 18)) return FirstVersionUsesRdma() ? RailRecord::kRdma : 0;

@@ -10,6 +10,7 @@
 #include <cstring>
 #include <tuple>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -40,6 +41,8 @@ Info Hints(const Library& library, const std::string& provider) {
   hints->caps = FI_TAGGED;
   if (provider == kEfaProvider) {
     hints->caps |= FI_SEND | FI_RECV | FI_RMA | FI_READ | FI_REMOTE_READ | FI_REMOTE_COMM;
+  } else if (absl::StrContains(provider, "rxd")) {
+    hints->caps |= FI_RMA;
   }
   hints->mode = FI_CONTEXT | FI_CONTEXT2;
   hints->ep_attr->type = FI_EP_RDM;

@@ -42,7 +42,9 @@ void* Pool::Lease::descriptor() const {
 }
 
 Location Pool::Lease::location() const {
-  return {reinterpret_cast<uintptr_t>(bytes_.data()), fi_mr_key(slab_->registration.get())};
+  const std::byte* origin = slab_->pool->domain_.is_rxd() ? slab_->memory.data() : nullptr;
+  return {reinterpret_cast<uintptr_t>(bytes_.data()) - reinterpret_cast<uintptr_t>(origin),
+          fi_mr_key(slab_->registration.get())};
 }
 
 void Pool::Lease::Orphan() {
@@ -71,7 +73,7 @@ absl::Status Pool::Grow(size_t bytes) {
     return CallError(absl::StrCat("cannot map ", bytes, " bytes of staging memory"), errno);
   }
   slab.free = {{slab.memory.data(), bytes}};
-  if (domain_.needs_registration()) {
+  if (domain_.needs_registration() || domain_.is_rxd()) {
     PlaceForDevice(slab.memory, numa_node_);
     absl::StatusOr<Handle<fid_mr>> registration = domain_.Register(slab.free.front(), access_);
     if (!registration.ok()) return registration.status();

@@ -58,6 +58,7 @@ absl::StatusOr<Route> FindRoute(const Rails& rails, const Introduction& peer, si
   Route route{.home_index = spread % paths,
               .peer_mailbox = peer.mailbox,
               .rdma = rdma,
+              .reads_all = (CommonAbilities(own.rails) & theirs & RailRecord::kReadsAll) != 0,
               .peer_may_read_user_buffers = rdma && (theirs & RailRecord::kOnlyRdma) != 0,
               .peer_is_first_release = peer.first_release()};
   for (size_t i = 0; i < paths; ++i) {

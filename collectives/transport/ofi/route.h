@@ -28,12 +28,15 @@ struct Route {
   // earlier messages in the same direction, and is increased by this message's.
   std::vector<Piece> Cut(size_t bytes, uint64_t number, uint64_t& pieces_before) const;
   // Whether the receiver reads the pieces of such a payload, which the sender otherwise sends.
-  bool Reads(size_t bytes) const { return rdma && bytes > kMostSentBytes; }
+  bool Reads(size_t bytes) const {
+    return reads_all ? bytes > kEagerBytes : rdma && bytes > kMostSentBytes;
+  }
 
   std::vector<Path> paths;  // In the same order at both ends.
   size_t home_index = 0;
   uint32_t peer_mailbox = 0;
   bool rdma = false;
+  bool reads_all = false;
   bool peer_may_read_user_buffers = false;
   bool peer_is_first_release = false;
 };

@@ -7,6 +7,7 @@
 //   up to kEagerBytes               Header, payload           none
 //   larger                          Header                    sent, each with a tag of its own
 //   over kMostSentBytes, with RDMA  Header, a Location each   read by the receiver
+//   larger, with kReadsAll          the same                  the same
 //
 // The receiver answers pieces that it has read with an Acknowledgement, in an envelope of its own.
 #pragma once
@@ -90,6 +91,8 @@ struct RailRecord {
     // The provider never turns a read into packets, as it did before libfabric 1.19 until it had
     // heard from the peer. Only then does closing a registration stop all access to its memory.
     kOnlyRdma = 2,
+    // The end can read in software, and is to get every piece that way. Locations are then offsets.
+    kReadsAll = 4,
   };
 
   uint32_t address_size = 0;

@@ -281,7 +281,7 @@ TEST_F(Story, TheStoreWaitsAndIsBounded) {
   EXPECT_FALSE(Heard(1, v1::Frame::kStoreReply).store_reply().found());
 
   const std::string value(proto::kMaxStoreValueBytes, 'v');
-  for (int i = 0; i < 31; ++i)
+  for (int i = 0; i < 15; ++i)
     ASSERT_EQ(Store(1, v1::StoreRequest::SET, absl::StrCat(i), value).error(), "");
   EXPECT_THAT(Store(1, v1::StoreRequest::SET, "more", value).error(), HasSubstr("full"));
   Store(1, v1::StoreRequest::DELETE, "0");
