@@ -18,13 +18,17 @@ std::string DescribeChoice(const Header& header) {
 
 }  // namespace
 
-std::string DescribeMismatch(const EngineOptions& options, const Signature& mine,
+std::string DescribeMismatch(const EngineOptions& options, const Signature& collective,
                              const SlotError& failure) {
   const auto describe = [&](Signature signature) {
     if (HasRoot(signature.kind)) signature.root = options.Shown(signature.root);
     return Describe(signature);
   };
   const Header& ours = failure.expected;
+  // A receive expects the header of the send that matches it.
+  const Signature mine = ours.kind == Kind::kSend
+                             ? Signature{Kind::kRecv, ours.type, ours.op, failure.peer, ours.count}
+                             : collective;
   const Header& theirs = failure.error.received;
   const std::string peer = absl::StrCat("rank ", options.Shown(failure.peer));
   const std::string call = describe(SignatureOf(theirs));

@@ -9,9 +9,9 @@
 
 namespace muster::collectives {
 
-// Names the first thing, in the order that helps a user, in which the headers differ. `mine` is the
-// collective that this rank is in.
-std::string DescribeMismatch(const EngineOptions& options, const Signature& mine,
+// Names the first thing, in the order that helps a user, in which the headers differ. `collective`
+// is the one that this rank is in, if any.
+std::string DescribeMismatch(const EngineOptions& options, const Signature& collective,
                              const SlotError& failure);
 
 }  // namespace muster::collectives

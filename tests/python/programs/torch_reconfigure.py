@@ -1,5 +1,6 @@
 """`torch_reconfigure.py BACKEND FILE`: three ranks change their group's members in place."""
 
+import collections
 import os
 import sys
 
@@ -14,12 +15,19 @@ dist.init_process_group(backend, store=store, rank=me, world_size=3, enable_reco
 assert dist._supports_reconfigure()
 with pytest.raises(RuntimeError, match="reconfigure"):
     dist.all_reduce(torch.ones(1))
-store.set(f"handle {me}", dist._get_reconfigure_handle())
-handles = [store.get(f"handle {each}").decode() for each in range(3)]
+exchanges = collections.Counter()
+
+
+def handles_of(members):
+    """Gloo's handles change with every reconfigure."""
+    exchanges[tuple(members)] += 1
+    prefix = f"{members} {exchanges[tuple(members)]}"
+    store.set(f"{prefix} {me}", dist._get_reconfigure_handle())
+    return [store.get(f"{prefix} {each}").decode() for each in members]
 
 
 def form(uuid, members):
-    dist._reconfigure(uuid, [handles[each] for each in members]).wait()
+    dist._reconfigure(uuid, handles_of(members)).wait()
     assert (dist.get_rank(), dist.get_world_size()) == (members.index(me), len(members))
     gathered = torch.empty(len(members))
     all_gather_single(gathered, torch.tensor([float(me)]))
@@ -40,7 +48,7 @@ if me == 2:
 with pytest.raises(RuntimeError):
     dist.all_reduce(torch.ones(1))
 form(3, [1, 0])
-dist._reconfigure(4, set(handles[:2])).wait()
+dist._reconfigure(4, set(handles_of([0, 1]))).wait()
 dist.barrier()
 dist.destroy_process_group()
 print("reconfigured")

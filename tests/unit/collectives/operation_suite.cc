@@ -202,6 +202,7 @@ TEST_P(CollectiveSuite, ATaggedSendOfAnotherSizeDeliversNothing) {
     EXPECT_FALSE(status.ok());
     if (rank == 1) return;
     EXPECT_THAT(std::string(status.message()), HasSubstr("rank 1 called send(count=2"));
+    EXPECT_THAT(std::string(status.message()), HasSubstr("called recv(count=1, int64, peer=1)"));
     cluster.InterruptAll();
   });
   EXPECT_EQ(got, 0);
