@@ -41,11 +41,9 @@ def test_gloo_can_mean_muster(run, each_python, package):
     assert "MUSTER_REPLACE_GLOO" not in done.stderr
 
 
-@pytest.mark.parametrize("backend", ["muster", "gloo"])
-def test_reconfigure_does_what_it_does_on_gloo(spawn, newest_python, package, tmp_path, backend):
-    command = [newest_python, PROGRAMS / "torch_reconfigure.py", backend, tmp_path / "store"]
-    env = package | {"GLOO_SOCKET_IFNAME": "lo"}
-    ranks = [spawn(command, env=env | {"ME": rank}) for rank in range(3)]
+def test_reconfigure_changes_a_groups_members(spawn, newest_python, package, tmp_path):
+    command = [newest_python, PROGRAMS / "torch_reconfigure.py", tmp_path / "store"]
+    ranks = [spawn(command, env=package | {"ME": rank}) for rank in range(3)]
     assert [rank.wait(SLOW) for rank in ranks] == [0, 0, 0]
     assert [rank.stdout for rank in ranks] == ["reconfigured\n"] * 2 + [""]
 
