@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <numeric>
 #include <utility>
 
 #include "client/core/failure.h"
@@ -13,17 +14,12 @@ namespace {
 using collectives::Kind;
 using collectives::Operation;
 
-// A request is mostly waited for at once, and waking a thread takes longer than a small call. So
-// the queue's thread is not woken for a small request. It dozes for this long, and takes over when
-// it finds that the program has neither started nor waited meanwhile.
+// A request is mostly waited for at once, and handing it to a thread and back costs some 50 us. So
+// a small request gets one pass from its caller, and the queue's thread is not woken for it. That
+// thread dozes for this long, and takes over when it finds that the program has neither started nor
+// waited meanwhile.
 constexpr std::chrono::microseconds kDoze(500);
-constexpr uint64_t kMostSmallElements = 4096;
-
-bool IsSmall(const Request& request) {
-  return request.parts.size() == 1 && request.device_calls.empty() &&
-         !IsUneven(request.parts[0].call.signature.kind) &&
-         request.parts[0].call.signature.count <= kMostSmallElements;
-}
+constexpr uint64_t kMostSmallBytes = uint64_t{4} << 20;
 
 bool OnlyReceives(const std::shared_ptr<Request>& request) {
   return std::ranges::all_of(request->parts, [](const Operation::Part& part) {
@@ -34,9 +30,13 @@ bool OnlyReceives(const std::shared_ptr<Request>& request) {
 }  // namespace
 
 void Request::Add(collectives::Call call, int ranks) {
+  uint64_t elements = call.signature.count;
   for (const uint64_t** list : {&call.send_counts, &call.recv_counts}) {
-    if (*list != nullptr) *list = counts_.emplace_back(*list, *list + ranks).data();
+    if (*list == nullptr) continue;
+    *list = counts_.emplace_back(*list, *list + ranks).data();
+    elements = std::max(elements, std::reduce(*list, *list + ranks));
   }
+  bytes_ += elements * SizeOf(call.signature.type);
   parts.push_back({call});
 }
 
@@ -52,7 +52,7 @@ void RequestQueue::Start(const std::shared_ptr<Request>& request, bool awaited) 
   has_other_starters_ = has_other_starters_ || pthread_equal(creator_, pthread_self()) == 0;
   ++visits_;
   if (awaited) return;
-  const bool small = IsSmall(*request);
+  const bool small = request->device_calls.empty() && request->bytes_ <= kMostSmallBytes;
   if (in_turn_) {
     Disturb();
   } else if (small && open_.size() == 1) {

@@ -38,6 +38,7 @@ class Request : public Cargo {
   friend class RequestQueue;
 
   std::list<std::vector<uint64_t>> counts_;
+  uint64_t bytes_ = 0;  // Roughly what the calls move.
   std::shared_ptr<RequestQueue> queue_;
   std::list<std::shared_ptr<Request>>::iterator place_;  // Among the queue's open requests.
   std::vector<std::function<void()>> listeners_;

@@ -109,23 +109,29 @@ def overlap():
     for backend in BACKENDS:
         reduce = functools.partial(dist.all_reduce, tensor, group=dist.new_group(backend=backend))
         reduce()
-        steps = round(1.2 * seconds(reduce) / step)
+        span = 1.5 * seconds(reduce)
 
-        def compute(steps=steps):
-            for _ in range(steps):
+        def on_the_cores(span=span):
+            for _ in range(round(span / step)):
                 torch.mm(matrix, matrix)
 
-        def both(reduce=reduce, compute=compute):
-            work = reduce(async_op=True)
-            compute()
-            work.wait()
+        # A sleep stands for computing that leaves a core to the network, as a GPU's does.
+        for name, compute in (
+            ("computing", on_the_cores),
+            ("asleep", functools.partial(time.sleep, span)),
+        ):
 
-        timed = (functools.partial(seconds, each) for each in (reduce, compute, both))
-        alone, computing, together = alternately(*timed)
-        say(
-            f"{backend}: 64 MiB all_reduce {alone * 1e3:.0f} ms, computing {computing * 1e3:.0f} "
-            f"ms, both {together * 1e3:.0f} ms; {(alone + computing - together) / alone:.0%} hidden"
-        )
+            def both(reduce=reduce, compute=compute):
+                work = reduce(async_op=True)
+                compute()
+                work.wait()
+
+            timed = (functools.partial(seconds, each) for each in (reduce, compute, both))
+            alone, busy, together = alternately(*timed)
+            say(
+                f"{backend}: 64 MiB all_reduce {alone * 1e3:.0f} ms, {name} {busy * 1e3:.0f} ms, "
+                f"both {together * 1e3:.0f} ms; {(alone + busy - together) / alone:.0%} hidden"
+            )
 
 
 dist.init_process_group("muster")

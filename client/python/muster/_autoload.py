@@ -40,6 +40,8 @@ def _register_once() -> None:
 
     dist.register_rendezvous_handler("muster", _rendezvous)
     _register_backend("muster", "muster")
+    # PyTorch's Flight Recorder would show each call as unfinished, and double a small one's time.
+    getattr(dist.distributed_c10d, "_FR_SELF_RECORDING_BACKENDS", set()).add("muster")
     if _replaces_gloo():
         _replace_gloo()
     if os.environ.get("MUSTER_WRAPPER"):

@@ -1,5 +1,7 @@
 """Turns tensors and PyTorch's operators into the calls of one request."""
 
+import array
+import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -108,7 +110,7 @@ class Calls:
                 n > 1 and step == 0 for n, step in zip(target.shape, target.stride(), strict=True)
             ):
                 raise ArgumentError("an output is expanded, so its elements share memory")
-            self.afterwards.append(lambda: target.copy_(tensor))
+            self.afterwards.append(lambda: copy_into(target, tensor))
         self._keep.append(tensor)
         return int(tensor.data_ptr())
 
@@ -124,12 +126,19 @@ class Calls:
 
     def read_joined(self, parts: Sequence[Tensor]) -> int:
         """The address of a copy of the parts, one after another."""
+        if all(map(_is_plain_memory, parts)):
+            joined = b"".join([ctypes.string_at(part.data_ptr(), part.nbytes) for part in parts])
+            return self._room(len(joined), joined)
         for part in parts:
             _check_dense(part)
         return self.read(torch.cat([part.detach().reshape(-1) for part in parts]))
 
     def write_joined(self, parts: Sequence[Tensor]) -> int:
         """The address of room for the parts, one after another, which is copied to them."""
+        if all(map(_is_plain_memory, parts)):
+            start = self._room(sum([part.nbytes for part in parts]))
+            self.afterwards.append(functools.partial(_deal_out, start, parts))
+            return start
         for part in parts:
             _check_dense(part)
         sizes = [part.numel() for part in parts]
@@ -137,7 +146,7 @@ class Calls:
 
         def copy_out() -> None:
             for part, piece in zip(parts, joined.split_with_sizes(sizes), strict=True):
-                part.copy_(piece.view_as(part))
+                copy_into(part, piece.view_as(part))
 
         self.afterwards.append(copy_out)
         return self.read(joined)
@@ -149,12 +158,15 @@ class Calls:
         return scaled.address
 
     def finish(self) -> None:
-        # Unlike no_grad, this also admits outputs that were made for inference.
-        with torch.inference_mode():
-            for step in self.afterwards:
-                step()
+        for step in self.afterwards:
+            step()
         if self.gpu is not None:
             _cuda.finish_copies(self.gpu)
+
+    def _room(self, size: int, content: bytes = b"") -> int:
+        room = array.array("B", content or bytes(size))
+        self._keep.append(room)
+        return room.buffer_info()[0]
 
     def _note_device(self, tensor: Tensor) -> None:
         if not tensor.is_cuda:
@@ -162,6 +174,23 @@ class Calls:
                 f"the muster backend takes CPU and CUDA tensors, and this one is on {tensor.device}"
             )
         self.gpu = tensor.device
+
+
+def copy_into(target: Tensor, source: Tensor) -> None:
+    # Unlike no_grad, this also admits outputs that were made for inference.
+    with torch.inference_mode():
+        target.copy_(source)
+
+
+def _is_plain_memory(tensor: Tensor) -> bool:
+    """Such a tensor is copied as bytes, since a few of PyTorch's operators cost more than a call."""
+    return tensor.is_cpu and not tensor.is_nested and _lies_in_order(tensor)
+
+
+def _deal_out(address: int, parts: Sequence[Tensor]) -> None:
+    for part in parts:
+        ctypes.memmove(part.data_ptr(), address, part.nbytes)
+        address += part.nbytes
 
 
 def _check_dense(tensor: Tensor) -> None:

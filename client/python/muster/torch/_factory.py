@@ -1,5 +1,6 @@
 """Makes the backend of a group, for PyTorch."""
 
+import functools
 import inspect
 from typing import Any
 
@@ -18,12 +19,12 @@ from muster.torch._store import chosen_seconds, rendezvous_communicator
 
 def create(options: Any, backend: str) -> Group:
     """Only the members of a group call this. `backend` is the name that the program used."""
-    if torch.__version__ < "2.7":  # PyTorch's version compares as numbers.
+    if _is_before(torch.__version__, "2.7"):
         raise UsageError(
             f"the muster backend needs PyTorch 2.7 or later, and this is {torch.__version__}, "
             "whose DistributedDataParallel would hang on it; use Gloo instead"
         )
-    whole = torch.__version__ < "2.14"
+    whole = _is_before(torch.__version__, "2.14")
     if whole and len(mixed := _backends_being_made()) > 1:
         refuse(f"a group with several backends, here {' and '.join(sorted(mixed))},")
     if getattr(options, "enable_reconfigure", False):
@@ -40,11 +41,17 @@ def create(options: Any, backend: str) -> Group:
         from muster.torch._backend import Backend
 
         group = Backend(runner, name, ranks)
-        if torch.__version__ < "2.16":
+        if _is_before(torch.__version__, "2.16"):
             _holders.bypass()
     if not ranks:
         Group.default = group
     return group
+
+
+@functools.cache
+def _is_before(version: str, other: str) -> bool:
+    """PyTorch's version compares as numbers, and is parsed anew for each comparison."""
+    return version < other
 
 
 def _backends_being_made() -> set[str]:

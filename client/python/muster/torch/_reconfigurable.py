@@ -6,7 +6,6 @@ This replaces the whole ProcessGroup, because PyTorch lets no Python Backend cha
 import uuid
 from typing import Any, NoReturn
 
-import torch
 import torch.distributed as dist
 
 from muster._errors import ArgumentError, UsageError
@@ -40,11 +39,6 @@ class ReconfigurableGroup(ProcessGroup):
         self._handle = f"muster-{uuid.uuid4()}"
         self._used: set[int] = set()
         self._runner = _NoRunner()  # type: ignore[assignment]
-
-    @property
-    def _device_types(self) -> list[torch.device]:
-        """With any, PyTorch would attach its Flight Recorder, which needs a Backend."""
-        return []
 
     def getRank(self) -> int:  # noqa: N802
         return self._rank

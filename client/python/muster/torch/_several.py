@@ -11,7 +11,7 @@ from torch import Tensor
 
 from muster._errors import ArgumentError
 from muster.torch import _plans
-from muster.torch._calls import Calls
+from muster.torch._calls import Calls, copy_into
 
 # By the name of a ReduceOp. The others are sums.
 _COMBINE = {
@@ -27,7 +27,8 @@ _COMBINE = {
 def all_reduce(tensors: list[Tensor], op: Any) -> Calls:
     _check_alike(tensors)
     calls, combine = _plans.all_reduce(tensors, op), _COMBINE.get(op.op.name, torch.add)
-    calls.afterwards.append(lambda: _copy(functools.reduce(combine, tensors), tensors))
+    plain = [tensor.detach() for tensor in tensors]
+    calls.afterwards.append(lambda: _copy(functools.reduce(combine, plain), tensors))
     return calls
 
 
@@ -57,7 +58,7 @@ def all_gather(lists: list[list[Tensor]], inputs: list[Tensor], rank: int, size:
 
 def _copy(source: Tensor, targets: list[Tensor]) -> None:
     for target in targets:
-        target.copy_(source)
+        copy_into(target, source)
 
 
 def _check_alike(tensors: list[Tensor]) -> None:
