@@ -86,6 +86,7 @@ cc_library(
     srcs = [
         "derived_ports.cc",
         "derived_ports.h",
+        "elastic.cc",
         "launcher.cc",
         "launcher.h",
         "observing.cc",
@@ -99,6 +100,7 @@ cc_library(
         "zone.cc",
     ],
     hdrs = [
+        "elastic.h",
         "observing.h",
         "settings.h",
         "zone.h",

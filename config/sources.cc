@@ -34,7 +34,9 @@ constexpr auto kNames =
                                       "MUSTER_SYSFS_ROOT",    "MUSTER_TOKEN",
                                       "MUSTER_TOKEN_FILE",    "MUSTER_TRANSPORT",
                                       "MUSTER_TUNER_PLUGIN",  "MUSTER_WORLD_SIZE",
-                                      "MUSTER_WRAPPER"});
+                                      "MUSTER_WRAPPER",       "MUSTER_EVICT_SILENT",
+                                      "MUSTER_EVICT_HUNG",    "MUSTER_LAST_CALL",
+                                      "MUSTER_MAX_ROUNDS"});
 
 constexpr auto kEnvironmentOnly =
     std::to_array<absl::string_view>({"MUSTER_CONFIG", "MUSTER_OBSERVE", "MUSTER_REPLACE_GLOO",

@@ -25,6 +25,13 @@ cc_proto(
 )
 
 cc_proto(
+    name = "lobby_proto",
+    src = "lobby.proto",
+    imports = ["report.proto"],
+    deps = [":report_proto"],
+)
+
+cc_proto(
     name = "observer_proto",
     src = "observer.proto",
     imports = [

@@ -144,6 +144,7 @@ cc_library(
         ":queries",
         ":report_archive",
         ":witness",
+        "//daemon/lobby:hosted",
         "//daemon/relay",
         "//daemon/root:server",
         "//proto/archive",

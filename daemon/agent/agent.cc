@@ -104,6 +104,7 @@ Agent::Agent(net::Loop& loop, const Config& config, uint16_t port, ReportArchive
       store_(store),
       keeper_(loop, store, config.reports),
       witness_(config.fixed.host_id, IsHeld),
+      lobbies_(loop, LobbyOptions(config)),
       server_(loop, ServerOptions(config)),
       queries_(server_, witness_, live_reports_, store, peers),
       relay_(loop),
@@ -133,18 +134,32 @@ Agent::Agent(net::Loop& loop, const Config& config, uint16_t port, ReportArchive
 
 Agent::~Agent() = default;
 
-root::Server::Options Agent::ServerOptions(const Config& config) {
+std::string Agent::Address(const Config& config) const {
   const std::string& bound = config.fixed.listen.host;
   const bool everywhere = bound.empty() || bound == "0.0.0.0" || bound == "::";
+  return ToString(config::RootAddress{everywhere ? config.fixed.host_id : bound, {port_}, true});
+}
+
+lobby::HostedLobbies::Options Agent::LobbyOptions(const Config& config) {
+  // A lobby answers for itself while it lives.
+  const auto keep_report = [this](const std::string& key, const v1::Report& report) {
+    v1::Bulletin bulletin;
+    *bulletin.mutable_report() = report;
+    if (proto::HasEnded(report)) OnHostedBulletin(key, bulletin, /*ends_job=*/true);
+  };
+  return {config.fixed.host_id, Address(config), config.fixed.max_jobs, Log, keep_report};
+}
+
+root::Server::Options Agent::ServerOptions(const Config& config) {
   return {
-      .address =
-          ToString(config::RootAddress{everywhere ? config.fixed.host_id : bound, {port_}, true}),
+      .address = Address(config),
       .daemon = true,
       .max_jobs = config.fixed.max_jobs,
       .log = Log,
       .on_bulletin = std::bind_front(&Agent::OnHostedBulletin, this),
       .on_query = [this](const v1::Query& query, const root::Asker& asker,
                          Reply reply) { Ask(query, {.asker = asker}, std::move(reply)); },
+      .on_lobby = std::bind_front(&lobby::HostedLobbies::Serve, &lobbies_),
       .free_descriptors = [this] { return DropCheckIns(); },
   };
 }
@@ -163,6 +178,16 @@ void Agent::SetReportLimits(const ReportArchive::Limits& limits) {
 }
 
 void Agent::Ask(const v1::Query& query, const Access& access, Reply reply) {
+  if (std::optional<v1::Answer> elastic = lobbies_.Ask(query, access.asker)) {
+    if (query.kind() != v1::Query::JOBS) {
+      reply(*std::move(elastic));
+      return;
+    }
+    reply = [reply, live = *std::move(elastic)](const v1::Answer& others) mutable {
+      live.MergeFrom(others);
+      reply(std::move(live));
+    };
+  }
   // A part of a job would mislead: with only its straggler back, a stuck job looks healthy.
   if (held_queries_ && query.kind() != v1::Query::WITNESS) {
     held_queries_->push_back([=, this] { queries_.Ask(query, access, reply); });

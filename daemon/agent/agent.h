@@ -13,6 +13,7 @@
 #include "daemon/agent/queries.h"
 #include "daemon/agent/report_archive.h"
 #include "daemon/agent/witness.h"
+#include "daemon/lobby/hosted.h"
 #include "daemon/relay/relay.h"
 #include "daemon/root/server.h"
 #include "proto/net/gate.h"
@@ -51,6 +52,8 @@ class Agent {
   using Id = Witness::Id;
   struct LocalClient;
 
+  std::string Address(const Config& config) const;
+  lobby::HostedLobbies::Options LobbyOptions(const Config& config);
   root::Server::Options ServerOptions(const Config& config);
   void OnLocalCaller(std::unique_ptr<net::Connection> connection, const net::Caller& caller,
                      v1::Frame& first);
@@ -75,6 +78,7 @@ class Agent {
   Keeper keeper_;
   Witness witness_;
   LiveReports live_reports_;
+  lobby::HostedLobbies lobbies_;
   root::Server server_;
   Queries queries_;
   relay::Relay relay_;

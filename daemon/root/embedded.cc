@@ -122,7 +122,7 @@ struct EmbeddedRoot::State {
   bool stopping = false;
 };
 
-absl::StatusOr<EmbeddedRoot> EmbeddedRoot::Start(Options options) {
+absl::StatusOr<EmbeddedRoot> EmbeddedRoot::Start(Options options, net::ForkClosedFd open) {
   State::Registry& registry = *State::registry();
   std::unique_lock lock(registry.mutex);
   const auto is_in_the_way = [&](const State& root) {
@@ -143,7 +143,8 @@ absl::StatusOr<EmbeddedRoot> EmbeddedRoot::Start(Options options) {
     return std::ranges::none_of(registry.roots, [](const auto& root) { return root->stopping; });
   });
 
-  auto listener = net::ListenTcp(options.ip, options.ports);
+  absl::StatusOr<net::ForkClosedFd> listener = std::move(open);
+  if (!*listener) listener = net::ListenTcp(options.ip, options.ports);
   if (!listener.ok()) return listener.status();
   net::ReserveDescriptors(listener->get() + options.ranks + kSpareDescriptors);
   auto loop = net::Loop::Create();

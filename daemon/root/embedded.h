@@ -29,7 +29,8 @@ class EmbeddedRoot {
   };
 
   // AlreadyExists when the ports are taken, ResourceExhausted when descriptors have run out.
-  static absl::StatusOr<EmbeddedRoot> Start(Options options);
+  // With `open`, the root serves that listening socket and takes no port of its own.
+  static absl::StatusOr<EmbeddedRoot> Start(Options options, net::ForkClosedFd open = {});
 
   EmbeddedRoot(EmbeddedRoot&&) = default;
   EmbeddedRoot& operator=(EmbeddedRoot other) noexcept {

@@ -128,6 +128,10 @@ class Server::Impl {
                 uint32_t stream, v1::Frame& first) {
     const bool at_desk = caller.uid.has_value();
     if (at_desk && (caller.uid != geteuid() || !first.has_query())) return;
+    if (first.has_lobby()) {
+      if (options_.on_lobby) options_.on_lobby(std::move(connection), caller, first);
+      return;
+    }
     const ConnectionId id = ++last_id_;
     const net::Endpoint here = net::Endpoint::LocalOf(connection->socket());
     connection->Handle(std::bind_front(&Impl::OnFrame, this, id),

@@ -30,6 +30,9 @@ class Server {
     std::function<void(const std::string& key, const v1::Bulletin&, bool ends_job)> on_bulletin;
     // Takes the queries that come over the network, in place of Ask.
     std::function<void(const v1::Query&, const Asker&, Reply)> on_query;
+    // Takes the connections whose first frame is for the lobby of an elastic job.
+    std::function<void(std::unique_ptr<net::Connection>, const net::Caller&, const v1::Frame&)>
+        on_lobby;
     // Descriptors have run out. Returns whether it has closed some.
     std::function<bool()> free_descriptors;
     // No rank is connected any more, and no latecomer is waited for.

@@ -6,8 +6,10 @@ cc_library(
     visibility = [
         "//client/cli/query:__pkg__",
         "//client/cli/run:__pkg__",
+        "//client/job:__pkg__",
         "//daemon/admin:__pkg__",
         "//daemon/agent:__pkg__",
+        "//daemon/lobby:__pkg__",
         "//daemon/observer:__subpackages__",
         "//daemon/root:__pkg__",
         "//tests:__subpackages__",

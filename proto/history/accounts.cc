@@ -30,6 +30,7 @@ bool IsObserver(const v1::Report& report) { return report.source() == source::kO
 
 bool SameName(const v1::Report& a, const v1::Report& b) {
   if (a.init() == proto::kNodesInit || b.init() == proto::kNodesInit) return a.init() == b.init();
+  if ((a.init() == proto::kRoundsInit) != (b.init() == proto::kRoundsInit)) return false;
   // An observer counts attempts by itself.
   const bool same_attempt = a.attempt() == b.attempt() || a.attempt() == 0 || b.attempt() == 0 ||
                             IsObserver(a) != IsObserver(b);

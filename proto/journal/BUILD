@@ -5,6 +5,7 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//client/cli/query:__pkg__",
+        "//client/job:__pkg__",
         "//client/observe:__pkg__",
         "//daemon/observer:__pkg__",
         "//daemon/root:__pkg__",

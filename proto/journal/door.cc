@@ -20,6 +20,7 @@ namespace {
 
 constexpr absl::string_view kDeskSuffix = "-desk";
 constexpr absl::string_view kRootSuffix = "-root";
+constexpr absl::string_view kNodeSuffix = "-node";
 // Changes with the journal's layout, so that a process never meets an observer that misreads it.
 constexpr int kJournalVersion = 1;
 
@@ -68,6 +69,10 @@ std::string NewRootDeskName(const config::Variables& environment) {
   return absl::StrCat(Prefix(environment), absl::Hex(net::RandomId()), kRootSuffix);
 }
 
+std::string NewNodeDeskName(const config::Variables& environment) {
+  return absl::StrCat(Prefix(environment), absl::Hex(net::RandomId()), kNodeSuffix);
+}
+
 Desks ListDesks(const config::Variables& environment) {
   const std::string prefix = Prefix(environment);
   Desks desks;
@@ -77,6 +82,7 @@ Desks ListDesks(const config::Variables& environment) {
     if (!name.starts_with(prefix)) continue;
     if (absl::EndsWith(name, kDeskSuffix)) desks.observers.insert(name);
     if (absl::EndsWith(name, kRootSuffix)) desks.roots.insert(name);
+    if (absl::EndsWith(name, kNodeSuffix)) desks.nodes.insert(name);
   }
   return desks;
 }

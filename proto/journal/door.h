@@ -25,11 +25,14 @@ std::string DoorName(const config::Variables& environment, const v1::ObservedJob
 std::string DeskName(const std::string& door);
 // An embedded root has a desk too.
 std::string NewRootDeskName(const config::Variables& environment);
+// So has each node of an elastic job.
+std::string NewNodeDeskName(const config::Variables& environment);
 
 // The desks of this user's processes. Only those with the same XDG_STATE_HOME count.
 struct Desks {
   std::set<std::string> observers;
   std::set<std::string> roots;
+  std::set<std::string> nodes;
 };
 Desks ListDesks(const config::Variables& environment);
 

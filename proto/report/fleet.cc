@@ -188,6 +188,7 @@ class Counter {
 // Whether another report tells of the same job, and better: that of the job which a latecomer
 // missed, or that of the ranks which the nodes' launchers went on to start.
 bool IsASideNote(const v1::Report& report) {
+  if (report.init() == kRoundsInit) return !report.rounds().empty();
   if (report.findings().empty()) return report.init() == kNodesInit;
   return HasCause(report.findings(0), Cause::kLate);
 }

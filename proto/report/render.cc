@@ -11,6 +11,8 @@
 #include "absl/strings/str_join.h"
 #include "google/protobuf/util/json_util.h"
 #include "proto/report/finding.h"
+#include "proto/report/nodes_init.h"
+#include "proto/report/rounds.h"
 #include "proto/report/text.h"
 
 namespace muster::proto {
@@ -20,6 +22,7 @@ using Strings = google::protobuf::RepeatedPtrField<std::string>;
 
 constexpr size_t kMaxLines = 24;
 constexpr int kMaxEvidence = 6;
+constexpr int kMaxRounds = 5;
 constexpr size_t kWordBytes = 32;
 constexpr size_t kNameBytes = 80;
 constexpr size_t kSentenceBytes = 400;
@@ -48,12 +51,16 @@ std::string Title(const v1::Report& report, bool colour) {
   std::vector<std::string> parts;
   if (!report.step().empty()) parts.push_back("step " + Clip(report.step(), kWordBytes));
   if (report.attempt() > 0) parts.push_back(absl::StrCat("attempt ", report.attempt()));
-  if (!report.init().empty() && report.init() != "1") {
+  const bool of_nodes = report.init() == kRoundsInit;
+  if (of_nodes && !report.rounds().empty()) {
+    parts.push_back(absl::StrCat("round ", report.rounds().rbegin()->number()));
+  } else if (!of_nodes && !report.init().empty() && report.init() != "1") {
     parts.push_back("init " + Clip(report.init(), kWordBytes));
   }
   if (!parts.empty()) absl::StrAppend(&title, " (", absl::StrJoin(parts, ", "), ")");
 
-  absl::StrAppend(&title, "  ", report.joined(), " of ", report.world_size(), " ranks");
+  absl::StrAppend(&title, "  ", report.joined(), " of ", report.world_size(),
+                  of_nodes ? " nodes" : " ranks");
   if (report.elapsed_seconds() > 0)
     absl::StrAppend(&title, ", ", FormatSeconds(report.elapsed_seconds()));
   if (joining && report.timeout_seconds() > 0) {
@@ -92,6 +99,15 @@ std::vector<std::string> FooterLines(const v1::Report& report) {
     if (lines.empty()) lines.emplace_back();
     lines.push_back(absl::StrFormat("%-11s  %s", label, Clip(text, kSentenceBytes)));
   };
+  const auto& rounds = report.rounds();
+  for (const v1::Round& round :
+       std::ranges::subrange(rounds.end() - std::min(rounds.size(), kMaxRounds), rounds.end())) {
+    add(absl::StrCat("Round ", round.number()),
+        absl::StrCat(FormatTime(round.started_unix_seconds(), /*time_only=*/true), "  ",
+                     Describe(round)));
+  }
+  add("Spares", CompressHosts({report.spares().begin(), report.spares().end()}));
+  add("Benched", CompressHosts({report.benched().begin(), report.benched().end()}));
   add("Waiting", Who(report.waiting(), report.waiting_hosts()));
   if (report.joined() > 1 && !report.last_arrival().empty()) {
     add("Arrivals", absl::StrCat("spread over ", FormatSeconds(report.arrival_skew_seconds()),

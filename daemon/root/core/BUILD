@@ -1,7 +1,10 @@
 cc_library(
     name = "asker",
     hdrs = ["asker.h"],
-    visibility = ["//daemon/root:__pkg__"],
+    visibility = [
+        "//daemon/lobby:__pkg__",
+        "//daemon/root:__pkg__",
+    ],
 )
 
 cc_library(
