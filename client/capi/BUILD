@@ -13,6 +13,7 @@ cc_library(
         "//client/comm",
         "//client/core",
         "//client/device",
+        "//client/job",
         "//client/observe",
         "//daemon/root:embedded",
         "//proto/net:root_info",

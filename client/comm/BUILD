@@ -4,6 +4,7 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//client/capi:__pkg__",
+        "//client/job:__pkg__",
         "//tests:__subpackages__",
     ],
     deps = [

@@ -123,7 +123,7 @@ absl::StatusOr<muster_root_info> StartRoot(const muster_options* options) {
   return std::bit_cast<muster_root_info>(net::EncodeRootInfo(info));
 }
 
-Communicator::Result FormWorld(InitConfig config) {
+Communicator::Result FormWorld(InitConfig config, const Init::OnBegun& on_begun) {
   Stopwatch stopwatch(config.started);
   const config::Settings& settings = config.settings;
   if (settings.transport == "ofi" ||
@@ -131,7 +131,7 @@ Communicator::Result FormWorld(InitConfig config) {
     collectives::Engine::Preload(collectives::TransportKind::kOfi, settings.provider);
   }
   stopwatch.Lap("setup");
-  const auto joined = Init::Join(std::move(config));
+  const auto joined = Init::Join(std::move(config), on_begun);
   if (!joined.ok()) return joined.status();
   Init& init = **joined;
   stopwatch.Lap("join");

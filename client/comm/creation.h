@@ -11,7 +11,7 @@ namespace muster::client {
 absl::StatusOr<muster_root_info> StartRoot(const muster_options* options);
 
 // An init, and its first communicator.
-Communicator::Result FormWorld(InitConfig config);
+Communicator::Result FormWorld(InitConfig config, const Init::OnBegun& on_begun = nullptr);
 // These two stay within the parent's init. Split gives null for MUSTER_SPLIT_NOCOLOR.
 Communicator::Result Split(Communicator& parent, int color, int key);
 Communicator::Result FormSubgroup(Communicator& parent, std::span<const int> members,

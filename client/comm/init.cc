@@ -15,7 +15,7 @@ std::string ByOwnerOf(uint16_t port) {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Init>> Init::Join(InitConfig config) {
+absl::StatusOr<std::shared_ptr<Init>> Init::Join(InitConfig config, const OnBegun& on_begun) {
   Runtime::Prepare();
   std::shared_ptr<Init> init(new Init(std::move(config)));
   // What may block is done here, so that it holds up no other init's work on the control thread.
@@ -29,6 +29,7 @@ absl::StatusOr<std::shared_ptr<Init>> Init::Join(InitConfig config) {
     init->shell_ = &shell;
     auto port = listening.ok() ? init->runtime_->PortFor(init->config_) : listening.status();
     port.ok() ? shell.Listen(*std::move(port), *listening) : shell.FailToListen(port.status());
+    if (on_begun) on_begun(init);
     shell.Ask(event::Join{}, std::move(done));
   });
   if (!joined.ok()) return joined.status();

@@ -13,8 +13,11 @@ namespace muster::client {
 
 class Init {
  public:
+  // Is called on the control thread as soon as the init can take events.
+  using OnBegun = std::function<void(const std::shared_ptr<Init>&)>;
+
   // Starts the root if this rank is to, and waits for the cluster table.
-  static absl::StatusOr<std::shared_ptr<Init>> Join(InitConfig config);
+  static absl::StatusOr<std::shared_ptr<Init>> Join(InitConfig config, const OnBegun& on_begun);
   Init(const Init&) = delete;
   Init& operator=(const Init&) = delete;
   ~Init();

@@ -6,6 +6,7 @@ cc_library(
     visibility = [
         "//client/capi:__pkg__",
         "//client/comm:__pkg__",
+        "//client/job:__pkg__",
         "//client/links:__pkg__",
         "//client/runtime:__pkg__",
         "//tests:__subpackages__",

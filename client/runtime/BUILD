@@ -8,6 +8,7 @@ cc_library(
     visibility = [
         "//client/capi:__pkg__",
         "//client/comm:__pkg__",
+        "//client/job:__pkg__",
         "//client/links:__pkg__",
         "//client/observe:__pkg__",
         "//tests:__subpackages__",

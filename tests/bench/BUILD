@@ -18,3 +18,13 @@ cc_binary(
     srcs = ["large_observed_job.cc"],
     deps = ["//tests/unit/observer:simulated_job"],
 )
+
+cc_binary(
+    name = "many_nodes",
+    testonly = True,
+    srcs = ["many_nodes.cc"],
+    deps = [
+        "//daemon/lobby:node_shell",
+        "//third_party:absl",
+    ],
+)

@@ -92,6 +92,13 @@ int main() {
   const muster::Error aborted = ErrorOf([&] { alone.Barrier(); });
   Expect(aborted.status() == MUSTER_ABORTED && !aborted.report().empty(), "Abort");
 
+  muster::Job job(std::getenv("ENDPOINT"), 3, 3);
+  Expect(job.Form().value().size() == 3, "a job's first round");
+  Expect(job.Agree(true) && !job.Agree(false), "Agree");
+  const auto second = job.Form();
+  Expect(second && job.Waiting() == 0 && job.Agree(true), "a job's second round");
+  job.Finish();
+
   muster::Cancel cancel;
   muster::Options options;
   options.cancel = cancel.get();

@@ -32,7 +32,7 @@ def test_c_program_builds_with_pkg_config_alone(prefix, run, tmp_path):
     ]
 
 
-def test_cpp_programs_build_with_cmake(prefix, run, tmp_path):
+def test_cpp_programs_build_with_cmake(prefix, run, tmp_path, free_port):
     (tmp_path / "CMakeLists.txt").write_text(f"""
         cmake_minimum_required(VERSION 3.16)
         project(app CXX)
@@ -52,5 +52,5 @@ def test_cpp_programs_build_with_cmake(prefix, run, tmp_path):
         "[1] rank 1 follows 0; its half sums to 1",
         "[2] rank 2 follows 1; its half sums to 2",
     ]
-    checks = run([*launch, tmp_path / "out/cpp_api"])
+    checks = run([*launch, tmp_path / "out/cpp_api"], env={"ENDPOINT": f"127.0.0.1:{free_port()}"})
     assert (checks.returncode, checks.stdout.count("passed")) == (0, 3)

@@ -6,7 +6,7 @@ import pytest
 
 import muster
 import muster.testing
-from harness import PREFIX
+from harness import PREFIX, wait_until
 from harness.python import package_environment, torch_python
 
 
@@ -65,3 +65,17 @@ def newest_python():
 def each_python(request):
     """PyTorch 2.13, where the backend is a ProcessGroup, and the newest, where it is a Backend."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def why(run):
+    """why(until, *flags, **options) is the first JSON report for which `until` holds."""
+
+    def ask(until=lambda report: True, *flags, **options):
+        def look():
+            answer = run([PREFIX / "bin/muster", "why", "--json", *flags], **options)
+            return answer.returncode in (0, 1) and until(answer.json) and answer.json
+
+        return wait_until(look, "the report", 120)
+
+    return ask

@@ -8,6 +8,8 @@ cc_library(
     srcs = [
         "finder.cc",
         "own_jobs.cc",
+        "rounds.cc",
+        "rounds.h",
         "slurm_steps.cc",
         "slurm_steps.h",
     ],

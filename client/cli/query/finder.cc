@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
+#include "client/cli/query/rounds.h"
 #include "client/cli/query/slurm_steps.h"
 #include "config/file.h"
 #include "proto/archive/identity.h"
@@ -158,6 +159,11 @@ absl::StatusOr<Finder> Finder::Create(const JobFlags& flags) {
 }
 
 void Finder::Pin(const v1::Report& report) {
+  // An elastic job is followed from round to round.
+  if (!report.rounds().empty() || report.init() == proto::kRoundsInit) {
+    NameJob(report.job());
+    return;
+  }
   // A job's workers are observed only after its nodes, and its own init, have formed.
   if (report.init().empty()) observed_identity_ = archive::IdentityOf(report);
   if (report.init() != proto::kNodesInit) identity_ = archive::IdentityOf(report);
@@ -176,6 +182,47 @@ void Finder::NameJob(const std::string& job) {
 absl::StatusOr<v1::Answer> Finder::Ask(v1::Query query) {
   caveat_.clear();
   if (!state_dir_.empty()) return FromRecords(query.kind());
+  const bool reports = query.kind() == v1::Query::REPORT;
+  const std::optional<RootJob> elastic =
+      reports || query.kind() == v1::Query::ABORT ? FindElasticJob() : std::nullopt;
+  if (elastic && reports) return AskAboutRound(std::move(query), elastic->summary);
+  // An abort of the workers alone would only start another round.
+  if (elastic) {
+    *query.mutable_identity() = archive::IdentityOf(elastic->summary);
+    return Exchange({.host = elastic->desk}, {}, query, timeout_);
+  }
+  absl::StatusOr<v1::Answer> answer = AskWithHistory(query);
+  const std::optional<v1::Report> lobby = reports && answer.ok() && MeansWholeJob()
+                                              ? FindStoredLobby(answer->reports(0))
+                                              : std::nullopt;
+  return lobby ? AskAboutRound(std::move(query), *lobby) : answer;
+}
+
+bool Finder::MeansWholeJob() const {
+  return identity_.attempt() == 0 && identity_.step().empty() && identity_.run().empty() &&
+         (identity_.init().empty() || identity_.init() == proto::kRoundsInit);
+}
+
+std::optional<RootJob> Finder::FindElasticJob() const {
+  if (!MeansWholeJob()) return std::nullopt;
+  const bool by_address = settings_.root && (root_was_named_ || !names_job());
+  std::vector<RootJob> jobs =
+      FindElasticJobs(identity_.job(), by_address ? ToString(*settings_.root) : "", timeout_);
+  return jobs.empty() ? std::nullopt : std::optional(std::move(jobs[0]));
+}
+
+v1::Answer Finder::AskAboutRound(v1::Query query, const v1::Report& lobby) const {
+  if (lobby.rounds().empty() || identity_.init() == proto::kRoundsInit)
+    return CombineWithLobby({}, lobby);
+  Finder round = *this;
+  round.root_was_named_ = false;
+  round.settings_.root.reset();
+  round.NameJob(lobby.job());
+  round.identity_.set_attempt(lobby.rounds().rbegin()->number());
+  return CombineWithLobby(round.AskWithHistory(std::move(query)).value_or(v1::Answer()), lobby);
+}
+
+absl::StatusOr<v1::Answer> Finder::AskWithHistory(v1::Query query) {
   absl::StatusOr<v1::Answer> answer = AskLive(query);
   return query.kind() == v1::Query::REPORT ? AddHistory(std::move(query), std::move(answer))
                                            : answer;
@@ -219,6 +266,7 @@ absl::StatusOr<v1::Answer> Finder::ListJobs(const std::vector<LiveObserver>& obs
     if (observer.sees_calls && !settled_nodes) add(observer.summary);
   }
   for (const RootJob& job : FindRootJobs(identity_, timeout_)) add(job.summary);
+  for (const RootJob& job : FindElasticJobs(identity_.job(), "", timeout_)) add(job.summary);
   if (others.ok()) std::ranges::for_each(others->reports(), add);
   std::list<v1::Record> stored = FindStoredAccounts(identity_);
   // A live run in the folder is another host's, and the last word of it may be minutes old.

@@ -63,6 +63,13 @@ class Finder {
   const config::Settings& settings() const { return settings_; }
 
  private:
+  // No flag picks one round of an elastic job.
+  bool MeansWholeJob() const;
+  // The live elastic job that is meant, if this host has a node of it.
+  std::optional<RootJob> FindElasticJob() const;
+  absl::StatusOr<v1::Answer> AskWithHistory(v1::Query query);
+  // Asks about the lobby's latest round, and adds the lobby's story.
+  v1::Answer AskAboutRound(v1::Query query, const v1::Report& lobby) const;
   absl::StatusOr<v1::Answer> FromRecords(v1::Query::Kind kind);
   absl::StatusOr<v1::Answer> ListJobs(const std::vector<LiveObserver>& observers);
   absl::StatusOr<v1::Answer> AskObserved(v1::Query query, const LiveObserver& observer);

@@ -64,15 +64,59 @@ std::vector<RootJob> FindRootJobs(const v1::Identity& identity, std::chrono::mil
   return jobs;
 }
 
+std::vector<RootJob> FindElasticJobs(const std::string& job, const std::string& endpoint,
+                                     std::chrono::milliseconds timeout) {
+  v1::Frame frame;
+  v1::Query& query = *frame.mutable_query();
+  query.set_kind(v1::Query::JOBS);
+  query.mutable_identity()->set_job(job);
+  query.mutable_identity()->set_init(proto::kRoundsInit);
+  query.set_root(endpoint);
+  std::vector<RootJob> jobs;
+  for (const std::string& desk : journal::ListDesks(config::ReadEnvironment()).nodes) {
+    const v1::Answer answer = net::Ask({.host = desk}, {}, frame, timeout).value_or(v1::Answer());
+    if (answer.reports().empty() || proto::HasEnded(answer.reports(0))) continue;
+    // A host may have many nodes of one job.
+    const auto is_known = [&](const RootJob& known) {
+      return known.summary.run() == answer.reports(0).run();
+    };
+    if (std::ranges::none_of(jobs, is_known)) jobs.push_back({desk, answer.reports(0)});
+  }
+  std::ranges::sort(jobs, {},
+                    [](const RootJob& each) { return -each.summary.started_unix_seconds(); });
+  return jobs;
+}
+
 std::list<v1::Record> FindStoredAccounts(const v1::Identity& identity) {
   const config::Variables environment = config::ReadEnvironment();
   journal::Desks desks = journal::ListDesks(environment);
   desks.roots.merge(desks.observers);
+  desks.roots.merge(desks.nodes);
   std::list<v1::Record> accounts =
       archive::ReadFolder(config::UserFolder(environment), desks.roots);
   accounts.remove_if(
       [&](const v1::Record& account) { return !archive::MayMatch(identity, account.report()); });
   return accounts;
+}
+
+std::optional<v1::Report> FindStoredLobby(const v1::Report& report) {
+  if (!proto::HasEnded(report)) return std::nullopt;
+  if (report.init() == proto::kRoundsInit) return report;
+  v1::Identity identity;
+  identity.set_job(report.job());
+  std::optional<v1::Report> latest;
+  for (const v1::Record& account : FindStoredAccounts(identity)) {
+    const v1::Report& lobby = account.report();
+    // A lobby that was killed has stored nothing since its last round started.
+    const bool covers = !lobby.rounds().empty() &&
+                        lobby.started_unix_seconds() <= report.started_unix_seconds() &&
+                        (report.started_unix_seconds() <= proto::EndOf(lobby) ||
+                         lobby.rounds().rbegin()->number() == report.attempt());
+    if (covers && proto::HasEnded(lobby) &&
+        (!latest || proto::EndOf(*latest) < proto::EndOf(lobby)))
+      latest = lobby;
+  }
+  return latest;
 }
 
 bool ObserverKnowsBetter(const v1::Answer& observed, const v1::Answer& other) {

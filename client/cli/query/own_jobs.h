@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <list>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -32,8 +33,16 @@ struct RootJob {
 // A job in trouble first, then one that is live, then the newest.
 std::vector<RootJob> FindRootJobs(const v1::Identity& identity, std::chrono::milliseconds timeout);
 
+// The elastic jobs that have a node on this host, the newest first. With `endpoint`, only the one
+// that has that endpoint.
+std::vector<RootJob> FindElasticJobs(const std::string& job, const std::string& endpoint,
+                                     std::chrono::milliseconds timeout);
+
 // The accounts in the user's folder, of the runs with that job's name and step.
 std::list<v1::Record> FindStoredAccounts(const v1::Identity& identity);
+
+// The lobby's last report in the user's folder, if `report` is on an elastic job that has ended.
+std::optional<v1::Report> FindStoredLobby(const v1::Report& report);
 
 // A job may have both an observer and a root of Muster's own. `other` is the answer of that root or
 // of a musterd, and may be about another job.

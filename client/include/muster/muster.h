@@ -157,6 +157,45 @@ MUSTER_API muster_status muster_cancel_create(muster_cancel** out);
 MUSTER_API void muster_cancel_trigger(muster_cancel* cancel);
 MUSTER_API void muster_cancel_destroy(muster_cancel* cancel);
 
+/* Elastic jobs, whose members come and go. Each process that opens the job is a node. The job has
+ * numbered rounds, in each of which from min_size to max_size nodes have a seat; the others are
+ * spares. One thread at a time may use a job, but any may call muster_job_check. */
+
+typedef struct muster_job muster_job;
+
+/* Returns at once. `endpoints` are addresses with commas between them, or NULL for MUSTER_ROOT. The
+ * options hold for every round's init. Once their `cancel` is triggered, a wait leaves the job. */
+MUSTER_API muster_status muster_job_open(const char* endpoints, int min_size, int max_size,
+                                         const muster_options* options, muster_job** out);
+/* Ends this node's round, and waits until it has a seat in the next, as a spare if need be. Gives
+ * that round's communicator, in which the seat is the rank; or NULL if the job has finished.
+ * Destroy the last round's communicator first. */
+MUSTER_API muster_status muster_job_form(muster_job* job, muster_comm** out);
+/* Gives the number of spares for whom a new round would have a seat. MUSTER_PEER_FAILED if this
+ * node's round is over. Does not block, and ranks may get different answers. */
+MUSTER_API muster_status muster_job_check(muster_job* job, int* out);
+/* All nodes of a round call it. Gives 1 only if all said yes, and 0 also if the round has ended
+ * first. All that keep their seats get the same answer, whoever dies during the call. */
+MUSTER_API muster_status muster_job_agree(muster_job* job, int yes, int* out);
+/* Leaves and frees the job. With `finished`, from a node that has a seat, the job has no further
+ * round and its spares are sent home. Otherwise the others go on without this node. */
+MUSTER_API muster_status muster_job_close(muster_job* job, int finished);
+
+typedef struct {
+  size_t size; /* Set it to sizeof(muster_round). */
+  const char* job;
+  int number; /* From 1; 0 if the job has finished. */
+  int seat;   /* If the job has finished: the node's seat in the last round, or -1 for a spare. */
+  int seats;
+  /* Where the round's nodes can meet. The address lasts until the next call. */
+  const char* address;
+  int port;
+  int listener; /* On seat 0, a socket that listens there, which is now the caller's. Else -1. */
+} muster_round;
+
+/* As muster_job_form, for a launcher: it makes no communicator. */
+MUSTER_API muster_status muster_job_next_round(muster_job* job, muster_round* out);
+
 /* Queries, callable from any thread. Rank and size are -1 for NULL. */
 
 MUSTER_API int muster_comm_rank(const muster_comm* comm);

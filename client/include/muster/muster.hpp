@@ -279,4 +279,41 @@ class Communicator {
   std::unique_ptr<muster_comm, Destroy> comm_;
 };
 
+// A node of an elastic job. Its destructor leaves the job, which then goes on without it.
+class Job {
+ public:
+  // `endpoints` may be null, for MUSTER_ROOT.
+  Job(const char* endpoints, int min_size, int max_size, const muster_options* options = nullptr) {
+    muster_job* job = nullptr;
+    Check(muster_job_open(endpoints, min_size, max_size, options, &job));
+    job_.reset(job);
+  }
+
+  // The next round's communicator, or nothing if the job has finished.
+  std::optional<Communicator> Form() {
+    muster_comm* comm = nullptr;
+    Check(muster_job_form(job_.get(), &comm));
+    return comm == nullptr ? std::nullopt : std::optional(Communicator(comm));
+  }
+  // The spares for whom a new round would have a seat. Throws if this node's round is over.
+  int Waiting() const {
+    int waiting = 0;
+    Check(muster_job_check(job_.get(), &waiting));
+    return waiting;
+  }
+  bool Agree(bool yes) {
+    int all = 0;
+    Check(muster_job_agree(job_.get(), static_cast<int>(yes), &all));
+    return all != 0;
+  }
+  // Ends the job for all its nodes.
+  void Finish() { Check(muster_job_close(job_.release(), 1)); }
+
+ private:
+  struct Leave {
+    void operator()(muster_job* job) const { muster_job_close(job, 0); }
+  };
+  std::unique_ptr<muster_job, Leave> job_;
+};
+
 }  // namespace muster

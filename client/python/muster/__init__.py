@@ -14,6 +14,7 @@ from muster._errors import (
     UsageError,
 )
 from muster._init import get_root_info, init, release_root, version
+from muster._job import Job
 
 __all__ = [
     "AbortedError",
@@ -21,6 +22,7 @@ __all__ = [
     "Communicator",
     "DeadlineError",
     "Error",
+    "Job",
     "LocalError",
     "MismatchError",
     "Op",

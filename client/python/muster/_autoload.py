@@ -22,6 +22,17 @@ def _create_backend(name: str, options: Any, _backend_options: object) -> Any:
     return create(options, name)
 
 
+def torchrun_handler() -> Any:
+    """Every import of PyTorch's rendezvous package calls this, whichever backend is in use."""
+
+    def create(parameters: Any) -> Any:
+        from muster.torch._torchrun import Handler
+
+        return Handler(parameters)
+
+    return create
+
+
 def serves(backend: object) -> bool:
     """Whether PyTorch makes a backend of Muster's for this name."""
     return backend == "muster" or (backend == "gloo" and _replaces_gloo())
@@ -41,7 +52,8 @@ def _register_once() -> None:
     dist.register_rendezvous_handler("muster", _rendezvous)
     _register_backend("muster", "muster")
     # PyTorch's Flight Recorder would show each call as unfinished, and double a small one's time.
-    getattr(dist.distributed_c10d, "_FR_SELF_RECORDING_BACKENDS", set()).add("muster")
+    unrecorded: set[str] = getattr(dist.distributed_c10d, "_FR_SELF_RECORDING_BACKENDS", set())
+    unrecorded.add("muster")
     if _replaces_gloo():
         _replace_gloo()
     if os.environ.get("MUSTER_WRAPPER"):

@@ -27,7 +27,7 @@ def init(
     """
     if (rank is None) != (world_size is None) or (root_info is not None and rank is None):
         raise ArgumentError("rank and world_size go together, and root_info needs both")
-    options = _options(connect_timeout, exec_timeout, settings)
+    options = make_options(connect_timeout, exec_timeout, settings)
     if rank is not None and world_size is not None:
         options.world_size = _arguments.integer("world_size", world_size, 1)
         options.rank = _arguments.integer("rank", rank, 0, world_size - 1)
@@ -41,7 +41,7 @@ def init_until(
     cancel: Cancel, root_info: bytes, rank: int, world_size: int, name: str, timeout: float | None
 ) -> Communicator:
     """`init` from a root info, which `cancel` can end. `timeout` is for init and for calls."""
-    options = _options(timeout, timeout, {"name": name})
+    options = make_options(timeout, timeout, {"name": name})
     options.world_size, options.rank = world_size, rank
     identity = (world_size, _root_info(root_info), rank)
     return Communicator(
@@ -52,7 +52,9 @@ def init_until(
 def get_root_info(*, connect_timeout: float | None = None, **settings: str | None) -> bytes:
     """Starts a root in this process. Pass the result, which holds a secret, to each `init`."""
     info = ctypes.create_string_buffer(ROOT_INFO_BYTES)
-    check(library().muster_get_root_info(byref(_options(connect_timeout, None, settings)), info))
+    check(
+        library().muster_get_root_info(byref(make_options(connect_timeout, None, settings)), info)
+    )
     return info.raw
 
 
@@ -66,7 +68,7 @@ def version() -> str:
     return str(library().muster_version().decode())
 
 
-def _options(
+def make_options(
     connect_timeout: float | None, exec_timeout: float | None, settings: Mapping[str, str | None]
 ) -> Options:
     options = Options(size=ctypes.sizeof(Options))

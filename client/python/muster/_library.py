@@ -52,6 +52,16 @@ class RankRow(ctypes.Structure):
     )
 
 
+class Round(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("job", c_char_p),
+        *((name, c_int) for name in ("number", "seat", "seats")),
+        ("address", c_char_p),
+        *((name, c_int) for name in ("port", "listener")),
+    )
+
+
 _P = c_void_p
 _MOVE = (_P, _P, _P, c_size_t, c_int)  # comm, send, recv, count, dtype
 _ARGUMENTS: dict[str, tuple[Any, ...]] = {
@@ -65,6 +75,12 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "comm_set_exec_timeout": (_P, c_int64),
     "comm_abort": (_P,),
     "comm_destroy": (_P,),
+    "job_open": (c_char_p, c_int, c_int, _P, _P),
+    "job_form": (_P, _P),
+    "job_next_round": (_P, _P),
+    "job_check": (_P, _P),
+    "job_agree": (_P, c_int, _P),
+    "job_close": (_P, c_int),
     "cancel_create": (_P,),
     "cancel_trigger": (_P,),
     "cancel_destroy": (_P,),

@@ -5,8 +5,9 @@ With the package installed, `import torch` registers both. Importing this module
 
 from muster._autoload import register
 from muster.torch._process_group import ProcessGroup
+from muster.torch._reconfigurable import reconfigure
 from muster.torch._store import Store
 
-__all__ = ["ProcessGroup", "Store"]
+__all__ = ["ProcessGroup", "Store", "reconfigure"]
 
 register()

@@ -183,7 +183,7 @@ def copy_into(target: Tensor, source: Tensor) -> None:
 
 
 def _is_plain_memory(tensor: Tensor) -> bool:
-    """Such a tensor is copied as bytes, since a few of PyTorch's operators cost more than a call."""
+    """Such a tensor is copied as bytes, since PyTorch's operators are slow to start."""
     return tensor.is_cpu and not tensor.is_nested and _lies_in_order(tensor)
 
 

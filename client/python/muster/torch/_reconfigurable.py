@@ -8,7 +8,9 @@ from typing import Any, NoReturn
 
 import torch.distributed as dist
 
+from muster._communicator import Communicator
 from muster._errors import ArgumentError, UsageError
+from muster._job import Job
 from muster.torch import _errors
 from muster.torch._bootstrap import form_through_store
 from muster.torch._process_group import ProcessGroup
@@ -63,13 +65,35 @@ class ReconfigurableGroup(ProcessGroup):
         with _errors.raised_by_backend():
             rank = handles.index(self._handle)
             formed = form_through_store(store, name, rank, len(handles), timeout)
-        self._open(Runner(formed, self._backend, self._timeout, ""))
+        self._adopt(formed)
         if opts.timeout:
             self._runner.set_timeout(self._timeout)
         return self.barrier()
+
+    def _adopt(self, communicator: Communicator) -> None:
+        self._open(Runner(communicator, self._backend, self._timeout, ""))
 
     def _leave(self) -> None:
         if isinstance(self._runner, Runner):
             self._runner.give_up()
         self.shutdown()
         self._runner = _NoRunner()  # type: ignore[assignment]
+
+
+def reconfigure(job: Job, group: Any = None) -> bool:
+    """Makes the members of the job's next round those of `group`, or of the default group.
+
+    Unlike PyTorch's own, this needs no handles and no store. Returns False if the job has finished.
+    """
+    group = dist.group.WORLD if group is None else group
+    if not isinstance(group, ReconfigurableGroup):
+        raise UsageError(
+            'reconfigure needs a group from init_process_group("muster", enable_reconfigure=True), '
+            "which PyTorch has from 2.14"
+        )
+    group._leave()
+    with _errors.raised_by_backend():
+        communicator = job.form()
+    if communicator is not None:
+        group._adopt(communicator)
+    return communicator is not None

@@ -1,0 +1,22 @@
+cc_library(
+    name = "job",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//client/capi:__pkg__"],
+    deps = [
+        "//client/comm",
+        "//client/core",
+        "//client/runtime",
+        "//config:hosts",
+        "//config:settings",
+        "//daemon/lobby:node_shell",
+        "//daemon/lobby/core",
+        "//daemon/root:embedded",
+        "//proto/archive",
+        "//proto/journal",
+        "//proto/net",
+        "//proto/report",
+        "//proto/wire:timeouts",
+        "//third_party:absl",
+    ],
+)
