@@ -179,13 +179,12 @@ void Agent::SetReportLimits(const ReportArchive::Limits& limits) {
 
 void Agent::Ask(const v1::Query& query, const Access& access, Reply reply) {
   if (std::optional<v1::Answer> elastic = lobbies_.Ask(query, access.asker)) {
-    if (query.kind() != v1::Query::JOBS) {
+    if (query.kind() != v1::Query::JOBS && !query.identity().job().empty()) {
       reply(*std::move(elastic));
       return;
     }
-    reply = [reply, live = *std::move(elastic)](const v1::Answer& others) mutable {
-      live.MergeFrom(others);
-      reply(std::move(live));
+    reply = [reply, kind = query.kind(), lobbies = *std::move(elastic)](const v1::Answer& others) {
+      reply(lobby::Merge(kind, lobbies, others));
     };
   }
   // A part of a job would mislead: with only its straggler back, a stuck job looks healthy.

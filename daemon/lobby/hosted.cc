@@ -130,4 +130,14 @@ void HostedLobbies::TakeTurn() {
   if (wake != kNever) turn_.At(wake, [this] { TakeTurn(); });
 }
 
+v1::Answer Merge(v1::Query::Kind kind, v1::Answer lobbies, const v1::Answer& others) {
+  if (kind == v1::Query::JOBS) lobbies.MergeFrom(others);
+  if (kind == v1::Query::JOBS || others.reports().empty()) return lobbies;
+  const v1::Report& lobby = lobbies.reports(0);
+  const v1::Report& other = others.reports(0);
+  const bool is_newer = !proto::HasEnded(other) && other.job() != lobby.job() &&
+                        other.started_unix_seconds() > lobby.started_unix_seconds();
+  return is_newer ? others : lobbies;
+}
+
 }  // namespace muster::lobby

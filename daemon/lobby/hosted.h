@@ -51,4 +51,7 @@ class HostedLobbies {
   bool turn_is_due_ = false;
 };
 
+// For a query that names no job: all jobs for JOBS, and otherwise the newest that is live.
+v1::Answer Merge(v1::Query::Kind kind, v1::Answer lobbies, const v1::Answer& others);
+
 }  // namespace muster::lobby

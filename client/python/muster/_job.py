@@ -53,8 +53,10 @@ class Job:
         check(library().muster_job_open(where, *sizes, byref(options), byref(self._handle)))
         self._finalizer = weakref.finalize(self, _leave, self._handle, self._cancel)
         self._finalizer.atexit = False  # A daemon thread may still be in a call.
-        self._waiting = threading.Lock()  # Held by the call that blocks.
-        self._freeing = threading.Lock()
+        self._lock = threading.RLock()
+        self._calls = 0  # Those that are under way. The job is never freed under one.
+        self._blocked = False
+        self._finished: bool | None = None  # What `close` was told.
         self._communicator: Communicator | None = None
 
     def form(self) -> Communicator | None:
@@ -74,8 +76,8 @@ class Job:
         Raises PeerFailedError if this node's round is over. Does not block.
         """
         count = c_int()
-        with self._freeing:
-            check(library().muster_job_check(self._open_handle(), byref(count)))
+        with self._call():
+            check(library().muster_job_check(self._handle, byref(count)))
         return count.value
 
     def agree(self, yes: bool) -> bool:
@@ -89,12 +91,13 @@ class Job:
 
     def close(self, *, finished: bool = True) -> None:
         """With `finished`, the job ends for all. Otherwise the others go on without this node."""
-        if self._waiting.locked():
-            self._cancel.trigger()
         self._close_communicator()
-        with self._waiting, self._freeing:
-            if self._finalizer.detach():
-                check(library().muster_job_close(self._handle, finished))
+        with self._lock:
+            if self._finished is None:
+                self._finished = finished
+            if self._blocked:
+                self._cancel.trigger()
+            self._free_if_closed()
 
     def __enter__(self) -> "Job":
         return self
@@ -118,19 +121,30 @@ class Job:
                 communicator.close()
 
     def _block(self, function: Callable[..., int], *args: Any) -> None:
-        with self._alone():
-            check(interruptible(self._cancel.trigger, function, self._open_handle(), *args))
+        with self._call():
+            with self._lock:
+                if self._blocked:
+                    raise UsageError("another call on this job is still waiting")
+                self._blocked = True
+            try:
+                check(interruptible(self._cancel.trigger, function, self._handle, *args))
+            finally:
+                self._blocked = False
 
     @contextlib.contextmanager
-    def _alone(self) -> Iterator[None]:
-        if not self._waiting.acquire(blocking=False):
-            raise UsageError("another call on this job is still waiting")
+    def _call(self) -> Iterator[None]:
+        """Another thread, or a signal's handler on this one, may call `close` meanwhile."""
+        with self._lock:
+            self._calls += 1
         try:
+            if self._finished is not None:
+                raise UsageError("the job is closed")
             yield
         finally:
-            self._waiting.release()
+            with self._lock:
+                self._calls -= 1
+                self._free_if_closed()
 
-    def _open_handle(self) -> c_void_p:
-        if not self._finalizer.alive:
-            raise UsageError("the job is closed")
-        return self._handle
+    def _free_if_closed(self) -> None:
+        if self._finished is not None and self._calls == 0 and self._finalizer.detach():
+            check(library().muster_job_close(self._handle, self._finished))

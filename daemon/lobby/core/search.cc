@@ -29,24 +29,23 @@ void Search::OnRedirect(const v1::Pointer& pointer, const Moment& now) {
   if (std::exchange(bound_, false) || own_turn()) {
     inheritance_ = {};
     next_ = 0;
-    target_is_member_ = false;
+    member_patience_ = {};
   }
   const bool is_of_use = pointer.has_place() && !dead_.contains(pointer.place().id()) &&
                          pointer.place().id() != self_ &&
                          (lineup_.run() == 0 || lineup_.run() == pointer.run());
   if (is_of_use) {
     Aim(pointer.place(), now);
-  } else if (!target_is_member_) {
+  } else if (member_patience_ <= now.awake) {
     Next(now);
     return;
   }
-  // A living member before this node is about to notice the loss too, and then it is its turn.
   Pause(now);
 }
 
 void Search::Aim(const v1::Place& place, const Moment& now) {
   target_ = place;
-  target_is_member_ = false;
+  member_patience_ = {};
   dial_at_ = now.awake;
 }
 
@@ -81,7 +80,9 @@ void Search::Next(const Moment& now) {
   Aim(next_ < members ? MemberAt(lineup_, next_).place()
                       : policy_.endpoints(static_cast<int>(next_ - members)),
       now);
-  target_is_member_ = next_++ < members;
+  // The member notices the loss within a beat of this node, and it may then be its turn. But it may
+  // hold another lineup, by which it waits for this node.
+  if (next_++ < members) member_patience_ = now.awake + 2 * times_.beat;
   if (wrapped) Pause(now);
 }
 

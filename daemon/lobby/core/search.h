@@ -50,7 +50,8 @@ class Search {
   Instant heard_;
   // Into the lineup's members followed by the endpoints: the one after the latest that was tried.
   uint32_t next_ = 0;
-  bool target_is_member_ = false;
+  // Until then, a member that keeps no lobby is asked again. In the past for any other target.
+  Instant member_patience_;
   bool first_pass_ = true;
   int pauses_ = 0;
   std::unordered_set<NodeId> dead_;
