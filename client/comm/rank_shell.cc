@@ -10,6 +10,8 @@ using proto::Cause;
 
 // A cancel handle is a plain flag, since a signal handler may set it.
 constexpr Duration kCancelPollPeriod{20};
+constexpr Duration kDeliveryPollPeriod{1};
+constexpr Duration kDeliveryPatience{10'000};
 
 }  // namespace
 
@@ -26,6 +28,7 @@ RankShell::RankShell(net::Loop& loop, const InitConfig& init, RankConfig config)
               .on_exhausted = [this] { Dispatch(event::Exhausted{}); }},
       wake_(loop),
       cancel_poll_(loop),
+      delivery_poll_(loop),
       resumption_(loop, [this](net::Clock::duration) { Dispatch(event::Resumed{}); }) {}
 
 RankConfig RankShell::WithPace(RankConfig config) const {
@@ -82,7 +85,8 @@ void RankShell::Ask(Event event, Done done) {
   // The core stops first, and then the daemon gets a moment to take the core's last report.
   if (std::holds_alternative<event::Stop>(event) || std::holds_alternative<event::Exit>(event)) {
     done = [this, done](const absl::StatusOr<Reply>& reply) {
-      daemon_.Drain([=] { done(reply); });
+      after_delivery_.emplace_back([=, this] { daemon_.Drain([=] { done(reply); }); });
+      AwaitDelivery(loop_.now() + kDeliveryPatience);
     };
   }
   std::visit(
@@ -95,6 +99,14 @@ void RankShell::Ask(Event event, Done done) {
       event);
   Dispatch(std::move(event));
   if (done) done(Reply());
+}
+
+void RankShell::AwaitDelivery(Instant until) {
+  if (!has_failed_ && loop_.now() < until && connections_.HasUnacknowledged()) {
+    delivery_poll_.After(kDeliveryPollPeriod, [this, until] { AwaitDelivery(until); });
+    return;
+  }
+  for (const auto& step : std::exchange(after_delivery_, {})) step();
 }
 
 void RankShell::Dispatch(Event event) {
@@ -200,6 +212,7 @@ void RankShell::Do(const effect::AcceptLinks& accept) {
 }
 
 void RankShell::Do(const effect::FailCommunicator& fail) {
+  has_failed_ = true;
   memberships_.at(fail.communicator)->Fail(fail.failure);
 }
 

@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <map>
+#include <vector>
 
 #include "client/comm/membership.h"
 #include "client/comm/pace_watch.h"
@@ -54,6 +55,9 @@ class RankShell {
   RankConfig WithPace(RankConfig config) const;
   void Run(Event event);
   void PollCancels();
+  // The kernel drops a goodbye that a closed socket has yet to deliver as soon as the peer sends
+  // anything. The peer would then take this rank for dead.
+  void AwaitDelivery(Instant until);
   void Do(const effect::HandOver& link);
   void Do(const effect::AcceptLinks& accept);
   void Do(const effect::FailCommunicator& fail);
@@ -80,6 +84,9 @@ class RankShell {
   Instant armed_ = kNever;
   std::map<uint64_t, const muster_cancel*> cancels_;  // By communicator; 0 for the init.
   net::Timer cancel_poll_;
+  bool has_failed_ = false;  // Then an unreachable peer is no reason to stay.
+  std::vector<std::function<void()>> after_delivery_;
+  net::Timer delivery_poll_;
   net::Resumption resumption_;
 };
 

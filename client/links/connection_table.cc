@@ -1,7 +1,11 @@
 #include "client/links/connection_table.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include <algorithm>
 
 #include "absl/strings/str_cat.h"
 #include "config/address.h"
@@ -102,11 +106,25 @@ net::ForkClosedFd ConnectionTable::Release(ConnectionId id) {
   return entry ? entry.mapped().connection->Release() : net::ForkClosedFd();
 }
 
+bool ConnectionTable::HasUnacknowledged() const {
+  return std::ranges::any_of(entries_, [](const auto& entry) {
+    const std::unique_ptr<net::Connection>& connection = entry.second.connection;
+    tcp_info info = {};
+    socklen_t size = sizeof(info);
+    return connection &&
+           getsockopt(connection->socket(), IPPROTO_TCP, TCP_INFO, &info, &size) == 0 &&
+           info.tcpi_unacked > 0;
+  });
+}
+
 void ConnectionTable::Serve(ConnectionId id, std::unique_ptr<net::Connection> connection) {
   connection->Handle(
       [this, id, raw = connection.get()](uint32_t, v1::Frame& frame) {
         if (frame.table_chunk().in_file())
           ReadTableFile(raw->TakeFile(), *frame.mutable_table_chunk());
+        // The sender stays until this is acknowledged, which TCP would put off for 40 ms.
+        if (const int on = 1; frame.goodbye().last())
+          setsockopt(raw->socket(), IPPROTO_TCP, TCP_QUICKACK, &on, sizeof(on));
         on_event_(event::Received{id, frame});
       },
       [this, id](const absl::Status& why) {

@@ -27,6 +27,8 @@ class ConnectionTable {
   void Accept(std::unique_ptr<net::Connection> connection, const v1::Link& link);
   // Gives up the socket, and forgets the id.
   net::ForkClosedFd Release(ConnectionId id);
+  // Whether some peer's kernel has yet to acknowledge what was sent to it.
+  bool HasUnacknowledged() const;
 
  private:
   struct Entry {

@@ -1,5 +1,7 @@
 """Faults of the paths between ranks, on simulated hosts."""
 
+import time
+
 import pytest
 
 from harness import Status, assert_blames, expand
@@ -66,4 +68,20 @@ def test_a_host_that_vanishes_is_silent_and_not_exited(new_job, network, muster)
     tell(ranks, "all_reduce")
     assert_blames(await_finding(muster, job, "silent", host=hosts[0]), "silent", "2", hosts=["n3"])
     hosts[2].stop_dropping()
+    job.assert_succeeds()
+
+
+def test_a_rank_that_leaves_during_a_short_outage_is_not_taken_for_dead(new_job, network):
+    hosts = network.add_hosts(3)
+    job = new_job(3, root=f"{hosts[0].ip}:29500")
+    ranks = form(job, "split color=0 as=twin", "barrier", hosts=hosts)
+    hosts[2].drop(f"ip saddr {hosts[1].ip}")
+    ranks[1].stdin.close()
+    time.sleep(1.5)
+    # Rank 2's goodbye to the twin would meet a closed socket.
+    ranks[2].do("destroy comm=twin")
+    ranks[2].result("destroy")
+    hosts[2].stop_dropping()
+    ranks[1].assert_succeeds()
+    time.sleep(3)  # For TCP's next try.
     job.assert_succeeds()
