@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 #include <functional>
+#include <tuple>
 
 #include "absl/strings/str_cat.h"
 #include "daemon/observer/core/stall.h"
@@ -75,14 +76,17 @@ Ranks FirstToEnd(const Scene& scene, const Ranks& awaited) {
   // A rank that gave up has only noticed another's end, and a launcher cancels only after one.
   const auto order = [&](uint32_t rank) {
     const bool reacts = GaveUp(ranks[rank]) || WasCancelled(ranks[rank]);
-    return std::pair(reacts, ranks[rank].ended_at);
+    // Of two that are found ended at once, the one with no known fault may have been cancelled.
+    const v1::RankSnapshot::Ending& ending = ranks[rank].snapshot.ending();
+    const bool unexplained = ending.error().empty() && ending.wait_status() == -1;
+    return std::tuple(reacts, ranks[rank].ended_at, unexplained);
   };
   const uint32_t first = std::ranges::min(candidates, {}, order);
   // Ranks that ended alike within one reading of their journals cannot be put in order.
   std::erase_if(candidates, [&](uint32_t rank) {
     const v1::RankSnapshot::Ending& its = ranks[rank].snapshot.ending();
     const v1::RankSnapshot::Ending& firsts = ranks[first].snapshot.ending();
-    return order(rank).first != order(first).first || its.error() != firsts.error() ||
+    return std::get<0>(order(rank)) != std::get<0>(order(first)) || its.error() != firsts.error() ||
            its.wait_status() != firsts.wait_status() ||
            ranks[rank].ended_at > ranks[first].ended_at + kTick;
   });

@@ -326,6 +326,13 @@ TEST_F(ThreeRanks, TheRankThatRaisedIsNamedAndNotThoseThatNoticedOrWereCancelled
   EXPECT_THAT(Text(job_.Why()), HasSubstr("ValueError: bad batch"));
 }
 
+TEST_F(ThreeRanks, OfRanksThatAreFoundEndedAtOnceTheOneThatRaisedIsNamed) {
+  for (const int rank : {0, 2}) job_.Enter(rank, world_);
+  job_.End(1, "ValueError: bad batch");
+  for (const int rank : {0, 2}) job_.Die(rank, -1);
+  EXPECT_EQ(After(job_, 1s), "failed: exited 1");
+}
+
 TEST_F(ThreeRanks, ARankThatFinishesEarlyIsNamedOnlyIfItIsMissed) {
   job_.End(2);
   job_.Die(2, 0);
