@@ -1,7 +1,7 @@
 """A worker of an elastic job: `elastic_worker.py FOLDER idle|gloo|muster|live MIN MAX`.
 
-It notes what it does in FOLDER/events, and ends well once FOLDER/done exists. With `live` it is
-a node itself, and otherwise one of torchrun's workers, with that backend.
+It notes what it does in FOLDER/events, and ends well once FOLDER/done or FOLDER/doneNODE exists.
+With `live` it is a node itself, and otherwise one of torchrun's workers, with that backend.
 """
 
 import json
@@ -26,7 +26,7 @@ def pauses():
         if (fail := FOLDER / f"fail{os.environ['NODE']}").exists():
             fail.unlink()
             raise RuntimeError("the script was told to fail")
-        yield (FOLDER / "done").exists()
+        yield (FOLDER / "done").exists() or (FOLDER / f"done{os.environ['NODE']}").exists()
         time.sleep(0.005)
 
 

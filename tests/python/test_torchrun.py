@@ -2,6 +2,8 @@
 
 import os
 import signal
+import time
+from pathlib import Path
 
 import pytest
 
@@ -71,12 +73,42 @@ def test_restarts_spares_and_a_node_that_gives_up(torchruns, python, hosts, why)
         why(lambda report: host.name in report["spares"], host=host)  # noqa: B023
     rows = job.await_round(2, job.fail_worker("n2"))
     assert [(row["node"], row["round"]) for row in rows] == [("n1", "2"), ("n2", "2")]
-    assert changes(why(host=hosts[0])) == []
+    report = why(host=hosts[0])
+    assert changes(report) == [] and "seat 1 on n2 was the first" in report["rounds"][-1]["reason"]
     assert job.seats(2, job.fail_worker("n2")) == ["n1", "n3"]
     assert job.nodes["n2"].wait(SLOW) == 1
     assert changes(why(host=hosts[0])) == [(1, "n2", "left")]
     job.finish("n1", "n3", "n4")
     assert "did not need this spare" in job.nodes["n4"].stderr
+
+
+def test_a_node_whose_workers_have_succeeded_stays_until_all_have(
+    torchruns, each_python, hosts, why, tmp_path
+):
+    job = torchruns(each_python, "2:3", "idle", 2, MUSTER_LAST_CALL="1s")
+    assert job.seats(2) == ["n1", "n2"]
+    (tmp_path / "donen2").touch()
+    worker = Path(f"/proc/{job.worker_of('n2')}")
+    wait_until(lambda: not worker.exists(), "torchrun to see its worker succeed", SLOW)
+    job.start("n3", hosts[2])
+    why(lambda report: report["spares"] == ["n3"], host=hosts[0])
+    time.sleep(1)  # Ten looks of torchrun's.
+    assert {row["round"] for row in job.events("spawned")} == {"1"}
+    assert job.seats(3, job.fail_worker("n1")) == ["n1", "n2", "n3"]
+    job.finish("n1", "n2", "n3")
+    assert not [name for name, node in job.nodes.items() if "exit barrier" in node.stderr]
+
+
+def test_a_script_that_fails_everywhere_is_the_cause_and_not_the_nodes_that_left(
+    torchruns, python, hosts, why
+):
+    job = torchruns(python, "2:2", "gloo", 0)
+    job.flags[1:] = ["--max-restarts=0", "--rdzv-conf=join_timeout=30"]
+    nodes = [job.start(host.name, host) for host in hosts[:2]]
+    job.seats(2)
+    job.fail_worker("n2")
+    assert [node.wait(SLOW) for node in nodes] == [1, 1]
+    why(lambda report: "told to fail" in str(report["findings"][:1]), host=hosts[0])
 
 
 def test_a_death_before_the_ranks_are_assigned(torchruns, python, hosts, spawn):

@@ -1,5 +1,6 @@
 """`torchrun --rdzv-backend=muster`: each torchrun is a node of an elastic job."""
 
+import contextlib
 import functools
 import logging
 import os
@@ -11,7 +12,8 @@ from typing import Any, NoReturn
 
 import torch.distributed as dist
 from torch.distributed.elastic import rendezvous
-from torch.distributed.elastic.agent.server.api import SimpleElasticAgent
+from torch.distributed.elastic.agent.server.api import RunResult, SimpleElasticAgent, WorkerState
+from torch.distributed.elastic.agent.server.local_elastic_agent import LocalElasticAgent
 
 from muster._errors import ArgumentError, DeadlineError, Error
 from muster._job import Job
@@ -24,6 +26,8 @@ _SETTINGS = {"join_timeout": "MUSTER_CONNECT_TIMEOUT", "last_call_timeout": "MUS
 _ADDED_BY_TORCHRUN = {"timeout"}
 # The workers wait in this store for each other, with a timeout of their own.
 _STORE_TIMEOUT = timedelta(minutes=5)
+# In the round's store: how many nodes' workers have succeeded.
+_SUCCEEDED = "muster/succeeded"
 
 
 class Handler(rendezvous.RendezvousHandler):
@@ -32,12 +36,15 @@ class Handler(rendezvous.RendezvousHandler):
         self._job: Job | None = None
         self._closed = False
         self._store: RoundStore | None = None
+        self._seats = 0
+        self._success: RunResult | None = None  # That of this node's workers in its latest round.
         for key, value in parameters.config.items():
             if key in _SETTINGS:
                 os.environ[_SETTINGS[key]] = str(value)
             elif key not in _ADDED_BY_TORCHRUN:
                 _log.warning("--rdzv-backend=muster has no use for %s in --rdzv-conf", key)
         _survive_a_death_before_ranks_are_assigned()
+        _succeed_only_with_all_nodes()
 
     def get_backend(self) -> str:
         return "muster"
@@ -58,7 +65,8 @@ class Handler(rendezvous.RendezvousHandler):
         except Error as error:
             raise _as_pytorchs(error) from None
         if round_.number == 0:
-            _go_home(is_spare=round_.seat < 0)
+            _go_home(is_spare=round_.seat < 0, has_succeeded=self._success is not None)
+        self._seats, self._success = round_.seats, None
         os.environ.setdefault("MUSTER_OBSERVE", "1")
         os.environ.update(MUSTER_JOB=round_.job.decode(), MUSTER_ATTEMPT=str(round_.number))
         # The list has the spares too, so it would put the workers on the wrong hosts.
@@ -77,10 +85,24 @@ class Handler(rendezvous.RendezvousHandler):
     def num_nodes_waiting(self) -> int:
         """Any positive number restarts the workers, and spends none of `--max-restarts`."""
         try:
-            return 0 if self._job is None else self._job.waiting()
-        except Error as error:
+            newcomers = 0 if self._job is None else self._job.waiting()
+            # The workers that still run may be writing the final checkpoint.
+            return 0 if newcomers and self._count_successes() else newcomers
+        except RuntimeError as error:  # The job's, or the store's.
             _log.warning("%s", error)
             return 1
+
+    def monitor(self, look: Callable[[], RunResult]) -> RunResult:
+        """The result of `look`, except that workers succeed only once all nodes' have."""
+        is_news = self._success is None
+        result = self._success or look()
+        if result.state != WorkerState.SUCCEEDED:
+            return result
+        self._success = result
+        with contextlib.suppress(RoundOverError):  # `num_nodes_waiting` tells of that.
+            if self._count_successes(int(is_news)) == self._seats:
+                return result
+        return RunResult(state=WorkerState.HEALTHY)
 
     def is_closed(self) -> bool:
         return self._closed
@@ -102,6 +124,9 @@ class Handler(rendezvous.RendezvousHandler):
         name = parameters.run_id if named else None
         return Job(parameters.min_nodes, parameters.max_nodes, endpoints, job=name)
 
+    def _count_successes(self, more: int = 0) -> int:
+        return 0 if self._store is None else int(self._store.add(_SUCCEEDED, more))
+
     def _round_end(self) -> str | None:
         try:
             if self._job is not None:
@@ -116,7 +141,9 @@ class Handler(rendezvous.RendezvousHandler):
             self._job.close(finished=finished)
 
 
-def _go_home(*, is_spare: bool) -> NoReturn:
+def _go_home(*, is_spare: bool, has_succeeded: bool) -> NoReturn:
+    if has_succeeded:
+        raise SystemExit(0)
     if not is_spare:
         raise rendezvous.RendezvousClosedError(
             "the job has finished on another node, so this one's workers cannot start again"
@@ -154,3 +181,16 @@ def _survive_a_death_before_ranks_are_assigned() -> None:
                 _log.warning("%s", error)
 
     SimpleElasticAgent._rendezvous = meet_until_assigned
+
+
+@functools.cache
+def _succeed_only_with_all_nodes() -> None:
+    """A torchrun whose workers have succeeded would end the job, whatever became of the others."""
+    look: Callable[[Any, Any], RunResult] = LocalElasticAgent._monitor_workers
+
+    @functools.wraps(look)
+    def look_at_all(agent: Any, group: Any) -> RunResult:
+        handler, own = group.spec.rdzv_handler, functools.partial(look, agent, group)
+        return handler.monitor(own) if isinstance(handler, Handler) else own()
+
+    LocalElasticAgent._monitor_workers = look_at_all
