@@ -12,22 +12,25 @@ using proto::Cause;
 
 // Inits that fail with the same nodes this often in a row will fail again.
 constexpr int kMaxTries = 3;
+constexpr char kAdvice[] = "form the job's next round";
 
 // What the round's ranks are to be told of its end.
 v1::Finding ExplainEnd(const lobby::View& view) {
   if (!view.round_end) return view.end->findings(0);
   const v1::RoundEnd& end = *view.round_end;
   const std::string detail = absl::StrCat("round ", view.round, " is over: ", end.reason());
-  const proto::RankSet seats = view.superseded
-                                   ? proto::RankSet()
-                                   : proto::RankSet::Parse(end.seats()).value_or(proto::RankSet());
+  // From a node that was cut off, the healthy others have looked silent.
+  if (view.superseded) {
+    return proto::MakeFinding(Cause::kAborted, proto::RankSet::Of({view.seat}),
+                              proto::confidence::kObserved, detail, kAdvice);
+  }
+  const proto::RankSet seats = proto::RankSet::Parse(end.seats()).value_or(proto::RankSet());
   const bool exited = end.why() == lobby::why::kExited || end.why() == lobby::why::kLeft;
   const Cause cause = seats.empty()                      ? Cause::kAborted
                       : exited                           ? Cause::kExited
                       : end.why() == lobby::why::kSilent ? Cause::kSilent
                                                          : Cause::kStraggler;
-  return proto::MakeFinding(cause, seats, proto::confidence::kObserved, detail,
-                            "form the job's next round");
+  return proto::MakeFinding(cause, seats, proto::confidence::kObserved, detail, kAdvice);
 }
 
 }  // namespace

@@ -16,6 +16,13 @@ namespace {
 constexpr Duration kForwardTimeout{1500};
 constexpr Duration kVisitLimit{10'000};
 
+v1::Answer AnswerAlone(v1::Report report, const v1::Query& query) {
+  if (query.kind() != v1::Query::ABORT || report.findings().empty())
+    return AnswerFrom(std::move(report), query);
+  return Refusal(v1::Answer::BAD_REQUEST,
+                 ("only the lobby can abort the job, and " + report.findings(0).detail()).c_str());
+}
+
 }  // namespace
 
 NodeShell::NodeShell(net::Loop& loop, Options options, net::ForkClosedFd listener)
@@ -98,17 +105,18 @@ void NodeShell::OnQuery(Visit& visit, const net::Caller& caller, const v1::Frame
   } else if (node_.lobby() != nullptr) {
     reply(AnswerFrom(*node().lobby(), query, may_write, now));
   } else if (place.port() == 0) {
-    reply(AnswerFrom(node_.ReportAlone(), query));
+    reply(AnswerAlone(node_.ReportAlone(), query));
   } else {
     v1::Frame passed = frame;
     // A daemon has other jobs, and other reports on this one.
     v1::Identity& identity = *passed.mutable_query()->mutable_identity();
     if (identity.job().empty()) identity.set_job(options_.config.policy.job());
-    visit.forward.emplace(
-        loop_, net::Target{place.host(), static_cast<uint16_t>(place.port())}, options_.credentials,
-        std::move(passed), kForwardTimeout, [this, reply, query](net::OneShotQuery::Result result) {
-          reply(result.answer ? *std::move(result.answer) : AnswerFrom(node_.ReportAlone(), query));
-        });
+    visit.forward.emplace(loop_, net::Target{place.host(), static_cast<uint16_t>(place.port())},
+                          options_.credentials, std::move(passed), kForwardTimeout,
+                          [this, reply, query](net::OneShotQuery::Result result) {
+                            reply(result.answer ? *std::move(result.answer)
+                                                : AnswerAlone(node_.ReportAlone(), query));
+                          });
   }
 }
 

@@ -11,6 +11,7 @@
 #include "proto/history/accounts.h"
 #include "proto/net/credentials.h"
 #include "proto/report/finding.h"
+#include "proto/report/nodes_init.h"
 
 namespace muster::archive {
 namespace {
@@ -57,6 +58,8 @@ std::string RecordFileName(const v1::Record& record) {
     absl::StrAppend(&name, " ", part->size(), ":", *part);
   }
   if (record.run() != 0) absl::StrAppend(&name, " ", record.run());
+  // A lobby that thaws must not overwrite the reports of its successors.
+  if (!report.rounds().empty()) absl::StrAppend(&name, " ", report.rounds().rbegin()->term());
   return absl::StrCat(absl::BytesToHexString(net::Sha256(name).substr(0, 16)), kRecordSuffix);
 }
 
@@ -66,6 +69,7 @@ const v1::Record& FirstFailure(const v1::Record& newest, const std::list<v1::Rec
     const v1::Report& report = record.report();
     const bool sibling = record.key() == newest.key() && report.uid() == newest.report().uid() &&
                          report.init() != newest.report().init() &&
+                         report.init() != proto::kRoundsInit &&
                          SameAttempt(IdentityOf(report), IdentityOf(newest.report()));
     if (sibling && report.state() == proto::state::kFailed &&
         proto::EndOf(report) >= newest.report().started_unix_seconds()) {

@@ -73,7 +73,14 @@ bool FailsLater(const v1::Report& rank, const v1::Report& root) {
          EndOf(rank) > EndOf(root);
 }
 
+uint32_t LastRound(const v1::Report& report) {
+  const bool is_lobbys = report.init() == proto::kRoundsInit && !report.rounds().empty();
+  return is_lobbys ? report.rounds().rbegin()->number() : 0;
+}
+
 bool KnowsBetter(const v1::Report& a, const v1::Report& b) {
+  // A lobby that was frozen or cut off knows nothing of the rounds that followed.
+  if (LastRound(a) != LastRound(b)) return LastRound(a) > LastRound(b);
   if (SeesAStop(a, b) || SeesAStop(b, a)) return SeesAStop(a, b);
   if (FailsLater(a, b) || FailsLater(b, a)) return FailsLater(a, b);
   if (Merit(a) != Merit(b)) return Merit(a) > Merit(b);

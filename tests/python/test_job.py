@@ -98,6 +98,33 @@ def test_a_frozen_node_is_evicted_and_comes_back_as_a_spare(live, why, victim):
     job.finish(*job.nodes)
 
 
+def test_an_exception_on_one_node_is_no_mismatch(live):
+    job = live("1:2")
+    form(job, ["a", "b"])
+    assert job.seats(1, job.fail_worker("b")) == ["a"]
+    assert blamed(job) == {"1"}
+    assert job.events("failed")[0]["report"]["findings"][0]["cause"] in ("aborted", "exited")
+    job.finish("a")
+
+
+def test_a_frozen_lobby_is_named_and_has_not_the_last_word(live, why, run, network):
+    hosts = network.add_hosts(3)
+    job = live("1:3", "n1", MUSTER_EVICT_SILENT="12s", MUSTER_CONNECT_TIMEOUT="15s")
+    form(job, ["n1", "n2", "n3"], hosts)
+    stopped = job.signal("n1", signal.SIGSTOP)
+    finding = why(host=hosts[1])["findings"][0]
+    assert "the lobby on n1 does not answer" in finding["detail"]
+    assert (finding["confidence"], finding["hosts"]) == ("unknown", [])
+    refusal = run([MUSTER, "abort"], host=hosts[1])
+    assert refusal.returncode == 3 and "the lobby on n1 does not answer" in refusal.stderr
+    assert job.seats(2, stopped) == ["n2", "n3"]
+    job.finish("n2", "n3")
+    job.signal("n1", signal.SIGCONT)
+    assert job.nodes["n1"].wait(60) == 1
+    report = why(host=hosts[1])
+    assert (report["state"], changes(report)) == ("finished", [(0, "n1", "silent")])
+
+
 def test_a_job_that_is_suspended_whole_keeps_its_round(live, why):
     job = live("1:2", MUSTER_EVICT_SILENT="3s")
     form(job, ["a", "b"])
@@ -124,6 +151,7 @@ def test_only_the_greater_side_of_a_partition_goes_on(live, why, network):
     network.switch.sh("ip link set port1 master br0")
     assert job.seats(3, cut) == ["n2", "n3", "n1"]
     job.finish(*job.nodes)
+    assert why(lambda _: True, "--attempt", 1, host=hosts[0])["findings"][0]["ranks"] == "0"
 
 
 def test_a_second_endpoint_serves_newcomers_once_the_first_host_is_gone(live, why, network):

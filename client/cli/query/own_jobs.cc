@@ -105,7 +105,7 @@ std::optional<v1::Report> FindStoredLobby(const v1::Report& report) {
   v1::Identity identity;
   identity.set_job(report.job());
   std::optional<v1::Report> latest;
-  for (const v1::Record& account : FindStoredAccounts(identity)) {
+  for (const v1::Record& account : history::Reconcile(FindStoredAccounts(identity))) {
     const v1::Report& lobby = account.report();
     // A lobby that was killed has stored nothing since its last round started.
     const bool covers = !lobby.rounds().empty() &&

@@ -91,6 +91,10 @@ class Job:
 
     def close(self, *, finished: bool = True) -> None:
         """With `finished`, the job ends for all. Otherwise the others go on without this node."""
+        # To ranks that are in a call, a communicator that is merely closed would be a mismatch.
+        if not finished and self._communicator is not None:
+            with contextlib.suppress(Error):
+                self._communicator.abort()
         self._close_communicator()
         with self._lock:
             if self._finished is None:

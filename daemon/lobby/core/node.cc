@@ -6,6 +6,7 @@
 #include "config/address.h"
 #include "proto/report/finding.h"
 #include "proto/report/nodes_init.h"
+#include "proto/report/text.h"
 
 namespace muster::lobby {
 namespace {
@@ -149,6 +150,8 @@ void Node::OnLobbyFrame(Frame& frame, const Moment& now) {
       search_.OnFailure(/*dead=*/frame.has_absent(), now);
       break;
     case Frame::kEnded:
+      // What this node stored while it kept the lobby must not be its host's last word.
+      if (own_term_ != 0 && !lobby_) effects_.reports.push_back(frame.ended());
       seat_.End(std::move(*frame.mutable_ended()));
       break;
     default:  // From a later release.
@@ -227,9 +230,11 @@ void Node::Leave(bool finished, const Moment& now) {
   v1::Report& report = effects_.reports.emplace_back(lobby_->Report(now));
   report.set_state(proto::state::kFailed);
   report.clear_findings();
-  *report.add_findings() = proto::MakeFinding(
-      Cause::kAborted, {}, proto::confidence::kObserved,
-      "the node that kept the lobby left before the job had finished", "see that node's output");
+  *report.add_findings() =
+      proto::MakeFinding(Cause::kAborted, {}, proto::confidence::kObserved,
+                         absl::StrCat("the node on ", proto::Printable(config_.host),
+                                      ", which kept the lobby, left before the job had finished"),
+                         "see that node's output");
   Quit();
 }
 
@@ -327,7 +332,22 @@ Frame::Status Node::StatusWith(uint64_t stamp) const {
 }
 
 v1::Report Node::ReportAlone() const {
-  return view().end ? *view().end : ReportOf(proto::state::kJoining, ExplainSearch());
+  if (view().end) return *view().end;
+  if (!search_.bound()) return ReportOf(proto::state::kJoining, ExplainSearch());
+  const auto& rounds = seat_.lineup().history().rounds();
+  const std::optional<uint32_t> keeper = SeatOf(seat_.lineup(), search_.target().id());
+  const std::string host =
+      keeper ? MemberAt(seat_.lineup(), *keeper).host : search_.target().host();
+  // This node may be the one that is cut off.
+  v1::Report report = ReportOf(
+      rounds.empty() ? proto::state::kJoining : proto::state::kStuck,
+      proto::MakeFinding(Cause::kSilent, {}, proto::confidence::kUnknown,
+                         absl::StrCat("the lobby on ", proto::Printable(host),
+                                      " does not answer this node; another node takes over once "
+                                      "that has lasted for MUSTER_EVICT_SILENT"),
+                         "look at that host, or end its node so that the job goes on at once"));
+  if (!rounds.empty()) report.set_world_size(seat_.lineup().size());
+  return report;
 }
 
 v1::Report Node::ReportOf(const char* state, v1::Finding finding) const {

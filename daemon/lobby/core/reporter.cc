@@ -83,7 +83,9 @@ void ExplainWait(const Reporter& lobby, size_t waiting, v1::Report& report) {
     *report.add_findings() = About(
         absent, Cause::kSilent, proto::confidence::kUnknown,
         absl::StrCat("no majority of round ", round.lineup().round(),
-                     " is in reach, so this side does not go on; the others may have"),
+                     " is in reach, so this side does not go on; the others may have",
+                     absent.empty() ? "" : ". Out of reach: ",
+                     proto::CompressHosts({absent.begin(), absent.end()})),
         "look at the network between these hosts and the lobby's, and run `muster why` on them");
   } else if (!absent.empty()) {
     *report.add_findings() = About(

@@ -68,7 +68,7 @@ void Round::Review(const Moment& now) {
     }
     if (!over() && Waits(seat)) {
       over_since_ = now.awake;
-      end_.set_reason("a node asked for a new round");
+      end_.set_reason(absl::StrCat(Describe(seat), " was the first to ask for a new round"));
     }
   }
   DropDissenters(now);
