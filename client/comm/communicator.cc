@@ -253,10 +253,9 @@ absl::Status Communicator::Report(const absl::Status& error) {
 
 absl::Status Communicator::SetExecTimeout(Duration timeout) {
   if (forked()) return Check();
-  if (timeout <= Duration(0))
-    return absl::InvalidArgumentError(
-        absl::StrCat("timeout_ms must be more than 0, not ", timeout.count()));
-  timeout = std::min<Duration>(timeout, config::kYear);
+  if (timeout < Duration(0)) return absl::InvalidArgumentError("timeout_ms is negative");
+  timeout = timeout == Duration(0) ? membership_.exec_timeout()
+                                   : std::min<Duration>(timeout, config::kYear);
   requests_->SetStreamTimeout(timeout);
   return init_->Ask(event::SetExecTimeout{membership_.id(), timeout}).status();
 }

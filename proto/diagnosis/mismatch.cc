@@ -181,6 +181,19 @@ void AddCallers(const CommunicatorView& communicator, const std::set<Call>& call
   }
 }
 
+std::optional<v1::Finding> ExplainCycle(const Roster& roster, const CommunicatorView& communicator,
+                                        std::set<uint32_t> blocked) {
+  KeepDeadlocked(communicator, blocked);
+  std::set<Call> calls;
+  for (const uint32_t rank : blocked) calls.insert(*communicator.ranks().at(rank).current);
+  if (std::ranges::none_of(calls, &Call::is_transfer)) return std::nullopt;
+  Vote vote;
+  AddCallers(communicator, calls, "", vote);
+  if (!vote.split()) return std::nullopt;
+  return vote.Blame(roster, Cause::kCollectiveMismatch, "ranks wait for each other, in",
+                    "match every send with a receive, and put exchanges in a group");
+}
+
 // A call that nothing can ever match, because its peer has left, or waits for the caller in turn.
 std::optional<Mismatch> FindDeadlock(const Roster& roster, const CommunicatorView& communicator) {
   std::set<uint32_t> blocked;
@@ -195,15 +208,8 @@ std::optional<Mismatch> FindDeadlock(const Roster& roster, const CommunicatorVie
   if (auto desertion = FindDesertion(roster, communicator, blocked)) return desertion;
   if (auto listener = FindLastListener(roster, communicator, blocked)) return listener;
   std::erase_if(blocked, [&](uint32_t rank) { return communicator.ranks().at(rank).can_go_on; });
-  KeepDeadlocked(communicator, blocked);
-  std::set<Call> calls;
-  for (const uint32_t rank : blocked) calls.insert(*communicator.ranks().at(rank).current);
-  if (std::ranges::none_of(calls, &Call::is_transfer)) return std::nullopt;
-  Vote vote;
-  AddCallers(communicator, calls, "", vote);
-  if (!vote.split()) return std::nullopt;
-  return Mismatch{vote.Blame(roster, Cause::kCollectiveMismatch, "ranks wait for each other, in",
-                             "match every send with a receive, and put exchanges in a group")};
+  std::optional<v1::Finding> cycle = ExplainCycle(roster, communicator, std::move(blocked));
+  return cycle ? std::optional(Mismatch{*std::move(cycle)}) : std::nullopt;
 }
 
 // For each communicator, those in which a member that it waits for is stalled. Only a stall on the
@@ -256,6 +262,15 @@ std::optional<Mismatch> FindMismatch(const Roster& roster, const CommunicatorVie
   }
   if (auto hidden = FindHiddenDivergence(roster, communicator)) return hidden;
   return FindDeadlock(roster, communicator);
+}
+
+std::optional<v1::Finding> FindMutualWait(const Roster& roster,
+                                          const CommunicatorView& communicator) {
+  std::set<uint32_t> stalled;
+  for (const auto& [rank, view] : communicator.ranks()) {
+    if (view.stalled()) stalled.insert(stalled.end(), rank);
+  }
+  return ExplainCycle(roster, communicator, std::move(stalled));
 }
 
 std::optional<Crossing> FindCrossing(const Roster& roster, const CommunicatorViews& communicators) {

@@ -23,6 +23,11 @@ struct Mismatch {
 std::optional<Mismatch> FindMismatch(const Roster& roster, const CommunicatorView& communicator,
                                      bool after_failure = false);
 
+// Members whose transfers wait for each other. Unlike a deadlock this may pass, since a member
+// with a timed wait or a second thread can still make the missing call.
+std::optional<v1::Finding> FindMutualWait(const Roster& roster,
+                                          const CommunicatorView& communicator);
+
 // Communicators that wait for each other, because threads use them in different orders.
 struct Crossing {
   v1::Finding finding;

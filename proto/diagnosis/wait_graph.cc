@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "proto/diagnosis/mismatch.h"
 #include "proto/report/text.h"
 
 namespace muster::diagnosis {
@@ -136,6 +137,10 @@ Stall WaitGraph::Follow(std::vector<uint64_t> pending) const {
   if (link_ends.empty() && laggards.empty() && all_answer) {
     stall.differing_subgroups = CompareSubgroups(entangled);
     if (stall.differing_subgroups) stall.subgroups = std::move(entangled);
+    for (const uint64_t id : pending) {
+      if (stall.differing_subgroups || stall.mutual_wait) break;
+      stall.mutual_wait = FindMutualWait(roster_, communicators_.at(id));
+    }
   }
   return stall;
 }

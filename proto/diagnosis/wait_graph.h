@@ -24,6 +24,8 @@ struct Stall {
   // If there is no such source: ranks that wait for each other to form different subgroups.
   std::optional<v1::Finding> differing_subgroups;
   std::set<uint64_t> subgroups;  // Those of that finding.
+  // Failing that, the finding of FindMutualWait.
+  std::optional<v1::Finding> mutual_wait;
 };
 
 // A communicator waits for the members that have not entered its stalled call. Such a member is a

@@ -83,7 +83,7 @@ int main() {
   const muster::Error bad = ErrorOf([&] { comm.Broadcast(&value, &value, 1, 7); });
   Expect(bad.status() == MUSTER_INVALID_ARGUMENT && bad.report().empty(), "a bad argument");
   comm.SetExecTimeout(std::chrono::milliseconds::max());
-  const muster::Error no_time = ErrorOf([&] { comm.SetExecTimeout(std::chrono::seconds(0)); });
+  const muster::Error no_time = ErrorOf([&] { comm.SetExecTimeout(std::chrono::seconds(-1)); });
   Expect(no_time.status() == MUSTER_INVALID_ARGUMENT, "SetExecTimeout");
   comm.Close();
 

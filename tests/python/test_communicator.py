@@ -3,6 +3,7 @@
 import contextlib
 import pickle
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -420,9 +421,13 @@ def test_the_exec_timeout_can_be_replaced(ranks):
     failed = threading.Barrier(3)
 
     def act(comm):
-        for seconds in (0, -1, None, "1s"):
+        for seconds in (0, -1, "1s"):
             with pytest.raises(muster.ArgumentError, match="seconds must be"):
                 comm.set_exec_timeout(seconds)
+        comm.set_exec_timeout(0.1)
+        comm.set_exec_timeout(None)
+        time.sleep(1.5 * (comm.rank == 2))
+        comm.barrier()
         comm.set_exec_timeout(1)
         with pytest.raises(muster.DeadlineError) as caught:
             if comm.rank == 2:
@@ -432,6 +437,19 @@ def test_the_exec_timeout_can_be_replaced(ranks):
         assert_blames(caught.value.report, "straggler", "2")
 
     ranks(3, act, timeout=3600)
+
+
+def test_an_array_can_be_sent_and_received_in_one_block(ranks):
+    def act(comm):
+        values = np.full(3_000_000, comm.rank)
+        for shift in (1, 2):
+            with (comm.group if shift == 1 else comm.start)() as request:
+                comm.send(values, (comm.rank + 1) % 3)
+                comm.recv(values, (comm.rank - 1) % 3)
+            assert request is None or request.wait()
+            assert set(values[::1000]) == {(comm.rank - shift) % 3}
+
+    ranks(3, act)
 
 
 def test_survivors_of_an_abort_shrink(ranks):

@@ -138,8 +138,8 @@ MUSTER_API muster_status muster_comm_subgroup(muster_comm* comm, const int* rank
 MUSTER_API muster_status muster_comm_shrink(muster_comm* comm, const int* excluded, int count,
                                             muster_comm** out);
 
-/* Replaces this rank's exec timeout for `comm`, also for a call that is waiting now. Communicators
- * made from `comm` still start with the timeout that `comm` was made with. Callable from any
+/* Replaces this rank's exec timeout for `comm`, also for a call that is waiting now. 0 brings back
+ * the one that `comm` was made with, which is also what its children inherit. Callable from any
  * thread. */
 MUSTER_API muster_status muster_comm_set_exec_timeout(muster_comm* comm, int64_t timeout_ms);
 /* Fails the communicator here at once, and on the other ranks soon after. Callable from any

@@ -43,11 +43,12 @@ class Buffer:
         """Whether an output needs `write_back`."""
         return self._target is not None
 
+    @property
+    def end(self) -> int:
+        return self.address + self.elements * self.itemsize
+
     def overlaps(self, other: "Buffer") -> bool:
-        return (
-            self.address < other.address + other.elements * other.itemsize
-            and other.address < self.address + self.elements * self.itemsize
-        )
+        return self.address < other.end and other.address < self.end
 
     def copy(self) -> "Buffer":
         dense = self._dense.clone() if _is_tensor(self._dense) else self._dense.copy()

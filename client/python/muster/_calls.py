@@ -1,5 +1,7 @@
 """Checks that a call's buffers fit each other, and turns them into an engine's call."""
 
+import bisect
+import itertools
 import math
 from collections.abc import Sequence
 from typing import get_args
@@ -137,10 +139,30 @@ class Collectives:
         return part.address == whole.address + self._rank * part.elements * part.itemsize
 
 
+def with_sends_apart(calls: Sequence[Call]) -> Sequence[Call]:
+    """Gives a send a copy of its array if another call writes there, as in a ring's shift."""
+    if len(calls) < 2 or not any(call.kind == "send" for call in calls):
+        return calls
+    outputs = sorted(
+        (call.recv for call in calls if call.recv is not None), key=lambda each: each.address
+    )
+    starts = [each.address for each in outputs]
+    ends = list(itertools.accumulate((each.end for each in outputs), max))
+
+    def apart(call: Call) -> Call:
+        if call.kind != "send" or call.send is None:
+            return call
+        before = bisect.bisect_left(starts, call.send.end)
+        overlaps = before > 0 and ends[before - 1] > call.send.address
+        return call._replace(send=call.send.copy()) if overlaps else call
+
+    return [apart(call) for call in calls]
+
+
 def refuse_overlaps(pairs: list[tuple[Buffer, Buffer]]) -> None:
     """Whether one entry of a list saw another's result would depend on their sizes."""
     spans = sorted(
-        (buffer.address, buffer.address + buffer.elements * buffer.itemsize, entry, buffer is recv)
+        (buffer.address, buffer.end, entry, buffer is recv)
         for entry, (send, recv) in enumerate(pairs)
         for buffer in {send, recv}
         if buffer.elements > 0

@@ -185,7 +185,7 @@ class Communicator:
             yield
         finally:
             self._block.calls = None
-        self._run(*calls)
+        self._run(*_calls.with_sends_apart(calls))
 
     @contextlib.contextmanager
     def start(self) -> Iterator[Request]:
@@ -197,7 +197,7 @@ class Communicator:
             yield request
         finally:
             self._block.calls = None
-        request._start(self._engine, calls)
+        request._start(self._engine, _calls.with_sends_apart(calls))
 
     def split(self, color: int | None, key: int = 0) -> "Communicator | None":
         """All ranks call it. Those of one color form a communicator, ordered by key, then rank."""
@@ -239,10 +239,8 @@ class Communicator:
         """Raises the failure that the next call would raise. Does not block."""
         self._engine.check()
 
-    def set_exec_timeout(self, seconds: float) -> None:
-        """Replaces this rank's exec timeout. Communicators made from this one get the first."""
-        if seconds is None:
-            raise ArgumentError("seconds must be a number, not None")
+    def set_exec_timeout(self, seconds: float | None) -> None:
+        """Replaces this rank's exec timeout. None brings back the first, which children inherit."""
         self._engine.set_exec_timeout(_arguments.timeout("seconds", seconds))
 
     def abort(self) -> None:

@@ -41,6 +41,7 @@ _CUDA = 1
 _CALL_BYTES = _CALL.size
 # Arming Ctrl-C costs more than a small call does, so a wait first goes this long without it.
 UNARMED_MS = 10
+_LONGER_THAN_ANY_EXEC_TIMEOUT_MS = 10**12
 
 
 def pack(
@@ -113,6 +114,10 @@ class Request:
         try:
             if self._test(UNARMED_MS):
                 return True
+            # The library fails a deadlock at once, unless the wait has a timeout. It knows only of
+            # threads that have made a call, and another may be about to make its first.
+            if timeout_ms is None and _program_has_threads():
+                timeout_ms = _LONGER_THAN_ANY_EXEC_TIMEOUT_MS
             if timeout_ms is not None:
                 return interruptible(self._abort, self._test, timeout_ms - UNARMED_MS)
             status = interruptible(self._abort, library().muster_request_wait, self._handle)
@@ -154,6 +159,10 @@ class Request:
                 self._library.muster_request_free(self._handle)
             else:
                 process.dropped.append((self._handle, self._keep))
+
+
+def _program_has_threads() -> bool:
+    return sum(not each.name.startswith("muster-") for each in threading.enumerate()) > 1
 
 
 def release_dropped() -> None:

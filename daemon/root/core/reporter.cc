@@ -107,6 +107,9 @@ v1::Report Reporter::Diagnose() const {
   // Before the go, a rank that has not connected yet is late, and no straggler.
   if (stuck && stall.stragglers && formed) findings.push_back(*stall.stragglers);
   if (stuck && stall.differing_subgroups) findings.push_back(*stall.differing_subgroups);
+  if (stuck && stall.mutual_wait) {
+    findings.emplace_back(*stall.mutual_wait).set_confidence(proto::confidence::kUnknown);
+  }
   if (!roster.conflicted()) PutUnknownLast(findings);
 
   if (failures.job_failed()) {
@@ -155,6 +158,7 @@ Findings Reporter::ExplainTimeout(const diagnosis::WaitGraph& graph, uint64_t co
   if (stall.link_down) findings.push_back(*stall.link_down);
   if (stall.stragglers) findings.push_back(*stall.stragglers);
   if (stall.differing_subgroups) findings.push_back(*stall.differing_subgroups);
+  if (stall.mutual_wait) findings.push_back(*stall.mutual_wait);
   PutUnknownLast(findings);
   // A timeout may be shorter than the time that missed heartbeats take to tell.
   return findings.empty() ? explain(monitor.unanswered()) : findings;

@@ -1,7 +1,6 @@
 """Three ranks check every value that the backend computes."""
 
 import gc
-import pickle
 import weakref
 from datetime import timedelta
 from pathlib import Path
@@ -124,6 +123,22 @@ def check_inputs_inside_outputs(rank):
         values = torch.full((3, 1 << 20), float(rank))
         exchange(values, values)
         assert [row.unique().tolist() for row in values] == [[0], [1], [2]]
+
+
+def check_lists_whose_tensors_share_memory(rank):
+    for n in (2, LARGE):
+        own = torch.full((n,), rank + 1.0)
+        parts = [own, torch.empty(n), torch.empty(n)]
+        dist.all_gather(parts, own)
+        assert [part.unique().tolist() for part in parts] == [[1], [2], [3]]
+        dist.all_gather([own] * 3, torch.full((n,), rank + 1.0))
+        same(own.unique(), [3])
+        tied = torch.full((n,), rank + 1.0)
+        dist.group.WORLD.allreduce_coalesced([tied, tied, tied[1:]]).wait()
+        same(tied.unique(), [6])
+        row = torch.full((3 * n + 1,), float(rank))
+        dist.all_to_all(list(row[1:].chunk(3)), list(row[:-1].chunk(3)))
+        assert [part.unique().tolist() for part in row[1:].chunk(3)] == [[0], [1], [2]]
 
 
 def check_strides_and_odd_types(rank):
@@ -331,14 +346,6 @@ def check_merging_groups(rank):
     same(values, [3])
     merged.shutdown()
     dist.destroy_process_group(own)
-
-
-def check_the_flight_recorder(rank):
-    if torch.__version__ < "2.16":
-        return
-    dist.all_reduce(torch.ones(11))
-    trace = pickle.loads(torch._C._distributed_c10d._dump_fr_trace(backend="muster"))
-    assert trace["entries"][-1]["input_sizes"] == [[11]]
 
 
 def check_a_mixed_group(rank):

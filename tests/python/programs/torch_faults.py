@@ -95,6 +95,41 @@ def check_a_groups_timeout_can_grow_and_shrink(rank):
     store().wait([f"rank {each} is past its new timeout" for each in (0, 2)])
 
 
+def check_a_calls_own_timeout_may_be_longer_than_the_groups(rank):
+    group, options = dist.new_group(timeout=timedelta(seconds=3)), dist.BarrierOptions()
+    options.timeout = timedelta(minutes=2)
+    for wait in (
+        lambda: group.barrier(options).wait(),
+        lambda: group.monitored_barrier(options.timeout),
+    ):
+        time.sleep(5 * (rank == 2))
+        wait()
+
+
+def check_a_thread_that_has_made_no_call_yet_may_end_what_looks_like_a_deadlock(rank):
+    group, value = dist.new_group(), torch.zeros(1)
+    if rank == 0:
+        sender = threading.Timer(3, dist.send, (torch.ones(1), 1, group))
+        sender.start()
+        dist.recv(value, 1, group)
+        sender.join()
+    if rank == 1:
+        dist.recv(value, 0, group)
+        dist.send(value, 0, group)
+    same(value, [rank != 2])
+    dist.barrier()
+    group, done = dist.new_group(timeout=timedelta(seconds=3)), threading.Event()
+    threading.Thread(target=done.wait).start()
+    try:
+        if rank != 2:
+            with pytest.raises(muster.Error) as caught:
+                dist.recv(value, 1 - rank, group)
+            assert blamed(caught.value) == [("collective_mismatch", "0-1")], caught.value
+    finally:
+        done.set()
+    dist.barrier()
+
+
 def check_a_wait_on_a_future_is_diagnosed(rank):
     group = dist.new_group(timeout=timedelta(seconds=3))
     if rank != 1:

@@ -92,7 +92,7 @@ class ReferenceEngine:
     def set_exec_timeout(self, timeout_ms: int) -> None:
         with self._changed:
             self._require_open()
-            self._team.own_timeouts[self.rank] = timeout_ms / 1000
+            self._team.own_timeouts[self.rank] = timeout_ms / 1000 or self._team.timeout
             self._changed.notify_all()
 
     def abort(self) -> None:

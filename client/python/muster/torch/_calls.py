@@ -1,6 +1,7 @@
 """Turns tensors and PyTorch's operators into the calls of one request."""
 
 import array
+import bisect
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
@@ -69,7 +70,7 @@ def _lies_in_order(tensor: Tensor) -> bool:
 class Calls:
     """The calls of one request. This owns the memory that they use."""
 
-    __slots__ = ("_keep", "afterwards", "gpu", "inputs", "packed", "results", "title")
+    __slots__ = ("_keep", "_written", "afterwards", "gpu", "inputs", "packed", "results", "title")
 
     def __init__(self, title: str, inputs: Sequence[Tensor], results: list[Tensor]) -> None:
         """The profiler shows `title` and the shapes of `inputs`. A Work gives `results`."""
@@ -80,6 +81,7 @@ class Calls:
         self.afterwards: list[Callable[[], object]] = []  # To do once the request has succeeded.
         self.gpu: torch.device | None = None  # That of the tensors, if they are on one.
         self._keep: list[object] = []
+        self._written: list[tuple[int, int]] = []  # Ranges of addresses, in order and apart.
 
     def joined(self) -> bytes:
         """The calls for the request. On a GPU, they follow what the current stream has now."""
@@ -101,10 +103,10 @@ class Calls:
         return int(tensor.data_ptr())
 
     def write(self, tensor: Tensor) -> int:
-        """As `read`. A copy is written back."""
+        """As `read`, with a copy also if an earlier output overlaps. A copy is written back."""
         if not tensor.is_cpu:
             self._note_device(tensor)
-        if not _lies_in_order(tensor):
+        if not _lies_in_order(tensor) or (self._written and self._is_written(tensor)):
             target, tensor = tensor, _plain_copy(tensor)
             if any(
                 n > 1 and step == 0 for n, step in zip(target.shape, target.stride(), strict=True)
@@ -112,16 +114,19 @@ class Calls:
                 raise ArgumentError("an output is expanded, so its elements share memory")
             self.afterwards.append(lambda: copy_into(target, tensor))
         self._keep.append(tensor)
-        return int(tensor.data_ptr())
+        start: int = tensor.data_ptr()
+        if size := tensor.nbytes:
+            bisect.insort(self._written, (start, start + size))
+        return start
 
-    def read_apart(self, tensor: Tensor, recv: int, output: Tensor, offset: int | None) -> int:
-        """As `read`, with a copy if the tensor overlaps `output`, which is written at `recv`.
+    def read_apart(self, tensor: Tensor, in_place: int | None = None) -> int:
+        """As `read`, with a copy if the tensor overlaps an output. Note all outputs first.
 
-        The overlap that the call allows is the one in which the input is `offset` bytes further.
+        `in_place` is the one address at which the call allows that overlap.
         """
         send = self.read(tensor)
-        if recv - tensor.nbytes < send < recv + output.nbytes and send - recv != offset:
-            return self.read(tensor.detach().clone())
+        if send != in_place and self._is_written(self._keep[-1]):
+            return self.read(_plain_copy(tensor))
         return send
 
     def read_joined(self, parts: Sequence[Tensor]) -> int:
@@ -163,6 +168,11 @@ class Calls:
         if self.gpu is not None:
             _cuda.finish_copies(self.gpu)
 
+    def _is_written(self, tensor: Any) -> bool:
+        start = tensor.data_ptr()
+        before = bisect.bisect_left(self._written, (start + tensor.nbytes,))
+        return before > 0 and self._written[before - 1][1] > start
+
     def _room(self, size: int, content: bytes = b"") -> int:
         room = array.array("B", content or bytes(size))
         self._keep.append(room)
@@ -203,4 +213,4 @@ def _check_dense(tensor: Tensor) -> None:
 
 def _plain_copy(tensor: Tensor) -> Tensor:
     _check_dense(tensor)
-    return tensor.detach().resolve_conj().resolve_neg().contiguous()
+    return tensor.detach().resolve_conj().resolve_neg().clone(memory_format=torch.contiguous_format)

@@ -19,12 +19,13 @@ _TAG = OWN_TAGS + 1  # Each barrier has one transfer each way, so their order ma
 
 def barrier(runner: Runner, timeout: timedelta, name_all: bool) -> None:
     rank, size = runner.communicator.rank, runner.communicator.size
-    if rank == 0:
-        late = _monitor(runner, size, timeout)
-    else:
-        flags = torch.empty(size, dtype=torch.bool, device="cpu")
-        _transfer(runner, [(0, flags.new_zeros(1))], [(0, flags)]).wait()
-        late = flags.nonzero().flatten().tolist()
+    with runner.allowing(timeout):
+        if rank == 0:
+            late = _monitor(runner, size, timeout)
+        else:
+            flags = torch.empty(size, dtype=torch.bool, device="cpu")
+            _transfer(runner, [(0, flags.new_zeros(1))], [(0, flags)]).wait()
+            late = flags.nonzero().flatten().tolist()
     if late:
         raise _errors.of_backend(DeadlineError(_describe(late, rank, timeout, name_all)))
 

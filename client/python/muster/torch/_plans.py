@@ -41,10 +41,10 @@ def broadcast(tensor: Tensor, root: int, rank: int) -> Calls:
 
 def all_gather_single(outputs: list[Tensor], inputs: list[Tensor], rank: int, size: int) -> Calls:
     calls = Calls("all_gather", inputs, outputs)
-    for output, tensor in _pairs(outputs, inputs):
+    recvs = [calls.write(output) for output in outputs]
+    for (output, tensor), recv in zip(_pairs(outputs, inputs), recvs, strict=True):
         _check_fit(output, tensor, size)
-        recv = calls.write(output)
-        send = calls.read_apart(tensor, recv, output, rank * tensor.nbytes)
+        send = calls.read_apart(tensor, recv + rank * tensor.nbytes)
         _add(calls, "all_gather", tensor, send, recv)
     return calls
 
@@ -57,9 +57,9 @@ def all_gather(
     for parts, tensor in _pairs(lists, inputs):
         counts = _counts(parts, tensor, rank, size)
         if _are_large(counts, tensor):
-            for root, part in enumerate(parts):
-                recv = calls.write(part)
-                send = calls.read_apart(tensor, recv, part, 0) if root == rank else recv
+            recvs = [calls.write(part) for part in parts]
+            for root, (part, recv) in enumerate(zip(parts, recvs, strict=True)):
+                send = calls.read_apart(tensor, recv) if root == rank else recv
                 _add(calls, "broadcast", part, send, recv, root)
         elif len(set(counts)) == 1:
             _add(calls, "all_gather", tensor, calls.read(tensor), calls.write_joined(parts))
@@ -75,11 +75,11 @@ def reduce_scatter_single(
     outputs: list[Tensor], inputs: list[Tensor], op: Any, rank: int, size: int
 ) -> Calls:
     calls = Calls("reduce_scatter", inputs, outputs)
-    for output, tensor in _pairs(outputs, inputs):
+    recvs = [calls.write(output) for output in outputs]
+    for (output, tensor), recv in zip(_pairs(outputs, inputs), recvs, strict=True):
         _check_fit(tensor, output, size)
         dtype, scale, code, factor = reduced(tensor.dtype, op)
-        recv = calls.write(output)
-        send = calls.read_apart(tensor, recv, output, -rank * output.nbytes)
+        send = calls.read_apart(tensor, recv - rank * output.nbytes)
         count = output.numel() * scale
         calls.packed.append(
             pack(KINDS["reduce_scatter"], dtype, code, 0, send, recv, count, 0, 0, factor)
@@ -96,7 +96,7 @@ def reduce_scatter(
         counts, recv = _counts(parts, output, rank, size), calls.write(output)
         if _are_large(counts, output):
             for root, part in enumerate(parts):
-                send = calls.read_apart(part, recv, output, 0 if root == rank else None)
+                send = calls.read_apart(part, recv if root == rank else None)
                 _add_reduce(calls, part, op, root, send, recv if root == rank else 0)
             continue
         dtype, scale, code, factor = reduced(output.dtype, op)
@@ -113,7 +113,7 @@ def gather_single(output: Tensor, tensor: Tensor, root: int, rank: int, size: in
     if rank == root:
         _check_fit(output, tensor, size)
         recv = calls.write(output)
-        send = calls.read_apart(tensor, recv, output, rank * tensor.nbytes)
+        send = calls.read_apart(tensor, recv + rank * tensor.nbytes)
     else:
         send, recv = calls.read(tensor), 0
     _add(calls, "gather", tensor, send, recv, root)
@@ -162,7 +162,7 @@ def all_to_all_single(
     calls = Calls("all_to_all", [tensor], [output])
     dtype, scale = moved(tensor.dtype)
     recv = calls.write(output)
-    send = calls.read_apart(tensor, recv, output, None)
+    send = calls.read_apart(tensor)
     send_counts = calls.counts(_cut(tensor, input_rows, size), scale)
     recv_counts = calls.counts(_cut(output, output_rows, size), scale)
     calls.packed.append(
@@ -210,15 +210,10 @@ def _add_exchange(
 ) -> None:
     """Transfers move the data. An empty collective lets the library compare the ranks' calls."""
     calls.packed.append(pack(KINDS[kind], root=root))
-    written = set()
     for peer, tensor in recvs.items():
-        written.add(recv := calls.write(tensor))
-        _add(calls, "recv", tensor, 0, recv, peer, OWN_TAGS)
+        _add(calls, "recv", tensor, 0, calls.write(tensor), peer, OWN_TAGS)
     for peer, tensor in sends.items():
-        send = calls.read(tensor)
-        if send in written:
-            send = calls.read(tensor.detach().clone())
-        _add(calls, "send", tensor, send, 0, peer, OWN_TAGS)
+        _add(calls, "send", tensor, calls.read_apart(tensor), 0, peer, OWN_TAGS)
 
 
 def _pairs(outputs: Sequence[Any], inputs: Sequence[Any]) -> "zip[tuple[Any, Any]]":

@@ -2,17 +2,22 @@
 
 import contextlib
 import os
+import threading
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any, cast
 
 from muster._communicator import Communicator
-from muster._errors import Error
+from muster._errors import Error, UsageError
 from muster._native import NativeEngine
 from muster._requests import UNARMED_MS
 from muster.torch import _errors, _profiler
 from muster.torch._calls import Calls
 from muster.torch._futures import Futures
 from muster.torch._work import Work
+
+# Those who wait for the same rank may have begun a little later.
+_MARGIN_SECONDS = 5
 
 
 class Runner:
@@ -28,6 +33,9 @@ class Runner:
         self.futures = Futures(lambda: self.timeout)
         self._start = cast(NativeEngine, communicator._engine)._handle.start
         self._pid = os.getpid()
+        self._lock = threading.RLock()
+        self._chosen_seconds: float | None = None  # By `set_timeout`.
+        self._allowed: list[float] = []  # For the waits that are under way.
         # Those whose outcome nobody has learnt, oldest first.
         self._collectives: dict[Work, None] = {}
         self._sends: dict[Work, None] = {}
@@ -68,9 +76,30 @@ class Runner:
         return list(self._collectives)
 
     def set_timeout(self, timeout: timedelta) -> None:
-        with _errors.raised_by_backend():
-            self.communicator.set_exec_timeout(timeout.total_seconds())
+        with self._lock, _errors.raised_by_backend():
+            self._chosen_seconds = timeout.total_seconds()
+            self._apply_timeout()
         self.timeout = timeout
+
+    @contextlib.contextmanager
+    def allowing(self, limit: timedelta | None) -> Iterator[None]:
+        """Keeps the group's timeout from cutting short a wait that has a longer one of its own."""
+        if limit is None or limit < self.timeout:
+            yield
+            return
+        seconds = limit.total_seconds() + _MARGIN_SECONDS
+        with self._lock, contextlib.suppress(UsageError):  # The wait tells of a closed group.
+            self._allowed.append(seconds)
+            self._apply_timeout()
+        try:
+            yield
+        finally:
+            with self._lock, contextlib.suppress(UsageError):
+                self._allowed.remove(seconds)
+                self._apply_timeout()
+
+    def _apply_timeout(self) -> None:
+        self.communicator.set_exec_timeout(max(self._allowed, default=self._chosen_seconds))
 
     def give_up(self) -> None:
         """Keeps `close` from waiting for the calls that are open now."""

@@ -70,8 +70,12 @@ class Work(dist.Work):
         if self._calls is None:
             return
         limit = timeout or self._limit()
-        if not self.settle(None if limit is None else milliseconds(limit)):
-            raise self.give_up(limit)
+        if limit is None:
+            self.settle(None)
+            return
+        with self._runner.allowing(limit):
+            if not self.settle(milliseconds(limit)):
+                raise self.give_up(limit)
 
     def give_up(self, limit: timedelta | None) -> Error:
         self.overdue = True
