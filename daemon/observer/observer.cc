@@ -91,6 +91,7 @@ void Observer::OnVisitor(std::unique_ptr<net::Connection> connection, const v1::
   const auto visitor = visitors_.insert(visitors_.end(), std::move(connection));
   (*visitor)->Handle([](uint32_t, v1::Frame&) {},
                      [this, visitor](const absl::Status&) { visitors_.erase(visitor); });
+  host_.Tick({});  // An abort must not miss a process that has come since the last tick.
   Ask(first.query(), [weak = std::weak_ptr(*visitor)](v1::Answer answer) {
     v1::Frame frame;
     *frame.mutable_answer() = std::move(answer);
