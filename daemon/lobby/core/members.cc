@@ -94,6 +94,8 @@ void Members::Count(const Moment& now) {
 // replaced has had its time, since those who voted for this one waited that long for it.
 bool Members::IsSilent(const Member& member, const Moment& now) const {
   if (member.guest != nullptr || member.dead() || !quorum()) return false;
+  // A lobby that is itself cut off loses its members one by one, and has a quorum until the last.
+  if (!secure(now)) return false;
   const Instant since =
       member.who.id == lost_ ? member.heard : std::max(member.heard, quorum_since_);
   return now.awake - since >= times_.silence;

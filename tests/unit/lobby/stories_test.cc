@@ -126,6 +126,17 @@ TEST_F(Story, NeitherHalfOfAnEvenPartitionGoesOnOrBlamesWithConfidence) {
   for (int node = 0; node < 4; ++node) EXPECT_FALSE(ViewOf(node).round_end);
 }
 
+TEST_F(Story, ALobbyThatLosesTouchWithOneMemberAfterTheOtherBlamesNeither) {
+  Form(PolicyFor(1, 3), 3);
+  Run(5s);
+  job_->world.Partition(0b100);
+  Run(600ms);
+  job_->world.Partition(0b001);
+  Run(10s);
+  EXPECT_EQ(Seats(), "n1 n2");
+  EXPECT_FALSE(ViewOf(0).round_end);
+}
+
 TEST_F(Story, DeathsBehindAPartitionDoNotLetTheMinorityGoOn) {
   Form(PolicyFor(1, 3), 5);
   job_->world.Partition(0b00001);
