@@ -24,9 +24,12 @@ thread_local size_t allocations = 0;  // NOLINT(*-avoid-non-const-global-variabl
 }  // namespace
 
 // NOLINTBEGIN(*-no-malloc,*-owning-memory,*-inconsistent-declaration-parameter-name)
-[[gnu::noinline]] void* operator new(size_t bytes) {
+[[gnu::noinline]] void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
   ++allocations;
-  void* memory = std::malloc(bytes);
+  return std::malloc(bytes);
+}
+[[gnu::noinline]] void* operator new(size_t bytes) {
+  void* memory = operator new(bytes, std::nothrow);
   if (memory == nullptr) throw std::bad_alloc();
   return memory;
 }
