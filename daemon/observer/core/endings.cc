@@ -75,7 +75,8 @@ Ranks FirstToEnd(const Scene& scene, const Ranks& awaited) {
   if (candidates.empty()) candidates = scene.RanksWhere(std::mem_fn(&RankView::ended));
   // A rank that gave up has only noticed another's end, and a launcher cancels only after one.
   const auto order = [&](uint32_t rank) {
-    const bool reacts = GaveUp(ranks[rank]) || WasCancelled(ranks[rank]);
+    const bool reacts = GaveUp(ranks[rank]) || WasCancelled(ranks[rank]) ||
+                        history::IsReaction(EndingOf(scene, rank));
     // Of two that are found ended at once, the one with no known fault may have been cancelled.
     const v1::RankSnapshot::Ending& ending = ranks[rank].snapshot.ending();
     const bool unexplained = ending.error().empty() && ending.wait_status() == -1;

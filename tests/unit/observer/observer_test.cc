@@ -333,6 +333,13 @@ TEST_F(ThreeRanks, OfRanksThatAreFoundEndedAtOnceTheOneThatRaisedIsNamed) {
   EXPECT_EQ(After(job_, 1s), "failed: exited 1");
 }
 
+TEST_F(ThreeRanks, ALostConnectionIsAReactionEvenIfNoCallWasSeenToFail) {
+  job_.Enter(0, world_);
+  job_.End(0, "RuntimeError: Read error [127.0.0.1]:21740: Connection reset by peer");
+  job_.End(1, "ValueError: bad batch");
+  EXPECT_EQ(After(job_, 1s), "failed: exited 1");
+}
+
 TEST_F(ThreeRanks, ARankThatFinishesEarlyIsNamedOnlyIfItIsMissed) {
   job_.End(2);
   job_.Die(2, 0);
