@@ -303,6 +303,17 @@ std::string FormatHosts(const std::vector<HostRun>& runs) {
   return absl::StrJoin(items, ",");
 }
 
+std::string ListHostsOfRanks(const std::vector<std::string>& hosts) {
+  std::vector<HostRun> runs;
+  for (const std::string& host : hosts) {
+    if (runs.empty() || runs.back().host != host) runs.push_back({host, 0});
+    ++runs.back().ranks;
+  }
+  const std::string list = FormatHosts(runs);
+  const auto read_back = ParseHosts(list, static_cast<int>(hosts.size()));
+  return read_back.ok() && *read_back == runs ? list : "";
+}
+
 std::string ShortName(absl::string_view host) {
   if (!IsIpAddress(host)) return absl::AsciiStrToLower(host.substr(0, host.find('.')));
   in6_addr bytes{};

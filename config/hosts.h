@@ -52,6 +52,9 @@ absl::StatusOr<std::vector<HostRun>> ParseHosts(absl::string_view text, int worl
 
 // Writes text for ParseHosts, with numbered names folded into brackets: "n[01-04,07]:8,login:1".
 std::string FormatHosts(const std::vector<HostRun>& runs);
+// The same, from the host of each rank. Empty if some name is text that no list can hold, as a
+// MUSTER_HOST_ID may be.
+std::string ListHostsOfRanks(const std::vector<std::string>& hosts);
 
 // The names in a Slurm host list such as "rack[0-3]_blade[0-7],n9", in order.
 absl::StatusOr<std::vector<std::string>> ExpandHostList(absl::string_view text);

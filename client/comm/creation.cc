@@ -65,12 +65,9 @@ class Stopwatch {
 InitConfig ConfigForSurvivors(const Communicator& parent, const std::vector<uint32_t>& ranks,
                               uint64_t id, uint32_t attempt) {
   const Init& init = *parent.init();
-  std::vector<config::HostRun> hosts;
-  for (const uint32_t rank : ranks) {
-    const std::string& host = init.table().host(rank).name;
-    if (hosts.empty() || hosts.back().host != host) hosts.push_back({host, 0});
-    ++hosts.back().ranks;
-  }
+  std::vector<std::string> hosts;
+  hosts.reserve(ranks.size());
+  for (const uint32_t rank : ranks) hosts.push_back(init.table().host(rank).name);
   InitConfig config = init.config();
   config.rank = std::ranges::find(ranks, config.rank) - ranks.begin();
   config.size = ranks.size();
@@ -80,7 +77,7 @@ InitConfig ConfigForSurvivors(const Communicator& parent, const std::vector<uint
   config.listens = false;
   config.identity.set_attempt(attempt);
   config.identity.set_init(absl::StrCat("shrink-", absl::Hex(id >> 32, absl::kZeroPad8)));
-  config.settings.hosts = config::FormatHosts(hosts);
+  config.settings.hosts = config::ListHostsOfRanks(hosts);
   std::string& launch_ranks = config.settings.noted[std::string(diagnosis::kLaunchRanks)];
   launch_ranks = diagnosis::ListLaunchRanks(launch_ranks, ranks);
   config.settings.noted.erase(std::string(config::kMisplaced));  // That was another list.

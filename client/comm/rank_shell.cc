@@ -22,6 +22,7 @@ RankShell::RankShell(net::Loop& loop, const InitConfig& init, RankConfig config)
       connections_(loop, init, FindDaemonSocket(init.settings),
                    std::bind_front(&RankShell::Dispatch, this)),
       daemon_(loop, init, std::bind_front(&RankShell::Dispatch, this)),
+      deputy_(loop, init, std::bind_front(&RankShell::Dispatch, this)),
       tenant_{.credentials = init.credentials,
               .rank = init.rank,
               .on_link = std::bind_front(&ConnectionTable::Accept, &connections_),
@@ -131,6 +132,8 @@ void RankShell::Run(Event event) {
             connections_.Do(specific);
           } else if constexpr (requires { daemon_.Do(specific); }) {
             daemon_.Do(specific);
+          } else if constexpr (requires { deputy_.Do(specific); }) {
+            deputy_.Do(specific);
           } else {
             Do(specific);
           }

@@ -11,6 +11,7 @@
 #include "client/core/rank_core.h"
 #include "client/links/connection_table.h"
 #include "client/links/daemon_client.h"
+#include "client/links/deputy_host.h"
 #include "client/links/peer_port.h"
 
 namespace muster::client {
@@ -71,6 +72,7 @@ class RankShell {
   RankCore core_;
   ConnectionTable connections_;
   DaemonClient daemon_;
+  DeputyHost deputy_;
   PeerPort::Tenant tenant_;
   std::shared_ptr<PeerPort> port_;
   std::optional<net::Gate> local_gate_;  // For links that share memory.

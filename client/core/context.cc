@@ -2,8 +2,10 @@
 
 #include <set>
 
+#include "config/hosts.h"
 #include "proto/diagnosis/renumbering.h"
 #include "proto/diagnosis/variables.h"
+#include "proto/net/ip.h"
 #include "proto/report/text.h"
 
 namespace muster::client {
@@ -20,6 +22,34 @@ Context::Context(RankConfig config) : config_(std::move(config)), now_(config_.s
 
 void Context::set_table(proto::ClusterTable table) {
   table_ = std::make_shared<proto::ClusterTable>(std::move(table));
+}
+
+std::string Context::ListHosts() const {
+  std::vector<std::string> hosts;
+  hosts.reserve(size());
+  for (uint32_t rank = 0; rank < size(); ++rank) hosts.push_back(table_->host(rank).name);
+  return config::ListHostsOfRanks(hosts);
+}
+
+net::Target Context::TargetOf(uint32_t peer) const {
+  return {.host = net::IpText(table_->host(peer).address),
+          .port = table_->ports[peer],
+          .source_ip = config_.ip};
+}
+
+v1::Link Context::NewLink(v1::Link::Purpose purpose, uint64_t communicator, uint32_t peer) const {
+  v1::Link link;
+  link.set_purpose(purpose);
+  link.set_session(table_->rendezvous_id);
+  link.set_communicator(communicator);
+  link.set_from(rank());
+  link.set_to(peer);
+  return link;
+}
+
+bool Context::IsForThisRank(const v1::Link& link) const {
+  return link.session() == table_->rendezvous_id && link.to() == rank() && link.from() < size() &&
+         link.lane() <= UINT8_MAX;
 }
 
 void Context::Send(ConnectionId connection, const v1::Frame& frame, uint32_t stream) {

@@ -34,6 +34,12 @@ class Context {
   uint32_t attempt() const { return check_in_.identity().attempt(); }
   const std::shared_ptr<Hindsight>& hindsight() const { return hindsight_; }
 
+  // These four need the table. ListHosts is as in MUSTER_HOSTS.
+  std::string ListHosts() const;
+  net::Target TargetOf(uint32_t peer) const;
+  v1::Link NewLink(v1::Link::Purpose purpose, uint64_t communicator, uint32_t peer) const;
+  bool IsForThisRank(const v1::Link& link) const;
+
   void Emit(Effect effect) { effects_.push_back(std::move(effect)); }
   Effects TakeEffects() { return std::exchange(effects_, {}); }
   ConnectionId NewConnection() { return ++last_connection_; }

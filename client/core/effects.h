@@ -95,12 +95,27 @@ struct Inquire {
 // The root knows of this process, so the `muster run` wrapper need not announce its end.
 struct TellWrapper {};
 
+// Starts a deputy in this process, at that address. Answered by event::DeputyStarted.
+struct StartDeputy {
+  std::string ip;
+};
+// `superseded` says that the root or a better deputy speaks for the job, so this deputy's account
+// is to be withdrawn.
+struct StopDeputy {
+  bool superseded;
+};
+// Tells `muster` on this host where the job's deputy listens, or with "" that there is none.
+struct PointToDeputy {
+  std::string address;
+};
+
 }  // namespace effect
 
 using Effect =
     std::variant<effect::DialRoot, effect::DialPeer, effect::Send, effect::Close, effect::HandOver,
                  effect::AcceptLinks, effect::FailCommunicator, effect::Complete, effect::Log,
-                 effect::CheckIn, effect::LeaveReport, effect::Inquire, effect::TellWrapper>;
+                 effect::CheckIn, effect::LeaveReport, effect::Inquire, effect::TellWrapper,
+                 effect::StartDeputy, effect::StopDeputy, effect::PointToDeputy>;
 using Effects = std::vector<Effect>;
 
 }  // namespace muster::client

@@ -53,6 +53,9 @@ struct DaemonFound {
 struct Testified {
   v1::Testimonies testimonies;
 };
+struct DeputyStarted {
+  absl::StatusOr<uint16_t> port;
+};
 // The process has run out of descriptors.
 struct Exhausted {};
 struct Woken {};
@@ -159,8 +162,8 @@ struct Exit {
 
 using Event =
     std::variant<event::Listening, event::Dialed, event::Accepted, event::Received, event::Closed,
-                 event::DaemonFound, event::Testified, event::Exhausted, event::Woken,
-                 event::Resumed, event::Join, event::Open, event::RingConnected,
+                 event::DaemonFound, event::Testified, event::DeputyStarted, event::Exhausted,
+                 event::Woken, event::Resumed, event::Join, event::Open, event::RingConnected,
                  event::SetExecTimeout, event::Cancelled, event::LinkWanted, event::LinkFailed,
                  event::LocalFailure, event::FailAlong, event::Store, event::PublishRoot,
                  event::LocateRoot, event::Leave, event::Close, event::Stop, event::Exit>;

@@ -33,7 +33,7 @@ bool FailureDetector::SendProgress() {
   }
   if (auto pace = context_.config().pace(context_.now()))
     *progress.mutable_pace() = *std::move(pace);
-  return root_.Send(std::move(frame));
+  return roots_.Send(std::move(frame));
 }
 
 void FailureDetector::OnNeighbourState(uint32_t peer, const v1::Frame& frame) {
@@ -68,17 +68,17 @@ void FailureDetector::OnLinkNotMade(Setback link) {
 
 void FailureDetector::AskRoot(std::optional<RequestId> request, uint64_t communicator,
                               v1::Finding seen) {
-  const bool asked = root_.SendTrouble(v1::Trouble::MISMATCH, communicator, seen);
+  const bool asked = roots_.SendTrouble(v1::Trouble::MISMATCH, communicator, seen);
   // Only the root can tell a link that is down from one whose other end has died.
   seen.set_confidence(confidence::kUnknown);
   broken_calls_.push_back(
       {request, communicator, std::move(seen),
-       context_.now() + (asked ? root_.verdict_patience() : timeouts::kNeighbourVerdict)});
+       context_.now() + (asked ? roots_.root.verdict_patience() : timeouts::kNeighbourVerdict)});
 }
 
 void FailureDetector::OnExhausted() {
   // A root in this process reports the shortage itself, with the number that the whole job needs.
-  if (root_.has_own_root() && root_.joined() && !context_.table()) return;
+  if (roots_.root.has_own_root() && roots_.joined() && !context_.table()) return;
   const v1::Finding finding = context_.BlameSelf(
       Cause::kResourceLimit,
       absl::StrCat("it needs more than the ", context_.config().descriptor_limit(),
@@ -129,18 +129,18 @@ void FailureDetector::Look() {
   }
   std::erase_if(timeouts_, [&](const auto& entry) { return !stalled.contains(entry.first); });
   // A host that has rebooted ends a control link only when something is sent on it.
-  if (!stalled.empty() && !stall_reported_ && root_.joined()) {
-    v1::Frame frame;
-    frame.mutable_heartbeat();
-    peers_.TellNeighbours(frame);
-  }
+  if (!stalled.empty() && !stall_reported_ && roots_.joined())
+    peers_.TellNeighbours(HeartbeatFrame());
   // One report is enough, because the root then probes for as long as the stall lasts.
   stall_reported_ = !stalled.empty() && (stall_reported_ || SendProgress());
 }
 
 void FailureDetector::OnStalled(OpenCommunicator& communicator) {
   const Instant now = context_.now();
-  if (!root_.joined()) {
+  // A deputy knows nothing of a neighbour that had left before the deputy began. For all else, the
+  // deputy has more records, and so gets the first word.
+  const bool deputy_is_due = communicator.Waited(now) >= timeouts::kRecovery;
+  if (!roots_.joined() || (!roots_.root.joined() && deputy_is_due)) {
     const v1::CommunicatorState state = communicator.Sample(now);
     v1::Frame frame;
     diagnosis::AddCallTexts(*frame.mutable_progress()->add_communicators() = state);
@@ -150,10 +150,12 @@ void FailureDetector::OnStalled(OpenCommunicator& communicator) {
   if (communicator.Waited(now) < communicator.exec_timeout()) return;
   const auto [entry, is_new] = timeouts_.try_emplace(communicator.id(), Timeout{now});
   Timeout& timeout = entry->second;
-  if (is_new && root_.SendTrouble(v1::Trouble::TIMEOUT, communicator.id())) {
-    timeout.decide_at += root_.verdict_patience();
+  if (is_new && roots_.SendTrouble(v1::Trouble::TIMEOUT, communicator.id())) {
+    timeout.decide_at += roots_.root.verdict_patience();
   }
   if (timeout.decide_at <= now) {
+    if (!roots_.root.joined() && CompareWithNeighbours(communicator, communicator.Sample(now)))
+      return;
     verdicts_.Decide({ExplainTimeout(communicator), communicator.id(), /*timed_out=*/true});
   } else if (timeout.decide_at <= now + timeouts::kRootInquiry &&
              !std::exchange(timeout.asked_about_root, true)) {
@@ -177,15 +179,17 @@ bool FailureDetector::CompareWithNeighbours(OpenCommunicator& communicator,
 // process is the one that holds the root, that cannot happen, so this rank asks that host's musterd
 // itself whether the process is stopped.
 void FailureDetector::AskAboutRoot() {
-  const std::optional<uint32_t> holder = root_.root_rank();
+  const std::optional<uint32_t> holder = roots_.root.root_rank();
   root_testimonies_.Clear();
-  if (!holder || root_.daemon_port() == 0 || root_.HeardWithin(timeouts::kHeartbeatPeriod)) return;
+  if (!holder || roots_.root.daemon_port() == 0 ||
+      roots_.root.HeardWithin(timeouts::kHeartbeatPeriod))
+    return;
   const proto::ClusterTable::Host& host = context_.table()->host(*holder);
   v1::Inquiry inquiry;
   v1::Inquiry::Target& target = *inquiry.add_targets();
   target.set_host(host.name);
   target.set_address(net::IpText(host.address));
-  target.set_port(root_.daemon_port());
+  target.set_port(roots_.root.daemon_port());
   target.set_ranks(absl::StrCat(*holder));
   context_.Emit(effect::Inquire{std::move(inquiry)});
 }
@@ -198,14 +202,14 @@ v1::Finding FailureDetector::ExplainTimeout(OpenCommunicator& communicator) cons
       "rank ", context_.rank(), " has waited ", proto::FormatDuration(Duration(state.stalled_ms())),
       " in ",
       communicator.neighbours.Describe(diagnosis::CurrentCall(state).value_or(diagnosis::Call())));
-  const std::optional<uint32_t> holder = root_.root_rank();
-  if (holder && root_.joined() &&
-      !root_.HeardWithin(root_.verdict_patience() + timeouts::kHeartbeatPeriod)) {
+  const std::optional<uint32_t> holder = roots_.root.root_rank();
+  if (holder && roots_.root.joined() &&
+      !roots_.root.HeardWithin(roots_.root.verdict_patience() + timeouts::kHeartbeatPeriod)) {
     v1::Finding seen = diagnosis::ExplainAbsence({}, {}, {*holder}, root_testimonies_).findings[0];
     diagnosis::AddLaunchRanks(context_.config().hello.profile(), seen);
     if (proto::HasCause(seen, Cause::kStopped)) return seen;
     return context_.Blame(Cause::kSilent, {*holder},
-                          root_.relay_in_doubt() ? confidence::kUnknown : confidence::kLikely,
+                          roots_.root.relay_in_doubt() ? confidence::kUnknown : confidence::kLikely,
                           "the root, which is in its process, does not answer, and " + stall);
   }
   std::vector<uint32_t> awaited;

@@ -12,11 +12,11 @@ namespace muster::client {
 
 class FailureDetector {
  public:
-  FailureDetector(Context& context, const JoinState& join, RootConnection& root, PeerLinks& peers,
+  FailureDetector(Context& context, const JoinState& join, const Roots& roots, PeerLinks& peers,
                   OpenCommunicators& communicators, VerdictLog& verdicts)
       : context_(context),
         join_(join),
-        root_(root),
+        roots_(roots),
         peers_(peers),
         communicators_(communicators),
         verdicts_(verdicts) {}
@@ -60,7 +60,7 @@ class FailureDetector {
 
   Context& context_;
   const JoinState& join_;
-  RootConnection& root_;
+  const Roots& roots_;
   PeerLinks& peers_;
   OpenCommunicators& communicators_;
   VerdictLog& verdicts_;

@@ -27,7 +27,7 @@ void Goodbyes::SayGoodbye(OpenCommunicator& communicator, Departure how,
   peers_.TellNeighbours(for_neighbours);
   for_root.mutable_goodbye()->set_last(HasLeftAll());
   if (communicator.failed()) verdicts_.BriefRoot();
-  root_.Send(std::move(for_root));
+  roots_.Send(std::move(for_root));
   leavings_.push_back({request, communicator.id(), context_.now() + timeouts::kFarewellWait});
 }
 
@@ -48,7 +48,7 @@ void Goodbyes::RepeatToRoot() {
     if (communicator.departure == Departure::kNone) continue;
     v1::Frame frame = Goodbye(communicator);
     frame.mutable_goodbye()->set_last(HasLeftAll() && id == communicators_.rbegin()->first);
-    root_.Send(std::move(frame));
+    roots_.Send(std::move(frame));
   }
 }
 
@@ -81,8 +81,9 @@ void Goodbyes::FinishExit() {
 }
 
 void Goodbyes::Stop(RequestId request) {
+  stopped_ = true;
   join_.Fail(absl::CancelledError("the init was given up"));
-  root_.Retire();
+  roots_.root.Retire();
   v1::Frame frame;
   frame.mutable_goodbye()->set_last(true);
   peers_.TellNeighbours(frame);
@@ -98,8 +99,8 @@ bool Goodbyes::IsOver(const Leaving& leaving) {
   if (communicator == nullptr || communicator->confirmed || leaving.until <= context_.now())
     return true;
   // A root that never gets the goodbye would take this rank for dead.
-  if (root_.rejoining()) return false;
-  return communicator->failed() || !root_.joined();
+  if (roots_.root.rejoining()) return false;
+  return communicator->failed() || !roots_.joined();
 }
 
 void Goodbyes::Advance() {
@@ -109,7 +110,7 @@ void Goodbyes::Advance() {
     return over;
   });
   if (exit_request_ && leavings_.empty()) FinishExit();
-  if (stop_at_ <= context_.now() || !root_.joined()) {
+  if (stop_at_ <= context_.now() || !roots_.joined()) {
     for (const RequestId request : std::exchange(stop_requests_, {})) context_.Complete(request);
     stop_at_ = kNever;
   }

@@ -10,11 +10,11 @@ namespace muster::client {
 
 class Goodbyes {
  public:
-  Goodbyes(Context& context, JoinState& join, RootConnection& root, PeerLinks& peers,
+  Goodbyes(Context& context, JoinState& join, const Roots& roots, PeerLinks& peers,
            OpenCommunicators& communicators, VerdictLog& verdicts)
       : context_(context),
         join_(join),
-        root_(root),
+        roots_(roots),
         peers_(peers),
         communicators_(communicators),
         verdicts_(verdicts) {}
@@ -27,6 +27,7 @@ class Goodbyes {
 
   void Advance();
   Instant next_wake() const;
+  bool stopped() const { return stopped_; }
 
  private:
   // A goodbye that waits for the root's farewell.
@@ -45,7 +46,7 @@ class Goodbyes {
 
   Context& context_;
   JoinState& join_;
-  RootConnection& root_;
+  const Roots& roots_;
   PeerLinks& peers_;
   OpenCommunicators& communicators_;
   VerdictLog& verdicts_;
@@ -54,6 +55,7 @@ class Goodbyes {
   std::optional<RequestId> exit_request_;
   // There may be two, since a static destructor can stop an init after the exit handler has.
   std::vector<RequestId> stop_requests_;
+  bool stopped_ = false;
   Instant stop_at_ = kNever;
 };
 

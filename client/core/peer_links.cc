@@ -2,9 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/core/failure.h"
-#include "config/hosts.h"
 #include "proto/diagnosis/joining.h"
-#include "proto/net/ip.h"
 #include "proto/wire/timeouts.h"
 
 namespace muster::client {
@@ -35,17 +33,7 @@ void PeerLinks::Begin() {
 
 PeerLinks::Attempt PeerLinks::NewAttempt(v1::Link::Purpose purpose, uint64_t communicator,
                                          uint32_t peer) const {
-  const proto::ClusterTable& table = *context_.table();
-  Attempt attempt{.target = {.host = net::IpText(table.host(peer).address),
-                             .port = table.ports[peer],
-                             .source_ip = context_.config().ip},
-                  .since = context_.now()};
-  attempt.link.set_purpose(purpose);
-  attempt.link.set_session(table.rendezvous_id);
-  attempt.link.set_communicator(communicator);
-  attempt.link.set_from(context_.rank());
-  attempt.link.set_to(peer);
-  return attempt;
+  return {context_.NewLink(purpose, communicator, peer), context_.TargetOf(peer), context_.now()};
 }
 
 void PeerLinks::DialData(const event::LinkWanted& wanted) {
@@ -119,17 +107,7 @@ void PeerLinks::PrepareLaterInits() {
     if (auto has_ended = context_.config().watch_listener(LocalName(table.rendezvous_id, peer)))
       hindsight.watches[peer] = {host.name, std::move(has_ended)};
   }
-  if (context_.rank() != 0) return;
-  std::vector<config::HostRun> runs;
-  for (uint32_t rank = 0; rank < context_.size(); ++rank) {
-    const std::string& host = table.host(rank).name;
-    if (runs.empty() || runs.back().host != host) runs.push_back({host, 0});
-    ++runs.back().ranks;
-  }
-  // A MUSTER_HOST_ID may be text that no list can hold.
-  std::string hosts = config::FormatHosts(runs);
-  const auto read_back = config::ParseHosts(hosts, static_cast<int>(context_.size()));
-  if (read_back.ok() && *read_back == runs) hindsight.hosts = std::move(hosts);
+  if (context_.rank() == 0) hindsight.hosts = context_.ListHosts();
 }
 
 void PeerLinks::OnDialed(const event::Dialed& dialed) {
@@ -313,8 +291,7 @@ void PeerLinks::Reconsider() {
 
 bool PeerLinks::Answer(ConnectionId connection, const v1::Link& link) {
   v1::Frame reply;
-  if (link.session() != context_.table()->rendezvous_id || link.to() != context_.rank() ||
-      link.from() >= context_.size() || link.lane() > UINT8_MAX) {
+  if (!context_.IsForThisRank(link)) {
     reply.mutable_refusal();
   } else if (link.purpose() == v1::Link::LOCATE_ROOT) {
     if (!root_ports_.contains(link.communicator())) return false;

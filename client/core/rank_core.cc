@@ -6,6 +6,7 @@
 #include "client/core/failure_detector.h"
 #include "client/core/goodbyes.h"
 #include "client/core/store_client.h"
+#include "client/core/succession.h"
 
 namespace muster::client {
 
@@ -22,7 +23,7 @@ class RankCore::Parts {
   }
 
   Instant next_wake() const {
-    return std::min({join_.next_wake(), root_.next_wake(), peers_.next_wake(),
+    return std::min({join_.next_wake(), root_.next_wake(), deputy_.next_wake(), peers_.next_wake(),
                      detector_.next_wake(), goodbyes_.next_wake(), store_.next_wake()});
   }
 
@@ -32,6 +33,7 @@ class RankCore::Parts {
   // Follows every event, so no part needs to know which other part waits for what it has changed.
   void Settle() {
     root_.Advance();
+    deputy_.Advance();
     peers_.Advance();
     if (auto setback = root_.TakeSetback()) verdicts_.Decide(*std::move(setback));
     if (auto setback = peers_.TakeSetback()) verdicts_.Decide(*std::move(setback));
@@ -43,7 +45,12 @@ class RankCore::Parts {
       root_.Send(std::move(frame));
     }
     detector_.Advance();
+    succession_.Advance();
+    // Nobody else would take the deputy's word back.
+    if (!deputy_.joined() && std::exchange(bulletin_is_deputys_, false))
+      context_.CheckInBulletin({});
     goodbyes_.Advance();
+    if (goodbyes_.stopped()) succession_.Stop();
     store_.Advance();
     join_.Advance();
   }
@@ -55,12 +62,17 @@ class RankCore::Parts {
       root_.OnDialed(dialed);
       return;
     }
+    if (deputy_.Owns(dialed.connection)) return deputy_.OnDialed(dialed);
+    succession_.OnDialed(dialed);
     peers_.OnDialed(dialed);
     if (dialed.error && dialed.error->kind == net::DialError::Kind::kExhausted)
       detector_.OnExhausted();
   }
 
-  void Handle(const event::Accepted& accepted) { peers_.OnAccepted(accepted); }
+  void Handle(const event::Accepted& accepted) {
+    accepted.link.purpose() == v1::Link::DEPUTY ? succession_.OnAccepted(accepted)
+                                                : peers_.OnAccepted(accepted);
+  }
 
   void Handle(const event::Received& received) {
     v1::Frame& frame = received.frame;
@@ -68,20 +80,35 @@ class RankCore::Parts {
       const bool was_joined = root_.joined();
       const bool had_table = context_.table() != nullptr;
       if (!root_.OnFrame(frame)) OnRootFrame(frame);
-      if (!was_joined && root_.joined()) OnJoined(frame.welcome());
+      if (!was_joined && root_.joined()) OnJoined(&frame.welcome());
       if (!had_table && context_.table()) peers_.Begin();
+    } else if (deputy_.Owns(received.connection)) {
+      const bool was_joined = deputy_.joined();
+      if (!deputy_.OnFrame(frame)) OnDeputyFrame(frame);
+      if (!was_joined && deputy_.joined()) OnJoined(nullptr);
     } else if (const auto neighbour = peers_.OnFrame(received.connection, frame)) {
       frame.has_verdict() ? verdicts_.Apply(frame.verdict(), VerdictLog::Source::kNeighbour)
                           : detector_.OnNeighbourState(*neighbour, frame);
+    } else {
+      succession_.OnFrame(received.connection, frame);
     }
   }
 
-  // The root may be a new one, or may have missed frames, so it is told everything again.
-  void OnJoined(const v1::Welcome& welcome) {
+  // The root may be a new one, or may have missed frames, so it is told everything again. `welcome`
+  // is null for a deputy, which keeps no store.
+  void OnJoined(const v1::Welcome* welcome) {
     if (!communicators_.empty()) detector_.SendProgress();
     verdicts_.RepeatToRoot();
-    store_.OnJoined(welcome.store_recovers());
+    if (welcome != nullptr) store_.OnJoined(welcome->store_recovers());
     goodbyes_.RepeatToRoot();
+  }
+
+  void OnDeputyFrame(v1::Frame& frame) {
+    if (frame.has_summons()) succession_.OnSummons(frame.summons());
+    if (frame.has_verdict()) verdicts_.Apply(frame.verdict(), VerdictLog::Source::kNeighbour);
+    if (frame.has_probe() || frame.has_farewell() || frame.has_bulletin() || frame.has_inquiry())
+      OnRootFrame(frame);
+    bulletin_is_deputys_ |= frame.has_bulletin();
   }
 
   void OnRootFrame(v1::Frame& frame) {
@@ -104,6 +131,7 @@ class RankCore::Parts {
         break;
       case v1::Frame::kBulletin:
         context_.CheckInBulletin(frame.bulletin().report());
+        bulletin_is_deputys_ = false;
         break;
       case v1::Frame::kInquiry:
         context_.Emit(effect::Inquire{frame.inquiry()});
@@ -120,8 +148,13 @@ class RankCore::Parts {
   }
 
   void Handle(const event::Closed& closed) {
-    root_.Owns(closed.connection) ? root_.OnClosed(closed.why) : peers_.OnClosed(closed.connection);
+    if (root_.Owns(closed.connection)) return root_.OnClosed(closed.why);
+    if (deputy_.Owns(closed.connection)) return deputy_.Leave();
+    succession_.OnClosed(closed.connection);
+    peers_.OnClosed(closed.connection);
   }
+
+  void Handle(const event::DeputyStarted& started) { succession_.OnDeputyStarted(started.port); }
 
   void Handle(const event::DaemonFound& found) { root_.SetDaemonPort(found.port); }
 
@@ -133,13 +166,13 @@ class RankCore::Parts {
     }
     v1::Frame frame;
     *frame.mutable_testimonies() = std::move(testified.testimonies);
-    root_.Send(std::move(frame));
+    roots_.Send(std::move(frame));
   }
 
   void Handle(const event::Exhausted&) { detector_.OnExhausted(); }
   void Handle(const event::Woken&) {}
   // For the root, time has gone on, and the next heartbeat is overdue.
-  void Handle(const event::Resumed&) { root_.SendHeartbeat(); }
+  void Handle(const event::Resumed&) { roots_.Send(HeartbeatFrame()); }
   void Handle(const event::Join& join) { join_.AwaitTable(join.request); }
 
   void Handle(const event::Open& open) {
@@ -153,7 +186,7 @@ class RankCore::Parts {
       v1::Frame frame;
       frame.mutable_progress()->set_opening(true);
       *frame.mutable_progress()->add_communicators() = communicator.Sample(context_.now());
-      root_.Send(std::move(frame));
+      roots_.Send(std::move(frame));
     } else {
       if (open.members.size() > 1) join_.AwaitControlLink(open.next_in_ring);
       detector_.Start();
@@ -217,10 +250,14 @@ class RankCore::Parts {
   JoinState join_{context_};
   OpenCommunicators communicators_;
   RootConnection root_{context_, join_};
+  DeputyConnection deputy_{context_, root_};
+  const Roots roots_{root_, deputy_};
+  Succession succession_{context_, join_, roots_, communicators_};
+  bool bulletin_is_deputys_ = false;  // The one that the host's daemon has.
   PeerLinks peers_{context_, join_, communicators_};
-  VerdictLog verdicts_{context_, join_, root_, peers_, communicators_};
-  FailureDetector detector_{context_, join_, root_, peers_, communicators_, verdicts_};
-  Goodbyes goodbyes_{context_, join_, root_, peers_, communicators_, verdicts_};
+  VerdictLog verdicts_{context_, join_, roots_, peers_, communicators_};
+  FailureDetector detector_{context_, join_, roots_, peers_, communicators_, verdicts_};
+  Goodbyes goodbyes_{context_, join_, roots_, peers_, communicators_, verdicts_};
   StoreClient store_{context_, root_, communicators_};
 };
 

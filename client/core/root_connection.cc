@@ -19,8 +19,6 @@ using proto::Cause;
 using Kind = net::DialError::Kind;
 using Phase = JoinState::Phase;
 
-// A direct connection carries one rank, and a relay gives each rank a number of its own.
-constexpr uint32_t kStream = 1;
 // The root needs the program only once, and the hellos of a large job must stay small.
 constexpr uint32_t kRanksWithProgram = 64;
 
@@ -31,6 +29,20 @@ v1::Hello::Phase WirePhase(Phase phase) {
 }
 
 }  // namespace
+
+v1::Frame HeartbeatFrame() {
+  v1::Frame frame;
+  frame.mutable_heartbeat();
+  return frame;
+}
+
+v1::Frame TroubleFrame(v1::Trouble::Kind kind, uint64_t communicator, const v1::Finding& finding) {
+  v1::Frame frame;
+  frame.mutable_trouble()->set_kind(kind);
+  frame.mutable_trouble()->set_communicator(communicator);
+  *frame.mutable_trouble()->mutable_finding() = finding;
+  return frame;
+}
 
 RootConnection::RootConnection(Context& context, JoinState& join)
     : context_(context),
@@ -147,17 +159,15 @@ bool RootConnection::Send(v1::Frame frame) {
   } else if (!root_reads_records_ && frame.goodbye().has_state()) {
     diagnosis::AddCallTexts(*frame.mutable_goodbye()->mutable_state());
   }
-  context_.Send(connection_, frame, kStream);
+  context_.Send(connection_, frame, kRankStream);
   return joined();
 }
 
-bool RootConnection::SendTrouble(v1::Trouble::Kind kind, uint64_t communicator,
-                                 const v1::Finding& finding) {
-  v1::Frame frame;
-  frame.mutable_trouble()->set_kind(kind);
-  frame.mutable_trouble()->set_communicator(communicator);
-  *frame.mutable_trouble()->mutable_finding() = finding;
-  return Send(std::move(frame));
+v1::LostRoot RootConnection::AsLost() const {
+  v1::LostRoot lost;
+  lost.set_address(ToString(context_.config().root));
+  lost.set_started_unix_seconds(root_started_);
+  return lost;
 }
 
 bool RootConnection::OnFrame(v1::Frame& frame) {
@@ -184,6 +194,7 @@ void RootConnection::OnWelcome(const v1::Welcome& welcome) {
   search_.OnWelcome(welcome, reached_);
   if (abandoned_ != 0) context_.Emit(effect::Close{std::exchange(abandoned_, 0)});
   hello_.mutable_identity()->set_attempt(welcome.attempt());
+  root_started_ = welcome.started_unix_seconds();
   root_reads_records_ = welcome.reads_call_records();
   verdict_patience_ =
       std::max(verdict_patience_, BoundedDuration(welcome.verdict_ms()) + timeouts::kVerdictSlack);
@@ -273,13 +284,7 @@ void RootConnection::Beat() {
     return;
   }
   wake_at_ = context_.now() + timeouts::kHeartbeatPeriod;
-  SendHeartbeat();
-}
-
-void RootConnection::SendHeartbeat() {
-  v1::Frame frame;
-  frame.mutable_heartbeat();
-  Send(std::move(frame));
+  Send(HeartbeatFrame());
 }
 
 void RootConnection::AbandonRelay(absl::string_view why) {
@@ -357,7 +362,7 @@ void RootConnection::LookForTheDead() {
   } else if (!std::exchange(told_of_death_, true)) {
     // The dead rank may have given up on a root that is frozen. A root that runs fails the init at
     // once, and one that does not is named at the deadline.
-    SendTrouble(v1::Trouble::FINDING, 0, *dead);
+    Send(TroubleFrame(v1::Trouble::FINDING, 0, *dead));
   }
 }
 

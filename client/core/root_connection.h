@@ -8,6 +8,12 @@
 
 namespace muster::client {
 
+// A direct connection carries one rank, and a relay gives each rank a number of its own.
+inline constexpr uint32_t kRankStream = 1;
+
+v1::Frame HeartbeatFrame();
+v1::Frame TroubleFrame(v1::Trouble::Kind kind, uint64_t communicator, const v1::Finding& finding);
+
 class RootConnection {
  public:
   RootConnection(Context& context, JoinState& join);
@@ -25,8 +31,6 @@ class RootConnection {
 
   // False if the root may not get the frame, because the root is lost or has not taken this rank.
   bool Send(v1::Frame frame);
-  bool SendTrouble(v1::Trouble::Kind kind, uint64_t communicator, const v1::Finding& finding = {});
-  void SendHeartbeat();
 
   // Dials and beats when that is due, and gives up at the init's deadline.
   void Advance();
@@ -43,6 +47,9 @@ class RootConnection {
   bool has_own_root() const { return search_.has_own_root(); }
   std::optional<uint32_t> root_rank() const { return search_.root_rank(); }
   uint32_t daemon_port() const { return hello_.profile().daemon_port(); }
+  const v1::Hello& hello() const { return hello_; }
+  v1::LostRoot AsLost() const;
+  Instant heard() const { return heard_; }
   bool HeardWithin(Duration time) const { return context_.now() - heard_ < time; }
   // The relay has lately left a heartbeat unanswered, so the root's silence may be the relay's.
   bool relay_in_doubt() const { return context_.now() < relay_doubted_until_; }
@@ -90,6 +97,7 @@ class RootConnection {
   std::string reached_;
   bool root_is_remote_ = false;
   Instant heard_;
+  double root_started_ = 0;  // As in v1::Welcome.
   std::string table_bytes_;
   bool root_reads_records_ = false;
   uint32_t told_daemon_port_ = 0;

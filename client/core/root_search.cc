@@ -85,7 +85,7 @@ RootSearch::Next RootSearch::OnError(const net::DialError& error) {
                  absl::StrCat("lost the root (", error.text,
                               "); collectives go on, with ring neighbours watching each other"));
   }
-  // No other root takes an embedded one's place in a job that runs.
+  // Nothing comes back at an embedded root's address in a job that runs.
   if (join_.running() && !root.hosted && error.kind == Kind::kRefused) return {};
   return {.dial_at = AfterBackoff()};
 }

@@ -32,7 +32,7 @@ v1::Verdict VerdictLog::Decide(Setback setback) {
   v1::Verdict verdict = context_.NewVerdict(std::move(setback));
   const v1::Finding& finding = verdict.report().findings(0);
   if (after_go && verdict.communicator() == 0) verdict.set_lost(finding.ranks());
-  root_.SendTrouble(v1::Trouble::FINDING, verdict.communicator(), finding);
+  roots_.SendTrouble(v1::Trouble::FINDING, verdict.communicator(), finding);
   Apply(verdict, Source::kSelf);
   return verdict;
 }
@@ -72,12 +72,12 @@ void VerdictLog::Apply(const v1::Verdict& verdict, Source source) {
   }
   // A neighbour's verdict on a running job can overtake the root's go. The init then ends as the
   // root says, so that it succeeds on all ranks or on none.
-  const bool awaits_go = join_.phase() == Phase::kReady && !root_.retired();
+  const bool awaits_go = join_.phase() == Phase::kReady && !roots_.root.retired();
   const bool ends_everything = verdict.communicator() == 0 && verdict.lost().empty();
   if (join_.forming() && (ends_everything || !awaits_go)) {
     const absl::Status failure = FailureOf(verdict, context_.rank());
     join_.Fail(failure);
-    root_.Retire();
+    roots_.root.Retire();
     LogFailure(failure);
     FailJob(verdict);
   }
@@ -177,9 +177,9 @@ void VerdictLog::RepeatToRoot() {
 
 void VerdictLog::BriefRoot() {
   for (auto& [verdict, root_has_it] : latest_) {
-    if (root_has_it && root_.joined()) continue;
-    root_has_it = root_.SendTrouble(v1::Trouble::FINDING, verdict.communicator(),
-                                    verdict.report().findings(0));
+    if (root_has_it && roots_.joined()) continue;
+    root_has_it = roots_.SendTrouble(v1::Trouble::FINDING, verdict.communicator(),
+                                     verdict.report().findings(0));
   }
 }
 

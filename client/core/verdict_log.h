@@ -7,18 +7,22 @@
 
 #include "client/core/open_communicators.h"
 #include "client/core/peer_links.h"
-#include "client/core/root_connection.h"
+#include "client/core/roots.h"
 #include "proto/diagnosis/failure_log.h"
 
 namespace muster::client {
 
 class VerdictLog {
  public:
-  enum class Source : uint8_t { kRoot, kNeighbour, kSelf };
+  enum class Source : uint8_t { kRoot, kNeighbour, kSelf };  // A deputy counts as a neighbour.
 
-  VerdictLog(Context& context, JoinState& join, RootConnection& root, PeerLinks& peers,
+  VerdictLog(Context& context, JoinState& join, const Roots& roots, PeerLinks& peers,
              OpenCommunicators& communicators)
-      : context_(context), join_(join), root_(root), peers_(peers), communicators_(communicators) {}
+      : context_(context),
+        join_(join),
+        roots_(roots),
+        peers_(peers),
+        communicators_(communicators) {}
 
   // Makes a verdict of this rank's own, tells the root, applies it, and returns it.
   v1::Verdict Decide(Setback setback);
@@ -57,7 +61,7 @@ class VerdictLog {
 
   Context& context_;
   JoinState& join_;
-  RootConnection& root_;
+  const Roots& roots_;
   PeerLinks& peers_;
   OpenCommunicators& communicators_;
 

@@ -40,15 +40,9 @@ bool HasFailed(const lobby::View& view) {
 }
 
 std::string HostsOf(const v1::Lineup& lineup) {
-  std::vector<config::HostRun> runs;
-  for (const lobby::Entrant& node : lobby::MembersOf(lineup)) {
-    if (runs.empty() || runs.back().host != node.host) runs.push_back({node.host, 0});
-    ++runs.back().ranks;
-  }
-  // A MUSTER_HOST_ID may be text that no list can hold.
-  std::string hosts = config::FormatHosts(runs);
-  const auto read_back = config::ParseHosts(hosts, static_cast<int>(lineup.size()));
-  return read_back.ok() && *read_back == runs ? hosts : "";
+  std::vector<std::string> hosts;
+  for (const lobby::Entrant& node : lobby::MembersOf(lineup)) hosts.push_back(node.host);
+  return config::ListHostsOfRanks(hosts);
 }
 
 }  // namespace

@@ -12,6 +12,7 @@ cc_library(
         "//client/runtime:daemon_socket",
         "//config:address",
         "//daemon/root:embedded",
+        "//proto/journal",
         "//proto/net",
         "//proto/report",
         "//proto/wire:timeouts",

@@ -88,6 +88,7 @@ bool Host::formed() const {
 v1::ObserverFrame Host::Join() const {
   v1::ObserverFrame frame;
   v1::ObserverFrame::Join& join = *frame.mutable_join();
+  join.set_observer(options_.observer);
   for (const WatchedProcess& process : processes_) {
     if (process.arrival() == nullptr) continue;
     *join.mutable_job() = process.arrival()->job();

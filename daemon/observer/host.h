@@ -17,6 +17,7 @@ class Host {
 
   struct Options {
     net::ForkClosedFd door;
+    uint64_t observer;  // As in a Join.
     std::function<void(const v1::Arrival&)> on_arrival;
     Send broadcast;  // To every root that the Host reports to.
   };

@@ -11,6 +11,7 @@ Observer::Observer(net::Loop& loop, net::ForkClosedFd door, net::ForkClosedFd de
     : loop_(loop),
       desk_name_(std::move(desk_name)),
       host_(loop, {.door = std::move(door),
+                   .observer = standing_.observer,
                    .on_arrival = std::bind_front(&Observer::OnArrival, this),
                    .broadcast = std::bind_front(&Observer::Broadcast, this)}),
       desk_(loop,
@@ -51,10 +52,12 @@ void Observer::OnArrival(const v1::Arrival& arrival) {
         RootServer::Options{.on_bulletin = std::bind_front(&Observer::Publish, this),
                             .in_charge = [this] { return !uplink_ || !uplink_->admitted(); }});
     if (!arrival.hosts_root()) {
-      uplink_.emplace(loop_, arrival, host_, std::bind_front(&Publisher::Relay, &*publisher_));
+      uplink_.emplace(loop_, arrival, standing_.observer, host_,
+                      std::bind_front(&Publisher::Relay, &*publisher_));
     }
   }
   if (was_root || !arrival.hosts_root()) return;
+  if (!standing_.deputy_at.empty()) StandDown();
   standing_.arrival = arrival;
   uplink_.reset();
   if (!arrival.root_host().empty()) Listen(/*tries=*/timeouts::kRecovery / kTick);
@@ -62,7 +65,7 @@ void Observer::OnArrival(const v1::Arrival& arrival) {
 
 // The observer of the ranks' previous job may still have the port.
 void Observer::Listen(int64_t tries) {
-  const absl::Status listening = root_->Listen();
+  const absl::Status listening = root_->Listen(standing_.arrival.listen_ip()).status();
   if (listening.ok()) return;
   if (tries > 1) return listen_again_.After(kTick, [=, this] { Listen(tries - 1); });
   standing_.arrival.set_partial(true);
@@ -78,12 +81,47 @@ void Observer::Broadcast(const v1::ObserverFrame& frame) {
 // Rank 0 may come long after the others, but not after they have formed a group with it.
 void Observer::WatchUplink(Duration elapsed) {
   standing_.root_trouble = uplink_->trouble();
+  if (host_.empty_for() == Duration()) uplink_->CheckSilence();
+  if (!standing_.deputy_at.empty()) {
+    if (uplink_->root_is_closed()) root_->OnLostRootClosed();
+    if (uplink_->admitted()) StandDown();
+    return;
+  }
   const bool overdue = !uplink_->admitted() && host_.formed() && host_.empty_for() == Duration();
   cut_off_for_ = overdue ? cut_off_for_ + elapsed : Duration();
-  if (cut_off_for_ < timeouts::kRecovery || std::exchange(warned_, true)) return;
+  const int heirs = uplink_->succession().heirs_size();
+  if (uplink_->heirs_before() < heirs && cut_off_for_ >= HeirsTurn(uplink_->heirs_before()))
+    return TakeOver();
+  if (cut_off_for_ < timeouts::kRecovery + (heirs == 0 ? Duration() : HeirsTurn(heirs)) ||
+      std::exchange(warned_, true)) {
+    return;
+  }
   host_.Print(absl::StrCat("the observer cannot reach rank 0's (",
                            proto::Printable(uplink_->trouble()),
                            "); the job goes on, and reports will not cover other hosts\n"));
+}
+
+void Observer::TakeOver() {
+  cut_off_for_ = {};
+  const v1::ObserverFrame::Succession& succession = uplink_->succession();
+  const std::string& ip = succession.heirs(uplink_->heirs_before()).address();
+  const absl::StatusOr<uint16_t> port = root_->Listen(ip);
+  if (port.ok()) {
+    standing_.deputy_at = ToString(config::HostPort{ip, *port});
+    standing_.arrival.set_hang_timeout_ms(succession.hang_timeout_ms());
+    root_->TakeOver(succession);
+  }
+  if (std::exchange(warned_, true)) return;
+  host_.Print(absl::StrCat(
+      "the observer cannot reach rank 0's (", proto::Printable(uplink_->trouble()),
+      "); the job goes on, and this host's observer ",
+      port.ok() ? "stands in for it" : proto::Printable(port.status().message()), "\n"));
+}
+
+void Observer::StandDown() {
+  standing_.deputy_at.clear();
+  root_->StandDown();
+  publisher_->Withdraw();
 }
 
 void Observer::OnVisitor(std::unique_ptr<net::Connection> connection, const v1::Frame& first) {
@@ -111,7 +149,7 @@ void Observer::Publish(const v1::Bulletin& bulletin) {
   const v1::Report& report = bulletin.report();
   if (report.state() == proto::state::kFinished) publisher_->OnFinishedHere();
   // A report on one host counts only if the root's on the whole job never comes.
-  if (uplink_ && (uplink_->ever_admitted() || !proto::HasEnded(report))) return;
+  if (!standing_.presides() && (uplink_->ever_admitted() || !proto::HasEnded(report))) return;
   const absl::Status stored = publisher_->Publish(bulletin);
   if (!stored.ok() && !report.findings().empty()) {
     host_.Print(

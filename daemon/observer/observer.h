@@ -26,11 +26,13 @@ class Observer {
   void Ask(const v1::Query& query, const RootServer::Reply& reply);
   void Publish(const v1::Bulletin& bulletin);
   void WatchUplink(Duration elapsed);
+  void TakeOver();
+  void StandDown();
 
   net::Loop& loop_;
   const std::string desk_name_;
   net::Clock::time_point last_tick_ = loop_.now();
-  Standing standing_{.calendar = {last_tick_, UnixNow()}};
+  Standing standing_{.calendar = {last_tick_, UnixNow()}, .observer = net::RandomId()};
   Host host_;
   std::optional<Publisher> publisher_;  // From the first arrival on.
   std::optional<RootServer> root_;      // From the first arrival on.

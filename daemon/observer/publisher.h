@@ -19,6 +19,8 @@ class Publisher {
   void Relay(const v1::Report& report);
   // The ranks of this host have finished, which may be long before the others do.
   void OnFinishedHere() { finished_here_ = true; }
+  // The observer is a deputy no longer.
+  void Withdraw() { folder_.Withdraw(); }
   // Call it before the observer ends.
   void Close();
 

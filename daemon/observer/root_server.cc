@@ -8,10 +8,10 @@ namespace muster::observer {
 RootServer::RootServer(net::Loop& loop, const Standing& standing, Host& host, Options options)
     : loop_(loop), standing_(standing), host_(host), options_(std::move(options)) {}
 
-absl::Status RootServer::Listen() {
+absl::StatusOr<uint16_t> RootServer::Listen(const std::string& ip) {
   const v1::Arrival& arrival = standing_.arrival;
   const std::vector<uint16_t> ports(arrival.root_ports().begin(), arrival.root_ports().end());
-  absl::StatusOr<net::ForkClosedFd> listener = net::ListenTcp(arrival.listen_ip(), ports);
+  absl::StatusOr<net::ForkClosedFd> listener = net::ListenTcp(ip, ports);
   if (!listener.ok()) return listener.status();
   gate_.emplace(loop_,
                 net::Gate::Options{.credentials = net::Credentials(arrival.token()),
@@ -19,8 +19,15 @@ absl::Status RootServer::Listen() {
                                                        uint32_t, v1::Frame& first) {
                                      OnCaller(std::move(connection), caller, first);
                                    }});
+  const uint16_t port = net::Endpoint::LocalOf(listener->get()).port();
   gate_->AddListener(*std::move(listener));
-  return absl::OkStatus();
+  return port;
+}
+
+void RootServer::StandDown() {
+  gate_.reset();
+  while (!callers_.empty()) Drop(ObserverId(callers_.begin()->first));
+  OnLostRootClosed();
 }
 
 void RootServer::OnCaller(std::unique_ptr<net::Connection> connection, const net::Caller& caller,
@@ -53,6 +60,8 @@ void RootServer::OnFrame(ObserverId id, const v1::Frame& frame) {
                  SendTo(id, reply);
                });
   }
+  if (message->has_join())
+    message->mutable_join()->set_address(net::Endpoint::PeerOf(caller.connection->socket()).ip());
   core_.OnFrame(id, *std::move(message), now_);
   if (core_.Admitted(id)) {
     caller.heard = now_;

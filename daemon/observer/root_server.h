@@ -1,5 +1,5 @@
 // The shell around Root. Every observer has one, so that it can answer for its own host when the
-// job's root is out of reach. Only the job's root listens for other hosts.
+// job's root is out of reach. Only the job's root, or its deputy, listens for other hosts.
 #pragma once
 
 #include <functional>
@@ -24,7 +24,15 @@ class RootServer {
 
   RootServer(net::Loop& loop, const Standing& standing, Host& host, Options options);
 
-  absl::Status Listen();
+  // Returns the port.
+  absl::StatusOr<uint16_t> Listen(const std::string& ip);
+  // As in Root. Call OnLostRootClosed once that root's port is seen to be closed.
+  void TakeOver(const v1::ObserverFrame::Succession& succession) {
+    core_.TakeOver(succession, now_);
+  }
+  void OnLostRootClosed() { core_.OnClosed(kLostRoot); }
+  // Stops listening, and sends the other hosts' observers away.
+  void StandDown();
   // Call it every kTick, with the time for which the observer has run since the last call.
   void Tick(Duration elapsed);
   // From this host's Host.

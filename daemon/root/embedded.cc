@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <future>
 #include <list>
@@ -99,7 +100,10 @@ struct EmbeddedRoot::State {
     state->loop->Run();
     state->sign = {};
     state->patience.reset();
-    if (state->publisher) state->publisher->TakeLeave(*state->server);
+    if (state->publisher) {
+      state->superseded ? state->publisher->Withdraw()
+                        : state->publisher->TakeLeave(*state->server);
+    }
     state->server.reset();
     if (state->publisher) state->ClosePublisher();
     state->loop.reset();
@@ -120,6 +124,7 @@ struct EmbeddedRoot::State {
   int holds = 1;
   bool awaits_rendezvous = false;
   bool stopping = false;
+  std::atomic<bool> superseded = false;
 };
 
 absl::StatusOr<EmbeddedRoot> EmbeddedRoot::Start(Options options, net::ForkClosedFd open) {
@@ -216,6 +221,17 @@ void EmbeddedRoot::TellLaunch(const Launch& launch) const {
 void EmbeddedRoot::Detach() && {
   const std::lock_guard lock(state_->home->mutex);
   state_->awaits_rendezvous = true;
+}
+
+void EmbeddedRoot::Dismiss(bool superseded) && {
+  const std::shared_ptr<State> state = std::exchange(state_, nullptr);
+  std::unique_lock lock(state->home->mutex);
+  state->superseded = superseded;
+  state->Post([raw = state.get()] { raw->StopOnceAllAreTold(); });
+  // Otherwise the holder is finishing, and may go on to end by _exit.
+  if (superseded) return;
+  state->home->stopped.wait_for(lock, timeouts::kReportWrite,
+                                [&] { return std::ranges::count(state->home->roots, state) == 0; });
 }
 
 bool EmbeddedRoot::Holds(const net::Credentials& credentials, uint16_t port) {

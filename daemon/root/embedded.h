@@ -45,6 +45,9 @@ class EmbeddedRoot {
 
   // Leaves the root to itself: it stays until it has served one rendezvous, or until Release.
   void Detach() &&;
+  // Stops the root although ranks are connected. If it is `superseded`, its account of a job that
+  // still runs is taken out of the user's folder.
+  void Dismiss(bool superseded) &&;
   // Whether this process runs a root with these credentials on that port.
   static bool Holds(const net::Credentials& credentials, uint16_t port);
   // Whether some process on this host runs a root that was started for `host`, on that port.

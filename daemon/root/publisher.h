@@ -19,6 +19,7 @@ class Publisher {
   // The root's process may end now, in good order. It will then not see the other ranks leave, so
   // the folder gets the jobs that run as finished, until a later bulletin says otherwise.
   void TakeLeave(Server& server);
+  void Withdraw() { folder_.Withdraw(); }
 
   const archive::FolderWriter& folder() const { return folder_; }
   bool has_failure() const { return has_failure_; }

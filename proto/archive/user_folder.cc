@@ -33,7 +33,7 @@ constexpr size_t kMaxRecords = 500;
 // The wrappers of one run share this many files.
 constexpr uint64_t kWrapperFiles = 8;
 
-enum class Mode : uint8_t { kReplace, kIfAbsent, kIfEarly };
+enum class Mode : uint8_t { kReplace, kIfAbsent, kIfEarly, kWithdraw };
 
 // The same for processes that can reach each other's desks.
 uint64_t DeskHost() {
@@ -44,6 +44,13 @@ uint64_t DeskHost() {
   uint64_t id = 0;
   std::memcpy(&id, net::Sha256(absl::StrCat(boot, " ", network.st_ino)).data(), sizeof id);
   return id;
+}
+
+v1::Record RootRecordOf(const v1::Report& report) {
+  v1::Record record = RecordOf(report, v1::Record::ROOT);
+  // A deputy has a file of its own, since only the lost root knows how the run began.
+  if (!report.lost_root().empty()) record.set_run(record.run() + 1);
+  return record;
 }
 
 void RemoveOldest(const fs::path& directory) {
@@ -74,6 +81,11 @@ absl::Status WriteRecord(const fs::path& directory, v1::Record record, Mode mode
   if (directory.empty()) return absl::NotFoundError("neither XDG_STATE_HOME nor HOME is set");
   if (mode == Mode::kIfEarly && !FindFreeFile(directory, record)) return absl::OkStatus();
   const fs::path path = directory / RecordFileName(record);
+  if (mode == Mode::kWithdraw) {
+    const absl::StatusOr<v1::Record> stored = ReadRecord(path);
+    if (stored.ok() && stored->desk() == record.desk()) fs::remove(path);
+    return absl::OkStatus();
+  }
   const bool is_new = !fs::exists(path);
   if (mode == Mode::kIfAbsent && !is_new) return absl::OkStatus();
   if (fs::create_directories(directory)) fs::permissions(directory, fs::perms::owner_all);
@@ -99,6 +111,7 @@ struct FolderWriter::State : std::enable_shared_from_this<State> {
     record.set_unix_ms(static_cast<int64_t>(UnixNow() * 1000));
     const std::string name = RecordFileName(record);
     const std::scoped_lock lock(mutex);
+    if (mode == Mode::kReplace) last_written = record;
     queued[name] = {std::move(record), mode};
     if (writing) return;
     try {
@@ -132,6 +145,7 @@ struct FolderWriter::State : std::enable_shared_from_this<State> {
   std::mutex mutex;
   std::condition_variable idle;
   std::map<std::string, std::pair<v1::Record, Mode>> queued;
+  v1::Record last_written;
   bool writing = false;
   absl::Status outcome;
 };
@@ -143,7 +157,7 @@ FolderWriter::FolderWriter(std::string directory, std::string desk)
 }
 
 void FolderWriter::Write(const v1::Bulletin& bulletin) const {
-  v1::Record record = RecordOf(bulletin.report(), v1::Record::ROOT);
+  v1::Record record = RootRecordOf(bulletin.report());
   if (bulletin.has_picture()) *record.mutable_picture() = bulletin.picture();
   if (!proto::HasEnded(record.report())) {
     record.set_desk(state_->desk);
@@ -154,7 +168,14 @@ void FolderWriter::Write(const v1::Bulletin& bulletin) const {
 }
 
 void FolderWriter::WriteIfAbsent(const v1::Report& report) const {
-  state_->Queue(RecordOf(report, v1::Record::ROOT), Mode::kIfAbsent);
+  state_->Queue(RootRecordOf(report), Mode::kIfAbsent);
+}
+
+void FolderWriter::Withdraw() const {
+  std::unique_lock lock(state_->mutex);
+  v1::Record record = std::exchange(state_->last_written, {});
+  lock.unlock();
+  if (!record.desk().empty()) state_->Queue(std::move(record), Mode::kWithdraw);
 }
 
 void FolderWriter::WriteIfEarly(const v1::Report& report, uint32_t rank) const {

@@ -27,6 +27,8 @@ class FolderWriter {
   // For a wrapper's report on its rank. Only a run's first few are kept, so that a large job does
   // not fill the folder.
   void WriteIfEarly(const v1::Report& report, uint32_t rank) const;
+  // Removes what was last given to Write, if that is on a live run and nobody has replaced it.
+  void Withdraw() const;
   // Waits for the writes so far, and returns the outcome of the last.
   absl::Status Wait(Duration limit) const;
 

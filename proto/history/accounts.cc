@@ -83,12 +83,27 @@ bool KnowsBetter(const v1::Report& a, const v1::Report& b) {
   if (LastRound(a) != LastRound(b)) return LastRound(a) > LastRound(b);
   if (SeesAStop(a, b) || SeesAStop(b, a)) return SeesAStop(a, b);
   if (FailsLater(a, b) || FailsLater(b, a)) return FailsLater(a, b);
+  // A deputy that only saw the job end knows less than a root that saw it fail.
+  if (a.lost_root() != b.lost_root() && Merit(a) == Merit(b) &&
+      (a.state() == state::kFailed) != (b.state() == state::kFailed)) {
+    return a.state() == state::kFailed;
+  }
   if (Merit(a) != Merit(b)) return Merit(a) > Merit(b);
   if (IsObserver(a) != IsObserver(b)) {
     return IsObserver(a) ? ObserverKnowsBetter(a, b) : !ObserverKnowsBetter(b, a);
   }
   if (a.source() == source::kRank && a.state() == state::kFailed) return EndOf(a) < EndOf(b);
   return EndOf(a) > EndOf(b);
+}
+
+void PrependEarlierEvents(const v1::Report& from, v1::Report& report) {
+  if (report.timeline().empty()) return;
+  google::protobuf::RepeatedPtrField<v1::Event> events;
+  for (const v1::Event& event : from.timeline()) {
+    if (event.unix_seconds() < report.timeline(0).unix_seconds()) *events.Add() = event;
+  }
+  events.MergeFrom(report.timeline());
+  report.mutable_timeline()->Swap(&events);
 }
 
 bool SameRun(const v1::Record& a, const v1::Record& b) {
@@ -189,6 +204,9 @@ void Absorb(const v1::Record& other, v1::Record& record) {
   }
   if (adopts || (report.timeline().empty() && IsFirsthand(theirs))) {
     *report.mutable_timeline() = theirs.timeline();
+  }
+  if (!report.lost_root().empty() && theirs.lost_root().empty() && IsFirsthand(theirs)) {
+    PrependEarlierEvents(theirs, report);
   }
   if (report.stall().empty() && !theirs.stall().empty() && !IsFirsthand(report) &&
       report.state() == state::kFailed &&

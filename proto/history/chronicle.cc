@@ -67,12 +67,26 @@ void Chronicle::Note(const char* kind, absl::string_view text, double time) {
 void Chronicle::OnArrival(uint32_t rank, const std::string& host, const v1::Program& program,
                           Instant now) {
   SetProgram(program, facts_);
+  if (!facts_.lost_root().empty()) return;  // The rank had arrived at the lost root.
   const double time = calendar_.UnixSeconds(now);
   const std::string who = absl::StrCat("rank ", rank, " on ", host);
   if (timeline_.empty()) return Note("arrival", who + " arrived first", time);
   // Complete makes the event, so that it is not made for every rank.
   last_arrival_.set_text(who);
   last_arrival_.set_unix_seconds(time);
+}
+
+void Chronicle::OnTakeover(const v1::LostRoot& lost, const std::string& holder, Instant now) {
+  facts_.set_lost_root(proto::Clip(lost.address(), kMaxNameBytes));
+  if (lost.started_unix_seconds() > 0) {
+    facts_.set_started_unix_seconds(lost.started_unix_seconds());
+    facts_.set_run(RunName(lost.started_unix_seconds()));
+  }
+  formed_ = true;
+  last_arrival_.Clear();
+  timeline_.clear();
+  Note("takeover", absl::StrCat(holder, " took over from the root at ", facts_.lost_root()),
+       calendar_.UnixSeconds(now));
 }
 
 void Chronicle::OnFormed(uint32_t size, Instant now) {

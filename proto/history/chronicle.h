@@ -25,6 +25,9 @@ class Chronicle {
   Chronicle(const Calendar& calendar, const char* source, Instant started);
 
   void OnArrival(uint32_t rank, const std::string& host, const v1::Program& program, Instant now);
+  // From now on the reports are a deputy's, on the run that `lost` has begun. `holder` says where
+  // the deputy runs.
+  void OnTakeover(const v1::LostRoot& lost, const std::string& holder, Instant now);
   void OnFormed(uint32_t size, Instant now);
   // Sets the ending's time to `when`.
   void OnEnding(v1::Ending ending, Instant when);

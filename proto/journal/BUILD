@@ -6,6 +6,7 @@ cc_library(
     visibility = [
         "//client/cli/query:__pkg__",
         "//client/job:__pkg__",
+        "//client/links:__pkg__",
         "//client/observe:__pkg__",
         "//daemon/observer:__pkg__",
         "//daemon/root:__pkg__",

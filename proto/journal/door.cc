@@ -21,6 +21,7 @@ namespace {
 constexpr absl::string_view kDeskSuffix = "-desk";
 constexpr absl::string_view kRootSuffix = "-root";
 constexpr absl::string_view kNodeSuffix = "-node";
+constexpr char kSignMark[] = "=";
 // Changes with the journal's layout, so that a process never meets an observer that misreads it.
 constexpr int kJournalVersion = 1;
 
@@ -32,6 +33,18 @@ std::string Prefix(const config::Variables& environment) {
   const auto state = environment.find("XDG_STATE_HOME");
   return absl::StrCat("@muster-observer-", geteuid(), "-",
                       Hash(state == environment.end() ? "" : state->second), "-");
+}
+
+// Of the sockets of this user's processes.
+std::set<std::string> ListNames(const config::Variables& environment) {
+  const std::string prefix = Prefix(environment);
+  std::set<std::string> names;
+  std::ifstream sockets("/proc/net/unix");
+  for (std::string line; std::getline(sockets, line);) {
+    std::string name = line.substr(line.rfind(' ') + 1);
+    if (name.starts_with(prefix)) names.insert(std::move(name));
+  }
+  return names;
 }
 
 // One byte, with room for the descriptors of a Handover.
@@ -73,13 +86,26 @@ std::string NewNodeDeskName(const config::Variables& environment) {
   return absl::StrCat(Prefix(environment), absl::Hex(net::RandomId()), kNodeSuffix);
 }
 
+std::string NewDeputySign(const config::Variables& environment, const std::string& address) {
+  return absl::StrCat(Prefix(environment), absl::Hex(net::RandomId() >> 32), kSignMark, address);
+}
+
+std::set<std::string> ListDeputies(const config::Variables& environment) {
+  std::set<std::string> addresses;
+  for (const std::string& name : ListNames(environment)) {
+    const size_t mark = name.find(kSignMark);
+    const std::optional<net::Endpoint> sign = net::Endpoint::Unix(name);
+    if (mark == std::string::npos || !sign) continue;
+    const net::ForkClosedFd probe(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    if (connect(probe.get(), sign->address(), sign->length()) == 0 && PeerIfOwn(probe.get()))
+      addresses.insert(name.substr(mark + 1));
+  }
+  return addresses;
+}
+
 Desks ListDesks(const config::Variables& environment) {
-  const std::string prefix = Prefix(environment);
   Desks desks;
-  std::ifstream sockets("/proc/net/unix");
-  for (std::string line; std::getline(sockets, line);) {
-    const std::string name = line.substr(line.rfind(' ') + 1);
-    if (!name.starts_with(prefix)) continue;
+  for (const std::string& name : ListNames(environment)) {
     if (absl::EndsWith(name, kDeskSuffix)) desks.observers.insert(name);
     if (absl::EndsWith(name, kRootSuffix)) desks.roots.insert(name);
     if (absl::EndsWith(name, kNodeSuffix)) desks.nodes.insert(name);

@@ -27,6 +27,9 @@ std::string DeskName(const std::string& door);
 std::string NewRootDeskName(const config::Variables& environment);
 // So has each node of an elastic job.
 std::string NewNodeDeskName(const config::Variables& environment);
+// A rank that has joined a deputy listens under this name, which has the deputy's address in it. So
+// the address can be read also while the rank is frozen.
+std::string NewDeputySign(const config::Variables& environment, const std::string& address);
 
 // The desks of this user's processes. Only those with the same XDG_STATE_HOME count.
 struct Desks {
@@ -35,6 +38,8 @@ struct Desks {
   std::set<std::string> nodes;
 };
 Desks ListDesks(const config::Variables& environment);
+// The addresses on the signs of those processes.
+std::set<std::string> ListDeputies(const config::Variables& environment);
 
 // The process at the other end, unless it is another user's. Anyone can take an abstract name.
 std::optional<pid_t> PeerIfOwn(int socket);

@@ -136,6 +136,15 @@ static_assert(ProbeRound(config::kMaxWorldSize) + kInquiry <= RootVerdict(config
 static_assert(kInquiry < kDeadlineGrace,
               "the root's inquiry at the deadline must end before the ranks give up");
 
+// Losing the root.
+
+// A rank looks for a deputy after this long without a root, and again as often.
+inline constexpr Duration kRootless{1000};
+// A rank that is asked for a deputy gets this long to answer, and then the next rank is asked.
+inline constexpr Duration kDeputyAnswer{1000};
+// A deputy pauses this long between two summonses.
+inline constexpr Duration kSummonsPause{500};
+
 // Leaving.
 
 // For this long after a communicator has failed, ranks that leave or exit are taken to do so

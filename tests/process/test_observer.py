@@ -191,6 +191,83 @@ def test_a_host_that_cannot_reach_the_root_is_not_checked_and_not_blamed(start, 
     assert ranks[1].stderr.count("\n") == 1
 
 
+def observer_on(host, folder):
+    network = os.readlink(f"/proc/{host.pid}/ns/net")
+    (pid,) = [p for p in observers_of(folder) if os.readlink(f"/proc/{p}/ns/net") == network]
+    return pid
+
+
+@pytest.fixture
+def four_hosts(start, why, network):
+    """Gives the hosts, a rank on each, and a report, once the root has named its heirs."""
+    hosts = network.add_hosts(4)
+    ranks = start(hosts)
+    why("running", '"joined":4', host=hosts[3])
+    # The root names its heirs well within the time that a wait needs to count.
+    tell(ranks[:3], "enter")
+    why("stuck", "straggler", host=hosts[3])
+    tell(ranks[3:], "enter")
+    tell(ranks, "done")
+    return hosts, ranks, why("running", host=hosts[3])
+
+
+def test_the_next_observer_takes_over_from_one_that_is_killed(four_hosts, why, muster, tmp_path):
+    hosts, ranks, before = four_hosts
+    os.kill(observer_on(hosts[0], tmp_path), signal.SIGKILL)
+    ranks[1].wait_for_log("stands in for it")
+    tell([ranks[0], ranks[1], ranks[3]], "enter")
+    for host in hosts[1:]:
+        report = why("stuck", "straggler", host=host)
+        assert_blames(report, "straggler", [2], hosts=["n3"], confidence="observed")
+        assert (report["run"], report["lost_root"]) == (before["run"], before["root"])
+        assert report["root"].startswith(hosts[1].ip)
+        assert "rank 0: the observer there has ended" in str(report["not_checked"])
+    assert [job["state"] for job in muster("jobs", "--json", host=hosts[1]).json["jobs"]] == ["stuck"]
+    assert muster("abort", host=hosts[3]).returncode == 0
+    assert [rank.wait() for rank in ranks[1:]] == [-signal.SIGKILL] * 3
+
+
+def test_the_second_heir_takes_over_if_the_first_is_lost_too(four_hosts, why, tmp_path):
+    hosts, ranks, _ = four_hosts
+    for host in hosts[:2]:
+        os.kill(observer_on(host, tmp_path), signal.SIGKILL)
+    tell(ranks[:3], "enter")
+    report = why("stuck", "straggler", host=hosts[3])
+    assert_blames(report, "straggler", [3], hosts=["n4"])
+    assert report["root"].startswith(hosts[2].ip)
+
+
+def test_a_deputy_names_the_first_host_when_that_falls_silent_and_then_gives_way(four_hosts, why):
+    hosts, ranks, before = four_hosts
+    hosts[0].drop("iifname eth0")
+    tell(ranks[1:], "enter")
+    report = why("stuck", '"cause":"silent"', host=hosts[3])
+    assert_blames(report, "silent", [0], hosts=["n1"], confidence="likely")
+    hosts[0].stop_dropping()
+    for host in hosts[1:]:
+        report = why("stuck", '"cause":"straggler"', host=host)
+        assert_blames(report, "straggler", [0], hosts=["n1"])
+        assert (report["root"], report["lost_root"]) == (before["root"], "")
+
+
+def test_an_heir_that_is_itself_cut_off_names_nobody_with_confidence(four_hosts, why):
+    hosts, ranks, _ = four_hosts
+    hosts[1].drop("iifname eth0")
+    tell(ranks[1:2], "enter")
+    report = why("stuck", '"cause":"silent"', host=hosts[1])
+    assert {finding["confidence"] for finding in report["findings"]} == {"unknown"}
+
+
+def test_a_rank_that_only_lost_its_connection_is_not_named_for_one_out_of_sight(
+    four_hosts, why, tmp_path
+):
+    hosts, ranks, _ = four_hosts
+    os.kill(observer_on(hosts[3], tmp_path), signal.SIGKILL)
+    ranks[3].kill()
+    tell(ranks[2:3], "end RuntimeError: Connection reset by peer")
+    assert_blames(why("failed", host=hosts[0]), "exited", [3], confidence="unknown")
+
+
 def test_muster_run_observes_its_ranks_and_exits_as_the_first_cause_did(muster, free_port):
     steps = "case $RANK in 1) echo exit 7;; *) echo enter; sleep 30;; esac"
     rank = [*PROGRAM, LIBRARY, f"127.0.0.1:{free_port()}"]

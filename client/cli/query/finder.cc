@@ -11,6 +11,7 @@
 #include "proto/archive/identity.h"
 #include "proto/archive/record.h"
 #include "proto/history/accounts.h"
+#include "proto/journal/door.h"
 #include "proto/net/one_shot_query.h"
 #include "proto/net/root_info.h"
 #include "proto/report/finding.h"
@@ -358,6 +359,7 @@ absl::StatusOr<v1::Answer> Finder::AddHistory(v1::Query query, absl::StatusOr<v1
 
 absl::StatusOr<v1::Answer> Finder::AskRoots(v1::Query query) {
   *query.mutable_identity() = identity_;
+  if (std::optional<v1::Answer> answer = AskDeputy(query)) return *std::move(answer);
   if (root_was_named_ || (settings_.root && !names_job())) return AskByAddress(std::move(query));
   const auto ask_desk = [&](const RootJob& job) {
     Narrow(query, job.summary);
@@ -371,6 +373,22 @@ absl::StatusOr<v1::Answer> Finder::AskRoots(v1::Query query) {
   if (!IsUnfound(answer.status())) return answer;
   if (settings_.root) own = FindRootJobs(identity_, timeout_);
   return own.empty() ? answer : ask_desk(own[0]);
+}
+
+std::optional<v1::Answer> Finder::AskDeputy(v1::Query query) const {
+  const bool by_address = settings_.root && (root_was_named_ || !names_job());
+  v1::Query jobs = MakeQuery(v1::Query::JOBS);
+  *jobs.mutable_identity() = identity_;
+  for (const std::string& address : journal::ListDeputies(config::ReadEnvironment())) {
+    const absl::StatusOr<config::RootAddress> deputy = config::ParseRoot(address);
+    const absl::StatusOr<v1::Answer> known = deputy.ok() ? AskRoot(*deputy, jobs) : deputy.status();
+    if (!known.ok() || known->reports().empty()) continue;
+    if (by_address && !SameRoot(*settings_.root, known->reports(0).lost_root())) continue;
+    Narrow(query, known->reports(0));
+    if (absl::StatusOr<v1::Answer> answer = AskRoot(*deputy, query); answer.ok())
+      return *std::move(answer);
+  }
+  return std::nullopt;
 }
 
 absl::StatusOr<v1::Answer> Finder::AskByAddress(v1::Query query) {

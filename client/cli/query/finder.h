@@ -82,6 +82,8 @@ class Finder {
   bool Means(const v1::Report& stored) const;
   // Asks a root of Muster's own, or the daemon.
   absl::StatusOr<v1::Answer> AskRoots(v1::Query query);
+  // Nothing unless a rank on this host has joined a deputy of the job, and that answers.
+  std::optional<v1::Answer> AskDeputy(v1::Query query) const;
   absl::StatusOr<v1::Answer> AskByAddress(v1::Query query);
   absl::StatusOr<v1::Answer> RootFirst(const config::RootAddress& root, v1::Query query);
   absl::StatusOr<v1::Answer> DaemonFirst(v1::Query query);

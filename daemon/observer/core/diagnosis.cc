@@ -8,6 +8,7 @@
 #include "daemon/observer/core/stall.h"
 #include "daemon/observer/core/times.h"
 #include "proto/diagnosis/pace.h"
+#include "proto/history/endings.h"
 #include "proto/report/text.h"
 
 namespace muster::observer {
@@ -209,6 +210,14 @@ Findings ExplainFailure(const Scene& scene, const Audit& audit, const Diagnosis&
     if (findings.empty() && stall.ended.empty() && !stall.stragglers.empty() && GaveUp(rank)) {
       findings.push_back(BlameStragglers(scene, graph, stall.stragglers));
     }
+  }
+  // The rank that has failed first may be out of sight, as when its observer was killed with it.
+  const Ranks unseen = scene.RanksWhere([](const RankView& each) { return !each.seen(); });
+  if (findings.empty() && !unseen.empty() && history::IsReaction(EndingOf(scene, first[0]))) {
+    findings.push_back(scene.roster().Blame(
+        Cause::kExited, unseen, proto::confidence::kUnknown,
+        "the ranks in sight have only lost a connection, and no observer tells of these",
+        "look at the launcher's log on their hosts"));
   }
   const bool consequence = !findings.empty();
   findings.push_back(ExplainEnding(scene, graph, first));

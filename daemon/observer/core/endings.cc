@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 #include <functional>
+#include <map>
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
@@ -82,14 +83,19 @@ Ranks FirstToEnd(const Scene& scene, const Ranks& awaited) {
     const bool unexplained = ending.error().empty() && ending.wait_status() == -1;
     return std::tuple(reacts, ranks[rank].ended_at, unexplained);
   };
-  const uint32_t first = std::ranges::min(candidates, {}, order);
+  std::map<uint32_t, decltype(order(0))> orders;
+  for (const uint32_t rank : candidates) orders.emplace(rank, order(rank));
+  const auto& [first, firsts_order] =
+      *std::ranges::min_element(orders, {}, [](const auto& each) { return each.second; });
+  const bool first_reacts = std::get<0>(firsts_order);
+  const RankView& earliest = ranks[first];
   // Ranks that ended alike within one reading of their journals cannot be put in order.
   std::erase_if(candidates, [&](uint32_t rank) {
     const v1::RankSnapshot::Ending& its = ranks[rank].snapshot.ending();
-    const v1::RankSnapshot::Ending& firsts = ranks[first].snapshot.ending();
-    return std::get<0>(order(rank)) != std::get<0>(order(first)) || its.error() != firsts.error() ||
+    const v1::RankSnapshot::Ending& firsts = earliest.snapshot.ending();
+    return std::get<0>(orders.at(rank)) != first_reacts || its.error() != firsts.error() ||
            its.wait_status() != firsts.wait_status() ||
-           ranks[rank].ended_at > ranks[first].ended_at + kTick;
+           ranks[rank].ended_at > earliest.ended_at + kTick;
   });
   return proto::RankSet::Of(std::move(candidates)).ToVector();
 }

@@ -60,10 +60,13 @@ void Observation::OnFrame(ObserverId observer, v1::ObserverFrame frame, Instant 
       next_inspection_ = std::min(next_inspection_, now + InspectionPeriod(size) / 100);
     }
     inspection_.OnReply(observer, std::move(*frame.mutable_reply()), now);
-  } else if (BoundedDuration(frame.longest_wait_ms()) >= kStalled &&
-             standing_.arrival.hosts_root()) {
+  } else if (BoundedDuration(frame.longest_wait_ms()) >= kStalled && standing_.presides()) {
     next_inspection_ = std::min(next_inspection_, began_ + InspectionPeriod(size) / 2);
   }
+}
+
+void Observation::OnTakeover(const v1::LostRoot& lost, Instant now) {
+  chronicle_.OnTakeover(lost, "the observer on " + standing_.arrival.host(), now);
 }
 
 bool Observation::IsAlive(uint32_t rank, Instant now) const {
@@ -81,7 +84,7 @@ bool Observation::Wants(v1::Query::Kind kind) const {
 
 bool Observation::TimedOut() const {
   const Duration timeout = BoundedDuration(standing_.arrival.hang_timeout_ms());
-  return timeout > Duration() && standing_.arrival.hosts_root() && !aborted_ && formed() &&
+  return timeout > Duration() && standing_.presides() && !aborted_ && formed() &&
          (diagnosis_.stuck || diagnosis_.hopeless) && diagnosis_.longest_wait >= timeout;
 }
 
@@ -89,7 +92,7 @@ void Observation::Advance(Instant now) {
   while (true) {
     if (step_ == Step::kIdle) {
       // An observer becomes the root when rank 0 arrives, which may be long after the other ranks.
-      if (next_inspection_ == kNever && standing_.arrival.hosts_root() && !ended()) {
+      if (next_inspection_ == kNever && standing_.presides() && !ended()) {
         next_inspection_ = now;
       }
       if (next_queries_.empty() && now < next_inspection_) return;
@@ -117,6 +120,7 @@ void Observation::Advance(Instant now) {
 void Observation::Judge(Instant now) {
   Diagnosis fresh = Diagnose(scene_, inspection_.audit(), diagnosis_,
                              /*missing_are_absent=*/standing_.sees_all() && !formed());
+  DoubtSilence(fresh.findings);
   if (!settled_ && (fresh.hopeless || HasFailedRank(scene_))) {
     settles_at_ = std::min(settles_at_, now + kAftershock);
     failure_ = ExplainFailure(scene_, inspection_.audit(), diagnosis_);
@@ -125,6 +129,15 @@ void Observation::Judge(Instant now) {
     if (!settled_) return;
   }
   diagnosis_ = std::move(fresh);
+}
+
+void Observation::DoubtSilence(Findings& findings) const {
+  if (standing_.deputy_at.empty()) return;
+  const Ranks seen = scene_.RanksWhere([](const RankView& rank) { return rank.seen(); });
+  for (v1::Finding& finding : findings) {
+    if (proto::HasCause(finding, Cause::kSilent) && 2 * seen.size() <= scene_.ranks().size())
+      finding.set_confidence(proto::confidence::kUnknown);
+  }
 }
 
 // Taking a stack interrupts a thread of the rank, so a short wait in a healthy job takes none.
@@ -173,7 +186,7 @@ void Observation::Conclude(Instant now) {
   Announce(now);
   Answer(now);
   if (!ended()) {
-    const bool watches = standing_.arrival.hosts_root();
+    const bool watches = standing_.presides();
     next_inspection_ = std::min({next_inspection_, ends_at_, settled_ ? kNever : settles_at_,
                                  watches ? now + InspectionPeriod(scene_.ranks().size()) : kNever});
   }

@@ -22,6 +22,8 @@ class Observation {
   void Admit(ObserverId observer, const v1::ObserverFrame::Join::Process& process, Instant now);
   void OnFrame(ObserverId observer, v1::ObserverFrame frame, Instant now);
   void OnClosed(ObserverId observer) { observers_.Drop(observer); }
+  // The observer now stands in for that root.
+  void OnTakeover(const v1::LostRoot& lost, Instant now);
   // The query is answered after the next inspection. It is REPORT, RANKS, STACKS or ABORT.
   void Ask(QueryId id, const v1::Query& query) { next_queries_.emplace_back(id, query); }
   void Advance(Instant now);
@@ -45,6 +47,8 @@ class Observation {
   bool Wants(v1::Query::Kind kind) const;
   bool TimedOut() const;
   void Judge(Instant now);
+  // A deputy that sees no more than half of the ranks may be the one that is cut off.
+  void DoubtSilence(Findings& findings) const;
   Ranks WhoseStacks();
   void Conclude(Instant now);
   void ConsiderEnding(Instant now);

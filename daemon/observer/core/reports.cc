@@ -67,14 +67,15 @@ v1::Report NameReport(const Standing& standing) {
   report.set_alias(arrival.alias());
   report.set_step(arrival.job().step());
   report.set_attempt(std::max(arrival.attempt(), 1U));
-  report.set_root(RootOf(arrival));
+  report.set_root(standing.deputy_at.empty() ? RootOf(arrival) : standing.deputy_at);
   report.set_world_size(arrival.job().world_size());
   return report;
 }
 
 void NoteMissingRoot(const Standing& standing, v1::Report& report) {
   const v1::Arrival& arrival = standing.arrival;
-  if (standing.sees_all() || report.joined() == report.world_size()) return;
+  if (standing.sees_all() || !standing.deputy_at.empty() || report.joined() == report.world_size())
+    return;
   if (arrival.partial()) {
     report.add_not_checked(
         "other hosts: nothing tells where rank 0 is, so set MUSTER_OBSERVE_ROOT=HOST:PORT");

@@ -13,7 +13,11 @@ struct Standing {
   // Why an observer that is not the root cannot reach the root.
   std::string root_trouble;
   Calendar calendar;
+  uint64_t observer = 0;  // As in a Join.
+  std::string deputy_at;  // While this observer stands in for a lost root: where it listens.
 
+  // This observer inspects the job unasked, and speaks for it.
+  bool presides() const { return arrival.hosts_root() || !deputy_at.empty(); }
   // Every rank that has come has been able to report here.
   bool sees_all() const { return arrival.hosts_root() && !arrival.partial(); }
 };

@@ -3,10 +3,13 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "daemon/observer/core/times.h"
 #include "proto/archive/identity.h"
 #include "proto/history/picture.h"
 
 namespace muster::observer {
+
+constexpr size_t kHeirs = 4;
 
 Root::Root(const Standing& standing, Instant now) : standing_(standing), nodes_(standing, now) {
   if (!standing.arrival.job().of_nodes()) {
@@ -23,13 +26,17 @@ void Root::OnFrame(ObserverId observer, v1::ObserverFrame frame, Instant now) {
 }
 
 void Root::OnJoin(ObserverId observer, Join join, Instant now) {
-  const bool ours = join.job().SerializeAsString() == standing_.arrival.job().SerializeAsString();
+  const bool is_own_call = !join.address().empty() && join.observer() == standing_.observer;
+  const bool ours =
+      !is_own_call && join.job().SerializeAsString() == standing_.arrival.job().SerializeAsString();
   if (!Admitted(observer)) {
     effects_.sends.emplace_back(observer, v1::ObserverFrame()).second.set_admitted(ours);
   }
   if (!ours) return;
   const Join& kept = joins_[observer] = std::move(join);
   if (!observation_) return nodes_.OnJoin(kept, now);
+  untold_.insert(observer);
+  announce_at_ = std::min(announce_at_, now + kAnnouncementDelay);
   if (std::ranges::any_of(kept.processes(), [&](const auto& p) { return BeginsNewRun(p, now); })) {
     BeginNewRun(now);
   } else {
@@ -83,8 +90,52 @@ void Root::Admit(ObserverId observer, const Join& join, Instant now) {
   }
 }
 
+void Root::AnnounceHeirs(Instant now) {
+  announce_at_ = kNever;
+  const std::set<ObserverId> untold = std::exchange(untold_, {});
+  if (!standing_.arrival.hosts_root()) return;
+  v1::ObserverFrame for_heirs;
+  v1::ObserverFrame for_others;
+  std::multimap<int32_t, ObserverId> by_lowest_rank;
+  for (const auto& [observer, join] : joins_) {
+    if (join.address().empty()) {
+      *for_heirs.mutable_succession()->mutable_root_join() = join;
+    } else if (!join.processes().empty()) {
+      by_lowest_rank.emplace(std::ranges::min(join.processes(), {}, &Join::Process::rank).rank(),
+                             observer);
+    }
+  }
+  const std::vector<ObserverId> before = std::exchange(heirs_, {});
+  for (const auto& [rank, observer] : by_lowest_rank) {
+    if (heirs_.size() == kHeirs) break;
+    heirs_.push_back(observer);
+    v1::ObserverFrame::Succession::Heir& heir = *for_others.mutable_succession()->add_heirs();
+    heir.set_observer(joins_.at(observer).observer());
+    heir.set_address(joins_.at(observer).address());
+  }
+  v1::ObserverFrame::Succession& succession = *for_heirs.mutable_succession();
+  *succession.mutable_heirs() = for_others.mutable_succession()->heirs();
+  const v1::Report summary = observation_->Summary(now);
+  succession.mutable_root()->set_address(summary.root());
+  succession.mutable_root()->set_started_unix_seconds(summary.started_unix_seconds());
+  succession.set_hang_timeout_ms(standing_.arrival.hang_timeout_ms());
+  for (const auto& [rank, observer] : by_lowest_rank) {
+    if (std::ranges::count(heirs_, observer) != 0) {
+      effects_.sends.emplace_back(observer, for_heirs);
+    } else if (heirs_ != before || untold.contains(observer)) {
+      effects_.sends.emplace_back(observer, for_others);
+    }
+  }
+}
+
+void Root::TakeOver(const v1::ObserverFrame::Succession& succession, Instant now) {
+  observation_->OnTakeover(succession.root(), now);
+  Admit(kLostRoot, succession.root_join(), now);
+}
+
 void Root::OnClosed(ObserverId observer) {
   joins_.erase(observer);
+  if (std::ranges::count(heirs_, observer) != 0) announce_at_ = Instant::min();
   if (observation_) observation_->OnClosed(observer);
 }
 
@@ -118,6 +169,7 @@ void Root::Ask(QueryId id, const v1::Query& query, bool trusted, Instant now) {
 
 Effects Root::Advance(Instant now) {
   observation_ ? observation_->Advance(now) : nodes_.Advance(now, effects_);
+  if (announce_at_ <= now) AnnounceHeirs(now);
   const bool sees_calls = !observation_ || observation_->sees_calls();
   for (auto& [id, answer] : effects_.answers) {
     answer.set_observed(sees_calls);

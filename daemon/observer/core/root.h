@@ -11,6 +11,8 @@
 
 namespace muster::observer {
 
+inline constexpr ObserverId kLostRoot = UINT64_MAX;
+
 class Root {
  public:
   // `standing` must outlive the Root, and may change meanwhile.
@@ -24,6 +26,9 @@ class Root {
   // Only a `trusted` asker may see what is confidential, or end the job.
   void Ask(QueryId id, const v1::Query& query, bool trusted, Instant now);
   Effects Advance(Instant now);
+  // The observer now stands in for the root that has sent `succession`. That root's ranks get the
+  // id kLostRoot, and so fall silent unless OnClosed is called for that id.
+  void TakeOver(const v1::ObserverFrame::Succession& succession, Instant now);
 
   bool Admitted(ObserverId observer) const { return joins_.contains(observer); }
   // No rank is left to observe.
@@ -36,6 +41,8 @@ class Root {
   bool BeginsNewRun(const Join::Process& process, Instant now) const;
   void BeginNewRun(Instant now);
   void Admit(ObserverId observer, const Join& join, Instant now);
+  // Tells the observers who is to take over, if that has changed or some have not been told.
+  void AnnounceHeirs(Instant now);
 
   const Standing& standing_;
   Effects effects_;
@@ -44,7 +51,10 @@ class Root {
   NodeRoll nodes_;
   std::unique_ptr<Observation> observation_;  // Null for a job of nodes.
   uint32_t run_ = 0;
-  std::set<uint64_t> retired_;  // The incarnations of the run before.
+  Instant announce_at_ = kNever;
+  std::vector<ObserverId> heirs_;
+  std::set<ObserverId> untold_;  // Of heirs_.
+  std::set<uint64_t> retired_;   // The incarnations of the run before.
 };
 
 }  // namespace muster::observer

@@ -28,6 +28,18 @@ inline constexpr Duration kAftershock{300};
 // An observer whose ranks have all gone stays this long, so that the root can still question it.
 inline constexpr Duration kLinger{1500};
 
+// The root gathers joins for this long before it names its heirs.
+inline constexpr Duration kAnnouncementDelay{300};
+// A root that has sent nothing for this long is frozen or cut off.
+constexpr Duration RootSilence(size_t ranks) {
+  return InspectionPeriod(ranks) + 3 * PollRound(ranks);
+}
+// An heir takes over after this long without a root. The heirs before it must have had time to do
+// so, and this one to dial them all.
+constexpr Duration HeirsTurn(size_t heirs_before) {
+  return timeouts::kRootless + 2 * timeouts::kPeerDial * static_cast<int64_t>(heirs_before);
+}
+
 // A call that all members have entered may be moving, which the observer cannot see. It counts as
 // stalled in its transport only after these times, and the time for its elements at a slow rate.
 inline constexpr Duration kHostCallPatience{3000};

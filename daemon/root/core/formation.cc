@@ -36,6 +36,7 @@ Formation::Formation(const JobConfig& config, const diagnosis::Roster& roster,
       attendance_(attendance),
       effects_(effects),
       started_(now),
+      started_unix_seconds_(config.calendar.UnixSeconds(now)),
       heard_(now),
       last_arrival_(now) {}
 
@@ -86,6 +87,7 @@ proto::Payload Formation::WelcomeFrame(bool wants_hosts, Instant now) const {
   welcome.set_verdict_ms(timeouts::RootVerdict(roster_.world_size()).count());
   welcome.set_reads_call_records(true);
   welcome.set_store_recovers(true);
+  welcome.set_started_unix_seconds(started_unix_seconds_);
   return proto::Encode(frame);
 }
 

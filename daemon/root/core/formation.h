@@ -78,6 +78,7 @@ class Formation {
 
   JobPhase phase_ = JobPhase::kJoining;
   const Instant started_;
+  const double started_unix_seconds_;
   Instant deadline_ = kNever;
   bool extended_ = false;
   Instant heard_;

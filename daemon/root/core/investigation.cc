@@ -145,18 +145,18 @@ bool Investigation::Inquire(Instant now) {
   // A timeout may be shorter than the time that missed heartbeats take to tell.
   if (suspects.empty() && !askers_.timeouts.empty()) suspects = monitor_.unanswered();
   // A root dials nobody, so a rank that is heard asks the daemons for it.
-  const auto deputy = std::ranges::find_if(roster_.members(), [&](const auto& entry) {
+  const auto envoy = std::ranges::find_if(roster_.members(), [&](const auto& entry) {
     return entry.second.presence == diagnosis::Member::Presence::kHere &&
            !std::ranges::binary_search(suspects, entry.first) &&
            !attendance_.Silent(entry.first, now);
   });
-  if (suspects.empty() || deputy == roster_.members().end()) return false;
+  if (suspects.empty() || envoy == roster_.members().end()) return false;
   v1::Frame frame;
   *frame.mutable_inquiry() = diagnosis::PlanInquiry(roster_, suspects, config_.daemon_port);
   if (frame.inquiry().targets().empty()) return false;
   frame.mutable_inquiry()->set_id(++last_inquiry_);
   frame.mutable_inquiry()->set_age_ms(Between(formation_.started(), now).count());
-  attendance_.Send(deputy->first, proto::Encode(frame), effects_);
+  attendance_.Send(envoy->first, proto::Encode(frame), effects_);
   return true;
 }
 

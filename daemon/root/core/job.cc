@@ -5,7 +5,6 @@
 #include "absl/strings/str_cat.h"
 #include "config/hosts.h"
 #include "proto/history/first_cause.h"
-#include "proto/history/picture.h"
 #include "proto/report/render.h"
 #include "proto/report/text.h"
 #include "proto/wire/timeouts.h"
@@ -28,13 +27,6 @@ constexpr Duration kArrivalPause{100};
 constexpr size_t kMaxReasonBytes = 1024;
 constexpr uint64_t kMaxExtensionMs = uint64_t{1} << 36;
 
-v1::Answer Refuse(absl::string_view why) {
-  v1::Answer answer;
-  answer.set_error(v1::Answer::BAD_REQUEST);
-  answer.set_message(std::string(why));
-  return answer;
-}
-
 }  // namespace
 
 Job::Job(JobConfig config, Instant now, Effects& effects)
@@ -55,6 +47,11 @@ void Job::OnHello(Stream stream, const v1::Hello& hello, const Origin& origin, I
   // A relay that was frozen may deliver a hello after the rank has sent a later one directly.
   if (holder != nullptr && !rival && hello.dial() < holder->dial) return;
   formation_.OnRankHeard(now);
+  if (config_.lost_root && hello.holds_root() && !rival) {
+    summoner_.Begin(hello.rank(), now);
+    record_.chronicle().OnTakeover(*config_.lost_root,
+                                   absl::StrCat("rank ", hello.rank(), " on ", hello.host()), now);
+  }
   if (roster_.Recognise(hello) == nullptr) {
     roster_.Add(hello, now);
     formation_.OnArrival(hello, now);
@@ -112,6 +109,10 @@ void Job::OnFrame(Stream stream, const v1::Frame& frame, Instant now) {
       break;
     case v1::Frame::kTestimonies:
       investigation_.OnTestimonies(frame.testimonies(), now);
+      break;
+    case v1::Frame::kSummons:
+      for (const uint32_t gone : summoner_.OnAnswer(*rank, frame.summons(), now))
+        liveness_.Depart(gone, Presence::kLeft);
       break;
     case v1::Frame::kStoreKeys:
       store_.OnKeys(*rank, frame.store_keys());
@@ -220,59 +221,19 @@ void Job::OnResumed(Duration asleep, Instant now) {
 }
 
 void Job::Ask(QueryId id, const v1::Query& query, const Asker& asker, Instant now) {
-  const bool report = query.kind() == v1::Query::REPORT;
-  const Question question{asker, report && query.with_picture()};
-  if (report && phase() != Phase::kEnded && (!failed() || monitor_.AnyAlive())) {
-    questions_[id] = question;
-    investigation_.OnQuery(id, now);
-    return;
+  const bool ended = phase() == Phase::kEnded;
+  if (query.kind() == v1::Query::REPORT && !ended && (!failed() || monitor_.AnyAlive())) {
+    respondent_.Defer(id, query, asker);
+    return investigation_.OnQuery(id, now);
   }
-  v1::Answer answer = report ? v1::Answer() : Serve(query, now);
-  if (answer.error() == v1::Answer::NONE) *answer.add_reports() = record_.Current(ReporterAt(now));
-  Reply(id, question, std::move(answer), now);
-}
-
-void Job::Reply(QueryId id, const Question& question, v1::Answer answer, Instant now) {
-  if (question.with_picture) *answer.mutable_picture() = record_.Draw(ReporterAt(now));
-  if (!answer.reports().empty() &&
-      !question.asker.MaySeeAll(config_.key, proto::UidOf(answer.reports(0)))) {
-    history::Redact(answer);
+  if (query.kind() == v1::Query::EXTEND) {
+    if (phase() >= Phase::kRunning) return respondent_.Refuse(id, "the job is no longer joining");
+    formation_.Extend(Duration(std::min(query.extend_ms(), kMaxExtensionMs)), now);
+  } else if (query.kind() == v1::Query::ABORT) {
+    if (ended) return respondent_.Refuse(id, "the job has already ended");
+    Fail({history::ExplainAbort(query)}, now);
   }
-  effects_.answers.emplace_back(id, std::move(answer));
-}
-
-v1::Report Job::ReportFor(const Asker& asker, Instant now) const {
-  v1::Report report = record_.Current(ReporterAt(now));
-  if (!asker.MaySeeAll(config_.key, proto::UidOf(report))) proto::Redact(report);
-  return report;
-}
-
-v1::Answer Job::Serve(const v1::Query& query, Instant now) {
-  v1::Answer answer;
-  switch (query.kind()) {
-    case v1::Query::RANKS:
-      return ReporterAt(now).Rows(query.first_rank());
-    case v1::Query::TABLE: {
-      if (formation_.table().empty()) {
-        return Refuse("the job has no table, since not all of its ranks have joined");
-      }
-      const std::optional<std::string> order = formation_.RingOrder();
-      if (!order) return Refuse("the job's MUSTER_RING_ORDER is long, and rank 0 has not sent it");
-      answer.set_table(formation_.table());
-      answer.set_ring_order(*order);
-      return answer;
-    }
-    case v1::Query::EXTEND:
-      if (phase() >= Phase::kRunning) return Refuse("the job is no longer joining");
-      formation_.Extend(Duration(std::min(query.extend_ms(), kMaxExtensionMs)), now);
-      return answer;
-    case v1::Query::ABORT:
-      if (phase() == Phase::kEnded) return Refuse("the job has already ended");
-      Fail({history::ExplainAbort(query)}, now);
-      return answer;
-    default:
-      return Refuse("a root does not answer that kind of query");
-  }
+  respondent_.Answer(id, query, asker, ReporterAt(now));
 }
 
 void Job::Advance(Instant now) {
@@ -280,6 +241,7 @@ void Job::Advance(Instant now) {
   if (const auto loss = liveness_.DecideLosses(now)) Lose(*loss, now - timeouts::kCloseGrace, now);
   if (phase() != Phase::kEnded) AdvanceFormation(now);
   if (phase() == Phase::kEnded) return;
+  summoner_.Advance(now);
   if (investigation_.CheckUp(record_.stuck(), now)) record_.Refresh(ReporterAt(now));
   Monitor::Changes changes = monitor_.Advance(now);
   for (Monitor::Failure& failure : changes.failures) {
@@ -322,7 +284,7 @@ Instant Job::next_wake() const {
   if (phase() == Phase::kEnded) return kNever;
   return std::min({formation_.next_wake(), liveness_.next_loss(),
                    formed() ? liveness_.abandon_at() : kNever, monitor_.next_wake(),
-                   investigation_.next_wake(), store_.next_wake()});
+                   summoner_.next_wake(), investigation_.next_wake(), store_.next_wake()});
 }
 
 bool Job::Waiting() const {
@@ -369,11 +331,7 @@ void Job::Conclude(const Investigation::Askers& askers, Instant now) {
     const std::optional<std::string> warning = record_.OnDiagnosis(ReporterAt(now), report);
     if (warning) Log(LogLevel::kWarn, *warning);
   }
-  if (askers.queries.empty()) return;
-  v1::Answer answer;
-  *answer.add_reports() = record_.Complete(ReporterAt(now), std::move(report));
-  for (const QueryId id : askers.queries) Reply(id, questions_.at(id), answer, now);
-  questions_.clear();
+  if (!askers.queries.empty()) respondent_.AnswerDeferred(std::move(report), ReporterAt(now));
 }
 
 void Job::ConcludeWhileForming(const v1::Report& report, Instant now) {

@@ -7,9 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "daemon/root/core/asker.h"
 #include "daemon/root/core/investigation.h"
-#include "daemon/root/core/job_record.h"
+#include "daemon/root/core/respondent.h"
 #include "daemon/root/core/store_service.h"
 
 namespace muster::root {
@@ -58,20 +57,15 @@ class Job {
   // The job's state and its failures so far, without any diagnosis.
   v1::Report Summary(Instant now) const { return ReporterAt(now).Summary(); }
   // With the latest diagnosis and the job's history, as far as `asker` may see those.
-  v1::Report ReportFor(const Asker& asker, Instant now) const;
+  v1::Report ReportFor(const Asker& asker, Instant now) const {
+    return respondent_.ReportFor(asker, ReporterAt(now));
+  }
   const std::string& run() const { return record_.run(); }
 
  private:
-  struct Question {
-    Asker asker;
-    bool with_picture = false;
-  };
-
   Reporter ReporterAt(Instant now) const;
   void OnTrouble(const v1::Trouble& trouble, Instant now);
   void OnExpectedHosts(uint32_t rank, const v1::ExpectedHosts& expected);
-  v1::Answer Serve(const v1::Query& query, Instant now);
-  void Reply(QueryId id, const Question& question, v1::Answer answer, Instant now);
   void AdvanceFormation(Instant now);
   void Conclude(const Investigation::Askers& askers, Instant now);
   v1::Report Diagnose(Instant now) const;
@@ -97,13 +91,14 @@ class Job {
   diagnosis::Roster roster_;
   Attendance attendance_;
   Formation formation_;
-  Liveness liveness_{roster_, attendance_};
+  Summoner summoner_{roster_, attendance_, effects_};
+  Liveness liveness_{roster_, attendance_, config_.lost_root ? &summoner_ : nullptr};
   Monitor monitor_{roster_, attendance_, effects_};
   Investigation investigation_{config_,   roster_,  attendance_, formation_,
                                liveness_, monitor_, effects_};
   diagnosis::FailureLog failures_;
   JobRecord record_;
-  std::map<QueryId, Question> questions_;  // Those that wait for the investigation.
+  Respondent respondent_{record_, effects_};
   StoreService store_;
   bool store_used_ = false;
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "daemon/root/core/launch.h"
@@ -20,6 +21,7 @@ struct JobConfig {
   const Calendar& calendar;                    // The root keeps it up to date too.
   // The rank in whose process the root runs, as an earlier init of the job has shown; else empty.
   std::string root_rank;
+  std::optional<v1::LostRoot> lost_root;  // Set if the root is a deputy.
 };
 
 // docs/protocol.md has the diagram.

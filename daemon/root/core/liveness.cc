@@ -39,8 +39,9 @@ diagnosis::Ranks Liveness::OnDisconnect(ConnectionId connection, Closure closure
     if (closure != Closure::kTimedOut && roster_.Find(rank)->presence == Presence::kHere)
       disconnected_[rank] = now;
   }
-  // Neither the loss of a relay nor a dead path says anything about the ranks' processes.
-  if (!relayed && closure != Closure::kTimedOut)
+  // Neither the loss of a relay nor a dead path says anything about the ranks' processes. And
+  // ranks may leave a deputy at any time.
+  if (!relayed && summoner_ == nullptr && closure != Closure::kTimedOut)
     Suspect(ranks, closure == Closure::kClosed, doubtful, now);
   if (attendance_.empty()) abandon_at_ = now + timeouts::kAbandonment;
   return ranks;
@@ -95,10 +96,12 @@ std::optional<v1::Finding> Liveness::DecideLosses(Instant now) {
 }
 
 diagnosis::Ranks Liveness::Silent(Instant now) const {
-  diagnosis::Ranks silent;
+  diagnosis::Ranks silent =
+      summoner_ == nullptr ? diagnosis::Ranks() : summoner_->SilentStrangers();
   for (const auto& [rank, member] : roster_.members()) {
     if (member.presence == Presence::kHere && attendance_.Silent(rank, now)) silent.push_back(rank);
   }
+  if (summoner_ != nullptr) std::ranges::sort(silent);
   return silent;
 }
 
@@ -111,7 +114,9 @@ void Liveness::OnBacklog(Instant now) { caught_up_at_ = now + timeouts::kWatchPe
 
 proto::RankSet Liveness::CutOff(diagnosis::Ranks unheard, Instant now) const {
   if (now < caught_up_at_) return proto::RankSet::Of(std::move(unheard));
+  const bool has_majority = summoner_ != nullptr && summoner_->HasMajority(now);
   std::erase_if(unheard, [&](uint32_t rank) {
+    if (summoner_ != nullptr) return !summoner_->IsInDoubt(rank, has_majority);
     const auto since = disconnected_.find(rank);
     return since == disconnected_.end() ? !attendance_.BehindSilentRelay(rank, now)
                                         : now - since->second >= timeouts::kRecovery;

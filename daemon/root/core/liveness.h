@@ -4,15 +4,15 @@
 #include <map>
 #include <optional>
 
-#include "daemon/root/core/attendance.h"
-#include "proto/diagnosis/roster.h"
+#include "daemon/root/core/summoner.h"
 
 namespace muster::root {
 
 class Liveness {
  public:
-  Liveness(diagnosis::Roster& roster, Attendance& attendance)
-      : roster_(roster), attendance_(attendance) {}
+  // `summoner` is null unless the root is a deputy.
+  Liveness(diagnosis::Roster& roster, Attendance& attendance, const Summoner* summoner)
+      : roster_(roster), attendance_(attendance), summoner_(summoner) {}
 
   // Attaches the stream of a hello that is in the roster. A rival's stream only hears broadcasts.
   void OnHello(Stream stream, const v1::Hello& hello, bool rival, Instant now);
@@ -57,6 +57,7 @@ class Liveness {
 
   diagnosis::Roster& roster_;
   Attendance& attendance_;
+  const Summoner* summoner_;
   size_t departed_ = 0;
   bool any_exited_ = false;
   std::map<uint32_t, Loss> losses_;

@@ -386,6 +386,7 @@ void Root::Start(Stream stream, const v1::Hello& hello, uint32_t attempt, Instan
                    launches_,
                    calendar_};
   config.identity.set_attempt(attempt);
+  if (hello.has_lost_root()) config.lost_root = hello.lost_root();
   const Series series = SeriesOf(config.key, config.identity);
   for (const JobId id : JobsOf(series)) {
     Job& older = job(id);

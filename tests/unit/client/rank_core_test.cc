@@ -158,6 +158,7 @@ class Rank : public testing::Test {
   RankConfig config_{
       .root = {"root", {29700}, /*hosted=*/true},
       .connect_timeout = 30s,
+      .descriptor_limit = [] { return 1024; },
       .foreign_states = [](Instant) { return std::vector<v1::CommunicatorState>(); }};
   v1::Welcome welcome_;
   std::optional<RankCore> core_;

@@ -121,6 +121,7 @@ client::RankConfig Process::NewConfig(const std::string& init, uint32_t rank, ui
       .has_relay = job_.scenario.relays,
       .started = node_.now(),
       .connect_timeout = kConnectTimeout,
+      .descriptor_limit = [] { return 1024; },
       .foreign_states = [](Instant) { return std::vector<v1::CommunicatorState>(); }};
   v1::Hello& hello = config.hello;
   hello.mutable_identity()->set_job("train");

@@ -226,6 +226,14 @@ void RankShell::Do(const effect::Complete& complete) {
   requests_.erase(complete.request);
 }
 
+void RankShell::Do(const effect::StartDeputy& start) {
+  const auto [deputy, port] = host_.start_deputy(node_, start.ip);
+  deputy_ = deputy;
+  node_.After(Duration(0), [this, port = port] { Dispatch(event::DeputyStarted{port}); });
+}
+
+void RankShell::Do(const effect::StopDeputy&) { std::exchange(deputy_, nullptr)->Stop(); }
+
 void RankShell::Do(const effect::Log& log) {
   node_.Say([&] { return "logs " + log.line; });
 }

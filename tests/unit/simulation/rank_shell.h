@@ -19,6 +19,8 @@ class RankShell {
     std::string address;  // 4 bytes.
     std::string relay_address;
     std::function<RelayServer*()> relay;  // The one that runs now.
+    // Starts a root in that process, at a port of its own.
+    std::function<std::pair<RootServer*, uint16_t>(Node&, const std::string& ip)> start_deputy;
   };
 
   RankShell(Node& node, Engine::Directory& engines, const Host& host, client::RankConfig config);
@@ -54,6 +56,8 @@ class RankShell {
   void Do(const client::effect::FailCommunicator& fail);
   void Do(const client::effect::Complete& complete);
   void Do(const client::effect::Log& log);
+  void Do(const client::effect::StartDeputy& start);
+  void Do(const client::effect::StopDeputy& stop);
   // The simulation has no witnesses and no wrappers.
   template <typename Other>
   void Do(const Other&) {}
@@ -74,6 +78,7 @@ class RankShell {
   client::RankCore core_;
   Alarm alarm_;
   bool destroyed_ = false;
+  RootServer* deputy_ = nullptr;
 
   client::RequestId last_request_ = 0;
   std::map<client::RequestId, Done> requests_;

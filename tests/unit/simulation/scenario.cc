@@ -63,6 +63,12 @@ Scenario::Scenario(Network& network)
                           (kind == Disturbance::Kind::kRestartRoot ? hosted : relays);
     if (possible) disturbances.push_back({kind, network.UpTo(network.OneIn(4) ? 5s : 400ms)});
   }
+  if (hosted && !shrinks && disturbances.empty() && network.OneIn(2)) {
+    disturbances.push_back(
+        {network.OneIn(2) ? Disturbance::Kind::kKillRoot : Disturbance::Kind::kFreezeRoot,
+         network.UpTo(network.OneIn(4) ? 3s : 200ms)});
+    return;
+  }
   // A suspended rank cannot mend its way to the root, and a daemon cannot know why it does not.
   const auto suspends = [](const Disturbance& d) {
     return d.kind >= Disturbance::Kind::kSuspendJob;
@@ -94,7 +100,8 @@ std::string Scenario::ToString() const {
   constexpr const char* kFaults[] = {"absent", "late",   "twin", "wrong size", "kill",
                                      "exit",   "freeze", "lag",  "wrong call"};
   constexpr const char* kDisturbances[] = {"reset",        "root restart", "relay restart",
-                                           "relay freeze", "suspension",   "suspension of all"};
+                                           "relay freeze", "suspension",   "suspension of all",
+                                           "root kill",    "root freeze"};
   std::string text =
       absl::StrCat(size, " ranks", hosted ? ", hosted" : "", relays ? ", relays" : "",
                    shrinks ? ", shrinks" : "", destroys ? ", destroys:" : ":");

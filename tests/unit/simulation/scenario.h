@@ -56,6 +56,9 @@ struct Disturbance {
     kFreezeRelay,
     kSuspendJob,  // All ranks, as by a scheduler.
     kSuspendAll,  // The daemons too, as when machines are paused.
+    // These two strike only once the job has formed, and only if it makes no shrink.
+    kKillRoot,
+    kFreezeRoot,
   };
   Kind kind;
   Duration at;

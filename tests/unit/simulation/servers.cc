@@ -16,7 +16,9 @@ RootServer::RootServer(Node& node, const root::Root::Config& config,
 }
 
 bool RootServer::Listen(const std::string& address) {
+  address_ = address;
   return node_.network().Listen(node_, address, [this](Socket& socket) {
+    if (stopped_) return socket.Close();
     const root::ConnectionId id = ++last_connection_;
     sockets_[id] = &socket;
     socket.on_frame = [this, id](uint32_t stream, v1::Frame& frame) {
@@ -50,7 +52,15 @@ void RootServer::SayFarewell() {
   for (const auto& [id, socket] : sockets_) socket->Send(frame);
 }
 
+void RootServer::Stop() {
+  stopped_ = true;
+  SayFarewell();
+  node_.network().StopListening(address_);
+  for (const auto& [id, socket] : std::exchange(sockets_, {})) socket->Close();
+}
+
 void RootServer::Apply(const root::Event& event) {
+  if (stopped_) return;
   const std::chrono::duration<double> time_of_day = node_.network().now().time_since_epoch();
   root_.SetCalendar({node_.now(), time_of_day.count()});
   const root::Effects effects = root_.On(event, node_.now());

@@ -23,6 +23,8 @@ class RootServer {
   void ResetSomeConnection();
   // Tells the ranks that the root's process is ending in good order.
   void SayFarewell();
+  // Says farewell, and closes the port and every connection.
+  void Stop();
   Node& node() const { return node_; }
 
  private:
@@ -32,6 +34,8 @@ class RootServer {
   root::Root root_;
   const std::function<void(const v1::Report&)> on_report_;
   Alarm alarm_;
+  std::string address_;
+  bool stopped_ = false;
   root::ConnectionId last_connection_ = 0;
   std::map<root::ConnectionId, Socket*> sockets_;
 };

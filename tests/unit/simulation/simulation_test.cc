@@ -36,7 +36,8 @@ class Simulation {
     job_.on_failure = std::bind_front(&Simulation::JudgeFailure, this);
     for (uint32_t host = 0; host * 2 < scenario_.size; ++host) {
       hosts_.push_back({std::string{10, 0, 0, static_cast<char>(host + 1)},
-                        absl::StrCat("relay", host), [this, host] { return relays_.at(host); }});
+                        absl::StrCat("relay", host), [this, host] { return relays_.at(host); },
+                        std::bind_front(&Simulation::StartDeputy, this)});
       if (scenario_.relays) StartRelay(host);
     }
     if (scenario_.hosted) StartDaemon();
@@ -76,6 +77,23 @@ class Simulation {
     daemon_->Listen(AddressOf({kDaemonHost, kRootPort}));
   }
 
+  std::pair<RootServer*, uint16_t> StartDeputy(Node& node, const std::string& ip) {
+    ++coverage_["deputy"];
+    RootServer& deputy = job_.roots.emplace_back(node, root::Root::Config{}, job_.on_report);
+    deputy.Listen(AddressOf({ip, ++job_.last_port}));
+    return {&deputy, job_.last_port};
+  }
+
+  void LoseRoot(Disturbance::Kind kind) {
+    if (!std::ranges::all_of(processes_, &Process::formed)) {
+      operator_.After(5ms, [=, this] { LoseRoot(kind); });
+    } else if (kind == Disturbance::Kind::kKillRoot) {
+      daemon_->node().Kill();
+    } else {
+      FreezeFor(daemon_->node(), network_.OneIn(2) ? Duration(1h) : network_.UpTo(9s));
+    }
+  }
+
   void StartRelay(uint32_t host) {
     relays_[host] = &all_relays_.emplace_back(network_.NewNode(hosts_[host].relay_address),
                                               hosts_[host].relay_address);
@@ -83,7 +101,9 @@ class Simulation {
 
   void Disturb(Disturbance::Kind kind) {
     const uint32_t host = network_.Below(hosts_.size());
-    if (kind == Disturbance::Kind::kReset && !job_.roots.empty()) {
+    if (kind >= Disturbance::Kind::kKillRoot) {
+      LoseRoot(kind);
+    } else if (kind == Disturbance::Kind::kReset && !job_.roots.empty()) {
       job_.roots.back().ResetSomeConnection();
     } else if (kind == Disturbance::Kind::kRestartRoot && !daemon_->node().dead()) {
       daemon_->node().Kill();
@@ -203,10 +223,14 @@ class Simulation {
       }
     }
     // Where one rank is the only thing wrong, the first failure of the job must name that rank.
-    if (scenario_.faults.size() != 1 || !scenario_.disturbances.empty() ||
+    // The loss of a daemon's root is no excuse, since a deputy takes over.
+    const auto excuses = [](const Disturbance& d) { return d.kind < Disturbance::Kind::kKillRoot; };
+    if (scenario_.faults.size() != 1 || std::ranges::any_of(scenario_.disturbances, excuses) ||
         std::exchange(failed_before_, true))
       return;
     const Fault& fault = scenario_.faults[0];
+    if (!scenario_.disturbances.empty())
+      ++coverage_[absl::StrCat("without the root: ", first.cause(), " ", first.confidence())];
     const bool holds_root = HoldsRoot(fault.rank);
     if ((holds_root && step == Step::kInit) || fault.kind == Kind::kWrongSize ||
         fault.kind == Kind::kTwin)
@@ -274,12 +298,27 @@ TEST(Simulation, EverySeedEndsAndBlamesRightly) {
     ADD_FAILURE() << "MUSTERTEST_SEED=" << seed << ": " << wrong;
   }
   for (const auto& [what, count] : coverage) std::cout << count << "\t" << what << "\n";
-  for (const char* what :
-       {"cause never_connected", "cause duplicate_rank", "cause size_mismatch", "cause exited",
-        "cause silent", "cause straggler", "cause collective_mismatch", "cause aborted",
-        "kill in init", "kill in call", "kill in split", "kill in subgroup", "kill in child-call",
-        "kill in destroy", "kill in shrink", "kill in finish", "timeout in a child",
-        "finish after a shrink"}) {
+  for (const char* what : {"cause never_connected",
+                           "cause duplicate_rank",
+                           "cause size_mismatch",
+                           "cause exited",
+                           "cause silent",
+                           "cause straggler",
+                           "cause collective_mismatch",
+                           "cause aborted",
+                           "kill in init",
+                           "kill in call",
+                           "kill in split",
+                           "kill in subgroup",
+                           "kill in child-call",
+                           "kill in destroy",
+                           "kill in shrink",
+                           "kill in finish",
+                           "timeout in a child",
+                           "finish after a shrink",
+                           "deputy",
+                           "without the root: straggler observed",
+                           "without the root: silent likely"}) {
     EXPECT_TRUE(failures > 0 || coverage.contains(what)) << "no seed came to: " << what;
   }
 }
