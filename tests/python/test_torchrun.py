@@ -111,6 +111,17 @@ def test_a_script_that_fails_everywhere_is_the_cause_and_not_the_nodes_that_left
     why(lambda report: "told to fail" in str(report["findings"][:1]), host=hosts[0])
 
 
+def test_why_gives_the_exception_for_which_a_node_has_left(torchruns, python, hosts, why):
+    job = torchruns(python, "2:2", "gloo", 1)
+    job.flags[-1] = "--max-restarts=0"
+    job.start("n2", hosts[1])
+    job.seats(2)
+    job.fail_worker("n2")
+    report = why(lambda report: "told to fail" in str(report["findings"]), host=hosts[0])
+    assert report["state"] == "joining"
+    assert [finding["hosts"] for finding in report["findings"][:2]] == [["n2"], ["n2"]]
+
+
 def test_a_death_before_the_ranks_are_assigned(torchruns, python, hosts, spawn):
     job = torchruns(python, "1:2", "idle", 1)
     code = """
