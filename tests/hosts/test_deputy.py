@@ -110,7 +110,7 @@ def test_the_next_rank_takes_over_from_a_deputy_that_freezes(hosted_job, why):
     assert_blames(report, "silent", [0], hosts=["n2"])
     ranks[0].signal(signal.SIGCONT)
     ranks[0].do("all_reduce")
-    assert why(job, "running", '"joined":6', host=hosts[0])["root"] == report["root"]
+    assert why(job, "running", report["root"], host=hosts[0])["findings"] == []
     job.assert_succeeds()
 
 
@@ -118,6 +118,9 @@ def test_only_the_larger_side_of_a_partition_names_the_other(hosted_job, why):
     daemon, job, hosts, ranks = hosted_job
     daemon.kill()
     why(job, "running", '"joined":6', host=hosts[2])
+    # A link that is yet to be made would fail the job before the partition ends.
+    do(ranks, "all_reduce")
+    assert all(rank.result("all_reduce").ok for rank in ranks)
     hosts[0].drop("iifname eth0")
     do(ranks, "all_reduce")
     report = why(job, "stuck", '"confidence":"likely"', host=hosts[1])
