@@ -1,6 +1,9 @@
 cc_library(
     name = "shm",
-    srcs = ["shm.cc"],
+    srcs = [
+        "handoff.h",
+        "shm.cc",
+    ],
     hdrs = ["shm.h"],
     visibility = ["//collectives/transport:__pkg__"],
     deps = [

@@ -16,6 +16,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "collectives/transport/mapping.h"
+#include "collectives/transport/shm/handoff.h"
 #include "collectives/transport/system_error.h"
 
 namespace muster::collectives {
@@ -40,13 +41,15 @@ enum Sleep : uint8_t { kAwake, kOnFutex, kOnSocket };
 
 struct Control {
   alignas(kApart) std::atomic<uint64_t> consumed;  // How many slots the receiver has emptied.
-  // How each of the two ends is to be woken: a Sleep.
+  // How each of the two ends is to be woken: a Sleep. These need no order, since they tell nothing
+  // of data, and the first sleep after a change is short.
   alignas(kApart) std::atomic<uint32_t> receiver;
   alignas(kApart) std::atomic<uint32_t> sender;
 
   // The receiver reads `stamp_address` in the process `pid`. If it finds `stamp` there, it may read
   // the sender's memory, and both ends mean the same process by `pid`, which differs between
-  // namespaces. The receiver then sets `readable`.
+  // namespaces. The receiver then sets `readable`, which orders nothing. The other three are
+  // written before the socket passes the ring on.
   alignas(kApart) pid_t pid;
   uint64_t stamp;
   const void* stamp_address;
@@ -170,7 +173,7 @@ class ShmLink final : public Link {
       const size_t bytes = std::min(header.bytes - sent_, out_.slot_bytes());
       std::copy_n(payload + sent_, bytes, slot.data(bytes));
       if (sent_ == 0) slot.header = header;
-      slot.number.store(++written_, std::memory_order_release);
+      Handoff::Fill(slot.number, ++written_);
       progress = Advance(sent_, bytes, header);
     }
     return Conclude(progress, out_.control().receiver);
@@ -184,18 +187,18 @@ class ShmLink final : public Link {
     slot.header = header;
     std::memcpy(slot.tiny.data(), static_cast<const void*>(&payload), sizeof(payload));
     lent_ = ++written_;
-    slot.number.store(written_ | Slot::kLent, std::memory_order_release);
+    Handoff::Fill(slot.number, written_ | Slot::kLent);
     return Conclude(Progress::kDone, out_.control().receiver);
   }
 
   Progress Flush() override {
-    if (freed_ < lent_) freed_ = out_.control().consumed.load(std::memory_order_acquire);
+    if (freed_ < lent_) freed_ = Handoff::Freed(out_.control().consumed);
     if (freed_ >= lent_) return Progress::kDone;
     return broken_ ? Fail(*broken_) : Progress::kBlocked;
   }
 
   void Abandon() override {
-    if (out_.mapped()) out_.control().withdrawn = true;
+    if (out_.mapped()) Handoff::Withdraw(out_.control().withdrawn);
   }
 
   Progress Receive(const Header& expected, Sink& sink) override {
@@ -213,7 +216,7 @@ class ShmLink final : public Link {
         sink.Take(received_, {slot.data(bytes), bytes});
         if (expected.bytes >= kLeastDirectBytes && !lender_ && host_.lends) Probe();
       }
-      in_.control().consumed.store(++read_, std::memory_order_release);
+      Handoff::Free(in_.control().consumed, ++read_);
       progress = Advance(received_, bytes, expected);
     }
     return Conclude(progress, in_.control().sender);
@@ -266,12 +269,12 @@ class ShmLink final : public Link {
 
   bool HasRoom() {
     if (written_ - freed_ < kSlots) return true;
-    freed_ = out_.control().consumed.load(std::memory_order_acquire);
+    freed_ = Handoff::Freed(out_.control().consumed);
     return written_ - freed_ < kSlots;
   }
 
   bool HasData() const {
-    return (in_.slot(read_).number.load(std::memory_order_acquire) & ~Slot::kLent) == read_ + 1;
+    return (Handoff::NumberOf(in_.slot(read_).number) & ~Slot::kLent) == read_ + 1;
   }
 
   std::atomic<uint32_t>* SleepOf(Direction direction) const {
@@ -314,7 +317,8 @@ class ShmLink final : public Link {
     const void* payload = nullptr;
     std::memcpy(static_cast<void*>(&payload), slot.tiny.data(), sizeof(payload));
     const int error = ReadProcess(lender_.value_or(0), payload, sink.place(), slot.header.bytes);
-    if (in_.control().withdrawn) return LinkError{.what = "the peer gave up its call"};
+    if (Handoff::WasWithdrawn(in_.control().withdrawn))
+      return LinkError{.what = "the peer gave up its call"};
     if (error == 0) return std::nullopt;
     return error == ESRCH ? PeerClosed() : SystemError("process_vm_readv", error);
   }
