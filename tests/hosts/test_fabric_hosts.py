@@ -23,6 +23,20 @@ def test_collectives_across_uneven_hosts(network, new_job, efa, provider):
     job.assert_succeeds()
 
 
+@pytest.mark.parametrize("folder", ["lib", "lib64"])
+def test_awss_libfabric_comes_before_the_distributions_and_after_the_users(network, muster, folder):
+    host = network.add_host()
+    host.sh(f"""
+        mount -t tmpfs none /opt
+        mkdir -p /opt/amazon/efa /opt/own
+        ln -s {newer_libfabric()} /opt/amazon/efa/{folder}
+        echo "not a library" >/opt/own/libfabric.so.1
+    """)
+    assert "2.6" in muster("doctor", host=host, env=ofi("tcp;ofi_rxm")).stdout
+    chosen = muster("doctor", host=host, env=ofi("tcp;ofi_rxm") | {"LD_LIBRARY_PATH": "/opt/own"})
+    assert "cannot load libfabric: /opt/own" in chosen.stdout
+
+
 def test_ipv6_only_hosts(network, new_job):
     hosts = network.add_hosts(2, ipv4=False, ipv6=True)
     job = new_job(2, root=f"[{hosts[0].ip6}]:29600", **ofi("tcp;ofi_rxm"))

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "collectives/transport/ofi/efa_settings.h"
 
 namespace muster::collectives::ofi {
@@ -53,8 +54,27 @@ bool Find(void* handle, const char* name, Function& function) {
   return function != nullptr;
 }
 
+// AWS's build comes before the distribution's, which is older, and may not drive the host's
+// devices. But a libfabric that the user has chosen, or that the process already has, comes first.
+std::string ChooseFile() {
+  constexpr char kName[] = "libfabric.so.1";
+  if (dlopen(kName, RTLD_NOW | RTLD_NOLOAD) != nullptr) return kName;
+  const auto has_it = [&](absl::string_view folder) {
+    return access(absl::StrCat(folder, "/", kName).c_str(), F_OK) == 0;
+  };
+  const char* chosen = std::getenv("LD_LIBRARY_PATH");
+  for (const absl::string_view folder :
+       absl::StrSplit(chosen == nullptr ? "" : chosen, ':', absl::SkipEmpty())) {
+    if (has_it(folder)) return kName;
+  }
+  for (const char* folder : {"/opt/amazon/efa/lib64", "/opt/amazon/efa/lib"}) {
+    if (has_it(folder)) return absl::StrCat(folder, "/", kName);
+  }
+  return kName;
+}
+
 absl::StatusOr<Library> Open() {
-  void* handle = dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
+  void* handle = dlopen(ChooseFile().c_str(), RTLD_NOW | RTLD_LOCAL);
   Library library;
   decltype(&fi_version) version = nullptr;
   if (handle == nullptr || !Find(handle, "fi_getinfo", library.getinfo) ||
