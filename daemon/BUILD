@@ -11,8 +11,8 @@ cc_binary(
         "//daemon/agent",
         "//daemon/agent:listeners",
         "//daemon/agent:log",
+        "//daemon/agent:systemd",
         "//third_party:absl",
         "//third_party:cli11",
-        "//third_party:systemd",
     ],
 )

@@ -2,7 +2,6 @@
 
 #include <sys/resource.h>
 #include <sys/signalfd.h>
-#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
@@ -19,6 +18,7 @@
 #include "daemon/agent/agent.h"
 #include "daemon/agent/listeners.h"
 #include "daemon/agent/log.h"
+#include "daemon/agent/systemd.h"
 
 namespace muster {
 namespace {
@@ -68,11 +68,10 @@ class Service {
         reload_(std::move(reload)),
         watch_(loop, signals_.get()),
         timer_(loop) {
-    if (uint64_t usec = 0; sd_watchdog_enabled(/*unset_environment=*/0, &usec) > 0) {
-      interval_ = std::min(interval_, std::chrono::microseconds(usec / 3));
-    }
+    if (const auto watchdog = agent::SystemdWatchdog())
+      interval_ = std::min(interval_, *watchdog / 3);
     OnSignals();
-    sd_notify(0, "READY=1");
+    agent::NotifySystemd("READY=1");
     Beat();
   }
 
@@ -83,17 +82,17 @@ class Service {
     const std::string status =
         absl::StrCat("WATCHDOG=1\nSTATUS=", stats.root.joining, " jobs joining, ",
                      stats.root.running, " running; ", stats.processes, " local processes");
-    if (sd_notify(0, status.c_str()) != 0) timer_.After(interval_, [this] { Beat(); });
+    if (agent::NotifySystemd(status)) timer_.After(interval_, [this] { Beat(); });
   }
 
   void OnSignals() {
     for (signalfd_siginfo info{}; read(signals_.get(), &info, sizeof(info)) == sizeof(info);) {
       if (info.ssi_signo == SIGHUP) {
-        sd_notify(0, "RELOADING=1");
+        agent::NotifySystemd("RELOADING=1");
         reload_();
-        sd_notify(0, "READY=1");
+        agent::NotifySystemd("READY=1");
       } else if (info.ssi_signo == SIGINT || info.ssi_signo == SIGTERM) {
-        sd_notify(0, "STOPPING=1");
+        agent::NotifySystemd("STOPPING=1");
         loop_.Post([this] { loop_.Stop(); });
       }
     }
@@ -130,7 +129,7 @@ absl::Status Serve(const Arguments& arguments, const Config& config) {
   if (!signals) return absl::ErrnoToStatus(errno, "signalfd");
   RaiseDescriptorLimit();
   agent::SetLogLevel(config.log_level);
-  absl::StatusOr<admin::TlsIdentity> identity = admin::TlsIdentity();
+  absl::StatusOr<rpc::Tls> identity = rpc::Tls();
   if (!config.fixed.cluster_key.empty())
     identity = admin::IssueTlsIdentity(config.fixed.cluster_key);
   if (!identity.ok()) return identity.status();
@@ -149,7 +148,7 @@ absl::Status Serve(const Arguments& arguments, const Config& config) {
   for (net::ForkClosedFd& listener : listeners.Take()) agent.AddListener(std::move(listener));
 
   admin::Bridge bridge(**loop, agent);
-  const auto grpc = admin::GrpcServer::Start(config.fixed, *identity, bridge);
+  const auto grpc = admin::StartGrpcServer(config.fixed, *identity, bridge);
   if (!grpc.ok()) return grpc.status();
   absl::StatusOr<std::unique_ptr<admin::HttpServer>> metrics = nullptr;
   if (config.fixed.metrics_listen) {

@@ -54,7 +54,6 @@ cc_proto(
 cc_proto(
     name = "admin_proto",
     src = "admin.proto",
-    grpc = True,
     imports = [
         "report.proto",
         "wire.proto",

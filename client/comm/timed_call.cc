@@ -1,5 +1,6 @@
 #include "client/comm/timed_call.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 namespace muster::client {
@@ -38,7 +39,7 @@ TimedCall::TimedCall() {
   if (latest.time - totals.burst_start > kBurstTime || totals.burst_calls == kBurstCalls) {
     totals.burst_start = latest.time;
     totals.burst_calls = 0;
-    latest.thread = gettid();  // Asked again, because a fork changes it.
+    latest.thread = syscall(SYS_gettid);  // Asked again, because a fork changes it.
   }
   if (++totals.burst_calls == kBurstCalls) {
     totals.untimed_calls = kUntimedCalls;

@@ -1,11 +1,16 @@
 cc_library(
     name = "kernels",
-    srcs = ["reducer.cc"],
+    srcs = [
+        "kernels.cc",
+        "reducer.cc",
+    ],
     hdrs = [
         "float_mode.h",
+        "kernels.h",
         "reducer.h",
     ],
     copts = [
+        "-ffp-contract=off",
         "-fopenmp-simd",
         "-fno-trapping-math",
     ],
@@ -17,5 +22,6 @@ cc_library(
     deps = [
         "//collectives:call",
         "//collectives/algorithms:buffer",
+        "//third_party:highway",
     ],
 )

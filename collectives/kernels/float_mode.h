@@ -4,8 +4,6 @@
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
-#else
-#include <cfenv>
 #endif
 
 namespace muster::collectives {
@@ -35,14 +33,18 @@ class DefaultFloatMode {
 
   const unsigned callers_ = _mm_getcsr();
 #else
+  // The default of Arm's control register is 0.
   DefaultFloatMode() {
-    std::fegetenv(&callers_);
-    std::fesetenv(FE_DFL_ENV);
+    if (callers_ != 0) [[unlikely]]
+      __builtin_aarch64_set_fpcr(0);
   }
-  ~DefaultFloatMode() { std::fesetenv(&callers_); }
+  ~DefaultFloatMode() {
+    if (callers_ != 0) [[unlikely]]
+      __builtin_aarch64_set_fpcr(callers_);
+  }
 
  private:
-  std::fenv_t callers_{};
+  const unsigned callers_ = __builtin_aarch64_get_fpcr();
 #endif
 };
 

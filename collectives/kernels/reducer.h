@@ -10,14 +10,9 @@
 #include <cstdint>
 
 #include "collectives/algorithms/buffer.h"
-#include "collectives/call.h"
+#include "collectives/kernels/kernels.h"
 
 namespace muster::collectives {
-
-enum class Isa : uint8_t { kPortable, kAvx2, kAvx512 };
-
-// The best that this processor has. It also has those before it.
-Isa BestIsa();
 
 struct Source {
   const std::byte* data;
@@ -30,21 +25,8 @@ struct Target {
   bool streamed = false;  // Written past the caches; FinishStreaming must follow.
 };
 
-// Orders this thread's streamed writes before its later ones.
-void FinishStreaming();
-
 // dst = src * factor, for a floating type, rounded to that type. `dst` may be `src`.
 void Premultiply(DataType type, std::byte* dst, const std::byte* src, size_t count, double factor);
-
-struct Kernels {
-  using Combine = void (*)(void* dst, const void* a, const void* b, size_t count);
-  using Convert = void (*)(void* dst, const void* src, size_t count, double factor);
-
-  Combine combine = nullptr;
-  Convert load = nullptr;    // From input to accumulator; null where that changes nothing.
-  Convert finish = nullptr;  // From accumulator to result; likewise.
-  void (*stream)(std::byte* dst, const std::byte* src, size_t bytes) = nullptr;
-};
 
 // A target may be one of the sources, but may not overlap one otherwise.
 class Reducer {

@@ -11,6 +11,7 @@ cc_library(
     srcs = ["tls.cc"],
     hdrs = ["tls.h"],
     deps = [
+        "//daemon/rpc",
         "//proto/net",
         "//third_party:absl",
         "//third_party:crypto",
@@ -26,10 +27,9 @@ cc_library(
         "//config:address",
         "//daemon/agent:log",
         "//daemon/agent:queries",
-        "//proto:admin_proto",
+        "//daemon/rpc",
         "//proto/wire:framing",
         "//third_party:absl",
-        "//third_party:grpc",
     ],
 )
 
@@ -43,11 +43,10 @@ cc_library(
         "//daemon/agent:config",
         "//daemon/agent:listeners",
         "//daemon/agent:log",
+        "//daemon/rpc",
         "//proto:admin_proto",
         "//proto/archive",
         "//third_party:absl",
-        "//third_party:grpc",
-        "//third_party/grpc_health",
     ],
 )
 
@@ -61,7 +60,8 @@ cc_library(
         "//daemon/agent:log",
         "//proto/net",
         "//third_party:absl",
-        "//third_party:microhttpd",
+        "//third_party:asio",
+        "//third_party:boost",
     ],
 )
 

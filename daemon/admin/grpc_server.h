@@ -5,20 +5,16 @@
 
 #include "absl/status/statusor.h"
 #include "daemon/admin/bridge.h"
-#include "daemon/admin/tls.h"
 #include "daemon/agent/config.h"
+#include "daemon/rpc/server.h"
 
 namespace muster::admin {
 
-class GrpcServer {
- public:
-  // Listens on admin.socket, which only the daemon's user and root can open, and on admin.listen,
-  // which admits only holders of the cluster key. Returns null if `config` has neither.
-  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const agent::Config::Fixed& config,
-                                                           const TlsIdentity& identity,
-                                                           Bridge& bridge);
-  // Close the bridge first, or the destructor waits for the calls in progress.
-  virtual ~GrpcServer() = default;
-};
+// Listens on admin.socket, which only the daemon's user and root can open, and on admin.listen,
+// which admits only holders of the cluster key. Returns null if `config` has neither. Close the
+// bridge before the server is destroyed, or that waits for the calls in progress.
+absl::StatusOr<std::unique_ptr<rpc::Server>> StartGrpcServer(const agent::Config::Fixed& config,
+                                                             const rpc::Tls& identity,
+                                                             Bridge& bridge);
 
 }  // namespace muster::admin

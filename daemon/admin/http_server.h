@@ -11,8 +11,6 @@
 #include "absl/status/statusor.h"
 #include "config/address.h"
 
-struct MHD_Daemon;
-
 namespace muster::admin {
 
 class HttpServer {
@@ -46,12 +44,7 @@ class HttpServer {
                                                            absl::string_view what,
                                                            absl::string_view path,
                                                            const MakeHandler& make_handler);
-
- private:
-  explicit HttpServer(Handler handler);
-
-  Handler handler_;
-  std::unique_ptr<MHD_Daemon, void (*)(MHD_Daemon*)> daemon_;
+  virtual ~HttpServer() = default;
 };
 
 }  // namespace muster::admin

@@ -72,10 +72,10 @@ std::string Pem(const Certificate& certificate) {
 
 }  // namespace
 
-absl::StatusOr<TlsIdentity> IssueTlsIdentity(absl::string_view cluster_key) {
+absl::StatusOr<rpc::Tls> IssueTlsIdentity(absl::string_view cluster_key) {
   const Key authority = KeyFromSeed(net::Sha256(absl::StrCat("muster authority 1\n", cluster_key)));
   const Key key = KeyFromSeed(net::RandomBytes(32));
-  TlsIdentity identity;
+  rpc::Tls identity;
   if (authority && key) {
     identity.authority = Pem(Issue(
         kAuthorityName, authority.get(), authority.get(),

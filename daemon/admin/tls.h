@@ -6,20 +6,14 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "daemon/rpc/tls.h"
 
 namespace muster::admin {
 
 // The name in every certificate, whatever the host.
 inline constexpr const char* kTlsName = "musterd";
 
-// All three are in PEM.
-struct TlsIdentity {
-  std::string authority;
-  std::string certificate;
-  std::string private_key;
-};
-
 // Makes a fresh private key, and a certificate for it from the cluster key's authority.
-absl::StatusOr<TlsIdentity> IssueTlsIdentity(absl::string_view cluster_key);
+absl::StatusOr<rpc::Tls> IssueTlsIdentity(absl::string_view cluster_key);
 
 }  // namespace muster::admin

@@ -13,7 +13,6 @@ cc_library(
         "//proto/report",
         "//third_party:absl",
         "//third_party:spdlog",
-        "//third_party:systemd",
     ],
 )
 
@@ -109,11 +108,21 @@ cc_library(
     hdrs = ["listeners.h"],
     deps = [
         ":config",
+        ":systemd",
         "//config:text",
         "//proto/net",
         "//proto/report",
         "//third_party:absl",
-        "//third_party:systemd",
+    ],
+)
+
+cc_library(
+    name = "systemd",
+    srcs = ["systemd.cc"],
+    hdrs = ["systemd.h"],
+    deps = [
+        "//proto/net",
+        "//third_party:absl",
     ],
 )
 

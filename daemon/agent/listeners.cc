@@ -2,7 +2,6 @@
 
 #include <netdb.h>
 #include <sys/stat.h>
-#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include <array>
@@ -10,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "config/text.h"
+#include "daemon/agent/systemd.h"
 #include "proto/report/finding.h"
 #include "proto/report/render.h"
 
@@ -57,14 +57,9 @@ Listeners::~Listeners() {
 }
 
 absl::Status Listeners::Open(const Config::Fixed& config) {
-  const int passed = sd_listen_fds(/*unset_environment=*/1);
-  for (int fd = SD_LISTEN_FDS_START; fd < SD_LISTEN_FDS_START + passed; ++fd) {
-    if (sd_is_socket(fd, AF_UNSPEC, SOCK_STREAM, /*listening=*/1) <= 0) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("descriptor ", fd, " from systemd is not a listening stream socket"));
-    }
-    Add(net::ForkClosedFd(fd));
-  }
+  absl::StatusOr<std::vector<net::ForkClosedFd>> passed = TakeSystemdListeners();
+  if (!passed.ok()) return passed.status();
+  for (net::ForkClosedFd& listener : *passed) Add(std::move(listener));
   if (port_ == 0) {
     absl::StatusOr<net::ForkClosedFd> socket = ListenOnNetwork(config.listen);
     if (!socket.ok()) return socket.status();

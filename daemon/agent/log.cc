@@ -3,7 +3,6 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <sys/stat.h>
-#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include <array>
@@ -17,7 +16,7 @@ namespace {
 // Both arrays are indexed by LogLevel.
 constexpr std::array kLevels = {spdlog::level::err, spdlog::level::warn, spdlog::level::info,
                                 spdlog::level::trace};
-constexpr std::array kPriorities = {SD_ERR, SD_WARNING, SD_INFO, SD_DEBUG};
+constexpr std::array kPriorities = {"<3>", "<4>", "<6>", "<7>"};  // As in syslog.
 
 bool StderrIsJournal() {
   struct stat file{};

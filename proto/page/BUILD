@@ -52,6 +52,5 @@ cc_library(
         "//proto:wire_proto",
         "//proto/report",
         "//third_party:absl",
-        "//third_party:mustache",
     ],
 )

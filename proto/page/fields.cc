@@ -1,31 +1,92 @@
 #include "proto/page/fields.h"
 
-#include <kainjow/mustache.hpp>
+#include <ranges>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "proto/report/text.h"
 
 namespace muster::page {
 namespace {
 
-namespace mustache = kainjow::mustache;
+// Fills the part of Mustache that the pages use: {{name}}, {{#name}}, {{^name}} and {{/name}}. No
+// library for that is packaged by both Debian and conda-forge.
+class Filler {
+ public:
+  void Fill(absl::string_view text, const Fields& fields) {
+    scopes_.push_back(&fields);
+    Fill(text);
+    scopes_.pop_back();
+  }
+  std::string Take() { return std::move(page_); }
 
-mustache::data ToData(const Fields& fields) {
-  mustache::data object;
-  for (const auto& [name, value] : fields.values()) {
-    mustache::data& data = object[name];
-    if (const auto* flag = std::get_if<bool>(&value)) {
-      data = mustache::data(*flag);
-    } else if (const auto* text = std::get_if<std::string>(&value)) {
-      // The library takes an empty string for true.
-      data = text->empty() ? mustache::data(false) : mustache::data(*text);
-    } else {
-      data = mustache::data(mustache::data::type::list);
-      for (const Fields& item : std::get<Fields::List>(value)) data.push_back(ToData(item));
+ private:
+  struct Tag {
+    char mark;  // '#', '^', '/', or the first letter of a plain name.
+    absl::string_view name;
+    size_t begin;
+    size_t end;
+  };
+
+  // The first tag at `from` or later. Without one, `begin` is the text's end.
+  static Tag NextTag(absl::string_view text, size_t from) {
+    const size_t open = text.find("{{", from);
+    if (open == absl::string_view::npos) return {'\0', "", text.size(), text.size()};
+    const size_t close = text.find("}}", open);
+    const char mark = text[open + 2];
+    const size_t name = open + (mark == '#' || mark == '^' || mark == '/' ? 3 : 2);
+    return {mark, text.substr(name, close - name), open, close + 2};
+  }
+
+  static Tag EndOfSection(absl::string_view text, Tag tag) {
+    for (int depth = 1; depth > 0 && tag.mark != '\0';) {
+      tag = NextTag(text, tag.end);
+      depth += tag.mark == '#' || tag.mark == '^' ? 1 : tag.mark == '/' ? -1 : 0;
+    }
+    return tag;
+  }
+
+  const Fields::Value* Find(absl::string_view name) const {
+    for (const Fields* scope : std::views::reverse(scopes_)) {
+      for (const auto& [its_name, value] : std::views::reverse(scope->values())) {
+        if (its_name == name) return &value;
+      }
+    }
+    return nullptr;
+  }
+
+  void Fill(absl::string_view text) {
+    for (size_t done = 0; done < text.size();) {
+      const Tag tag = NextTag(text, done);
+      absl::StrAppend(&page_, text.substr(done, tag.begin - done));
+      done = tag.end;
+      if (tag.mark == '#' || tag.mark == '^') {
+        const Tag end = EndOfSection(text, tag);
+        FillSection(tag, text.substr(tag.end, end.begin - tag.end));
+        done = end.end;
+      } else if (const auto* words = std::get_if<std::string>(Find(tag.name))) {
+        page_ += absl::StrReplaceAll(
+            *words,
+            {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}, {"'", "&apos;"}});
+      }
     }
   }
-  return object;
-}
+
+  void FillSection(const Tag& tag, absl::string_view body) {
+    const Fields::Value* value = Find(tag.name);
+    const auto* flag = std::get_if<bool>(value);
+    const auto* words = std::get_if<std::string>(value);
+    const auto* items = std::get_if<Fields::List>(value);
+    const bool is_set = (flag != nullptr && *flag) || (words != nullptr && !words->empty()) ||
+                        (items != nullptr && !items->empty());
+    if (is_set != (tag.mark == '#')) return;
+    if (!is_set || items == nullptr) return Fill(body);
+    for (const Fields& item : *items) Fill(body, item);
+  }
+
+  std::vector<const Fields*> scopes_;
+  std::string page_;
+};
 
 }  // namespace
 
@@ -57,7 +118,9 @@ Fields& Fields::Omitted(const char* name, size_t shown, size_t all) {
 }
 
 std::string Fill(const char* html_template, const Fields& fields) {
-  return mustache::mustache(html_template).render(ToData(fields));
+  Filler filler;
+  filler.Fill(html_template, fields);
+  return filler.Take();
 }
 
 std::string FormatCount(size_t count) {

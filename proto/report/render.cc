@@ -232,7 +232,11 @@ std::string RenderJson(const v1::Report& report) {
   MakePrintable(printable);
   google::protobuf::util::JsonPrintOptions options;
   options.preserve_proto_field_names = true;
+#if GOOGLE_PROTOBUF_VERSION < 5026000
   options.always_print_primitive_fields = true;
+#else
+  options.always_print_fields_with_no_presence = true;
+#endif
   std::string json;
   // Fails only for types that a report does not have, such as Any.
   static_cast<void>(google::protobuf::util::MessageToJsonString(printable, &json, options));

@@ -18,6 +18,7 @@ cc_library(
     srcs = ["framing.cc"],
     hdrs = ["framing.h"],
     deps = [
+        ":quiet_parse",
         "//proto:wire_proto",
         "//third_party:absl",
     ],
@@ -40,5 +41,14 @@ cc_library(
     deps = [
         ":clock",
         "//config:limits",
+    ],
+)
+
+cc_library(
+    name = "quiet_parse",
+    hdrs = ["quiet_parse.h"],
+    deps = [
+        "//third_party:absl",
+        "//third_party:protobuf",
     ],
 )

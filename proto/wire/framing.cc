@@ -6,6 +6,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "proto/wire/quiet_parse.h"
 
 namespace muster::proto {
 namespace {
@@ -72,9 +73,7 @@ absl::StatusOr<bool> Decoder::Next(uint32_t& stream, v1::Frame& frame) {
   }
   if (bytes.size() < sizeof(FrameHeader) + length) return false;
   stream = Load<uint32_t>(bytes, 4);
-  // Protobuf would report a peer's bad UTF-8 on this process's stderr.
-  const google::protobuf::LogSilencer silencer;
-  if (!frame.ParseFromArray(bytes.data() + sizeof(FrameHeader), static_cast<int>(length))) {
+  if (!ParseQuietly({bytes.data() + sizeof(FrameHeader), length}, frame)) {
     return absl::InvalidArgumentError("a frame is malformed");
   }
   start_ += sizeof(FrameHeader) + length;

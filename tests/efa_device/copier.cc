@@ -65,7 +65,7 @@ Code Copier::Copy(long call, unsigned access, std::span<const iovec> local,
   const pid_t pid = state_.At<SharedProcess>(peer.process).pid;
   const std::atomic_ref length(announced_.remote.iov_len);
   announced_.remote.iov_base = reinterpret_cast<void*>(remote.start);
-  announced_.thread = gettid();
+  announced_.thread = static_cast<pid_t>(syscall(SYS_gettid));
   announced_.key = remote.key;
   announced_.queue_pair = state_.OffsetOf(&peer);
   Code code = Code::kOk;

@@ -12,6 +12,7 @@ cc_library(
         "//proto/net:root_info",
         "//proto/report",
         "//proto/wire:cluster_table",
+        "//proto/wire:quiet_parse",
         "//third_party:absl",
     ],
 )

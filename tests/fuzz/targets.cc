@@ -13,6 +13,7 @@
 #include "proto/net/root_info.h"
 #include "proto/report/render.h"
 #include "proto/wire/cluster_table.h"
+#include "proto/wire/quiet_parse.h"
 
 namespace muster::fuzz {
 namespace {
@@ -74,9 +75,8 @@ void RootInfo(absl::string_view bytes) {
 // As a whole file, and as the body of one, since the checksum stops a search at the door.
 void Record(absl::string_view bytes) {
   if (const auto record = archive::DecodeRecord(bytes); record.ok()) Render(record->report());
-  const google::protobuf::LogSilencer silencer;
   v1::Record record;
-  if (!record.ParseFromString(std::string(bytes))) return;
+  if (!proto::ParseQuietly(bytes, record)) return;
   Expect(archive::RecordFileName(record).find('/') == std::string::npos,
          "a name stays in its folder");
   if (const auto read = archive::DecodeRecord(archive::EncodeRecord(record)); read.ok())

@@ -18,6 +18,7 @@ from harness.network import Network
 from harness.observers import end_observers
 from harness.ports import claim_port
 from harness.process import PATIENCE, PREFIX, Process, wait_until
+from harness.slurm import Slurm
 
 DAEMON_PORT = 29700
 
@@ -183,6 +184,15 @@ def network(spawn, tmp_path):
     if not _can_make_namespaces():
         pytest.skip("simulated hosts need root, with the right to make namespaces")
     return Network(spawn, tmp_path)
+
+
+@pytest.fixture
+def start_slurm(spawn, tmp_path):
+    """start_slurm(hosts, settings) makes a Slurm cluster, with further lines for slurm.conf."""
+    unpacked = os.environ.get("MUSTERTEST_SLURM")
+    if not unpacked:
+        pytest.skip("./dev test provides Slurm")
+    return lambda hosts, settings="": Slurm(spawn, hosts, unpacked, tmp_path, settings)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import time
 import uuid
 
@@ -10,7 +11,7 @@ from harness.process import PATIENCE, REPOSITORY, wait_until
 from harness.reports import assert_blames, expand
 
 PLUGIN = "lib/libnccl-profiler-muster.so"
-REPLAY = ["/usr/bin/python3", REPOSITORY / "tests/nccl/replay.py"]
+REPLAY = [sys.executable, REPOSITORY / "tests/nccl/replay.py"]
 # ./dev gpu-check sets this to its build of tests/nccl/rank.cu.
 REAL = os.environ.get("MUSTERTEST_NCCL")
 # Longer than a call may wait before its job counts as stuck.

@@ -30,7 +30,8 @@ def environment(overrides=None, host=None):
     """An environment with nothing of the caller's job in it. A value of None unsets."""
     kept = ("HOME", "TMPDIR", "ASAN_OPTIONS", "LSAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS")
     env = {name: os.environ[name] for name in kept if name in os.environ}
-    env |= {"PATH": f"{PREFIX}/bin:/usr/bin:/bin:/usr/sbin:/sbin", "LANG": "C.UTF-8"}
+    folders = (f"{PREFIX}/bin", os.environ.get("MUSTERTEST_PATH"), "/usr/bin:/bin:/usr/sbin:/sbin")
+    env |= {"PATH": ":".join(filter(None, folders)), "LANG": "C.UTF-8"}
     env["MUSTER_DAEMON"] = host.daemon_socket if host else "none"
     env["XDG_STATE_HOME"] = PREFIX / "state"  # Reports stay out of the developer's own folder.
     if not host:

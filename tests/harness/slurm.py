@@ -23,12 +23,13 @@ CONTAINED = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
 class Slurm:
-    def __init__(self, spawn, hosts, unpacked, folder):
+    def __init__(self, spawn, hosts, unpacked, folder, settings=""):
         self._spawn = spawn
         self._head = hosts[0]
         self._folder = folder
         self._env = {"MUSTER_DAEMON": None, "SLURM_CONF": folder / "slurm.conf"}
-        (folder / "slurm.conf").write_text(CONFIG.format(folder=folder, nodes=len(hosts)))
+        config = CONFIG.format(folder=folder, nodes=len(hosts)) + settings
+        (folder / "slurm.conf").write_text(config)
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         (folder / "links").mkdir()
         for name in "slurmctld", "slurmd", "slurmstepd":

@@ -6,7 +6,6 @@ import os
 import pytest
 
 from harness import REPOSITORY, Status, assert_blames
-from harness.slurm import Slurm
 
 NO_VARIABLES = {"MUSTER_DAEMON": None}
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", 4, "-x", "MUSTER_ROOT=n1:29400"]
@@ -33,12 +32,9 @@ def host(network):
 
 
 @pytest.fixture
-def slurm(network, spawn, tmp_path):
+def slurm(network, start_slurm):
     """A cluster of the three nodes n1, n2 and n3."""
-    unpacked = os.environ.get("MUSTERTEST_SLURM")
-    if not unpacked:
-        pytest.skip("./dev test provides Slurm")
-    return Slurm(spawn, network.add_hosts(3), unpacked, tmp_path)
+    return start_slurm(network.add_hosts(3))
 
 
 def test_mpirun(host, run, rank_program):

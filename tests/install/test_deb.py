@@ -1,10 +1,21 @@
 """The Debian package, installed by dpkg on a simulated host whose changes go to an overlay."""
 
+import platform
+import shutil
+
+import pytest
+
 from harness import PREFIX, REPOSITORY, assert_bench_is_right
 
 
+@pytest.mark.skipif(not shutil.which("dpkg-shlibdeps"), reason="needs Debian's dpkg-dev")
 def test_installs_runs_the_main_job_and_purges(network, run, tmp_path):
-    assert run([REPOSITORY / "tools/package/deb.sh", PREFIX, tmp_path], timeout=200).returncode == 0
+    install, scripts = tmp_path / "install", REPOSITORY / "tools/package"
+    for folder in ("bin", "include", "lib", "libexec"):
+        shutil.copytree(PREFIX / folder, install / folder, symlinks=True)
+    assert run([scripts / "documents.sh", install / "bin", install]).returncode == 0
+    packed = run([scripts / "deb.sh", install, tmp_path, platform.machine()], timeout=200)
+    assert packed.returncode == 0
     [deb] = tmp_path.glob("muster_*.deb")
     host = network.add_host()
     host.sh("""
@@ -23,7 +34,8 @@ def test_installs_runs_the_main_job_and_purges(network, run, tmp_path):
         return done.stdout
 
     depends = sh(f"dpkg-deb --field {deb} Depends")
-    assert all(name in depends for name in ("libprotobuf", "libgrpc", "libsystemd"))
+    assert "libc6" in depends
+    assert ("libgrpc" in depends) != (install / "lib/muster").exists()
     sh(f"dpkg --no-triggers --path-include='/usr/share/*' --install {deb}")
     sh("test -L /etc/systemd/system/sockets.target.wants/musterd.socket")
     sh("musterd --config /etc/muster/musterd.toml --check-config")

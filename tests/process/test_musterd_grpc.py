@@ -21,7 +21,7 @@ OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.ssl_target_name_override", "mus
 @pytest.fixture(scope="module")
 def pool(tmp_path_factory):
     out = tmp_path_factory.mktemp("schemas") / "set"
-    schemas = ["proto/admin.proto", "third_party/grpc_health/health.proto"]
+    schemas = ["proto/admin.proto", "third_party/grpc_services/health.proto"]
     command = ["protoc", "-I.", "--include_imports", f"-o{out}", *schemas]
     subprocess.run(command, cwd=REPOSITORY, check=True)
     pool = descriptor_pool.DescriptorPool()

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from harness import PREFIX, assert_blames, wait_until
 from harness.observers import observers_of
 
-PROGRAM = ["/usr/bin/python3", Path(__file__).with_name("observed_rank.py")]
+PROGRAM = [sys.executable, Path(__file__).with_name("observed_rank.py")]
 LIBRARY = PREFIX / "lib/libmuster.so"
 
 pytestmark = pytest.mark.unsanitized  # The ranks load the library into Python.
@@ -222,7 +223,9 @@ def test_the_next_observer_takes_over_from_one_that_is_killed(four_hosts, why, m
         assert (report["run"], report["lost_root"]) == (before["run"], before["root"])
         assert report["root"].startswith(hosts[1].ip)
         assert "rank 0: the observer there has ended" in str(report["not_checked"])
-    assert [job["state"] for job in muster("jobs", "--json", host=hosts[1]).json["jobs"]] == ["stuck"]
+    assert [job["state"] for job in muster("jobs", "--json", host=hosts[1]).json["jobs"]] == [
+        "stuck"
+    ]
     assert muster("abort", host=hosts[3]).returncode == 0
     assert [rank.wait() for rank in ranks[1:]] == [-signal.SIGKILL] * 3
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -135,7 +136,7 @@ def test_a_stall_is_seen_logged_once_and_stored_without_a_question(
         script = (
             "from urllib.request import *; print(urlopen('http://127.0.0.1:9700/metrics').read())"
         )
-        metrics = run(["/usr/bin/python3", "-c", script], host=host).stdout
+        metrics = run([sys.executable, "-c", script], host=host).stdout
         assert 'init="1",state="stuck"} 3' in metrics
         assert 'init="1",state="running"' not in metrics
 
@@ -332,7 +333,7 @@ def remove(group):
 )
 def test_an_out_of_memory_kill_is_told_from_another(small_cgroup, run, ask, code, recorded):
     enter = ["sh", "-c", f'echo $$ > {small_cgroup} && exec "$@"', "sh"]
-    done = run([*enter, "muster", "run", "-n", "1", "--", "/usr/bin/python3", "-c", code])
+    done = run([*enter, "muster", "run", "-n", "1", "--", sys.executable, "-c", code])
     assert done.returncode == 137
     finding = assert_blames(ask("why"), "exited", "0")
     assert f"its cgroup recorded {recorded} out-of-memory kill" in json.dumps(finding)
@@ -357,7 +358,7 @@ def test_only_the_jobs_user_and_administrators_see_its_secrets(
         for rank, command in enumerate(
             [
                 [install / "libexec/rank", "init name=1", "touch file=hunter2"],
-                ["/usr/bin/python3", "-c", "input(); raise KeyError('hunter2')"],
+                [sys.executable, "-c", "input(); raise KeyError('hunter2')"],
             ]
         )
     ]

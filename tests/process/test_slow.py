@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import time
 
 import pytest
@@ -132,7 +133,7 @@ with muster.init() as comm:
         sys.stdin.readline()
 """
     package = {"PYTHONPATH": REPOSITORY / "client/python", "LD_LIBRARY_PATH": PREFIX / "lib"}
-    rank = spawn(["/usr/bin/python3", "-c", code], env=job.env | package)
+    rank = spawn([sys.executable, "-c", code], env=job.env | package)
     for steps, expected in enumerate([[], [OTHER_LIBRARIES], []], start=1):
         wait_until(lambda steps=steps: rank.stdout.count("done") == steps, "the rank's step")
         report = muster("why", "--root", job.root, "--json").json

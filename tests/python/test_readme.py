@@ -59,8 +59,9 @@ def test_a_block_runs_and_prints_the_text_that_follows_it(shell, block):
 def test_dev(run, python, command):
     words = shlex.split(command)
     if words[1] == "demo":
-        # As the user's shell would, this keeps the caller's PATH and cache.
-        env = {name: os.environ.get(name) for name in ("PATH", "XDG_CACHE_HOME")}
+        # As the user's shell would, this keeps the caller's PATH, cache and way of building.
+        kept = ("PATH", "XDG_CACHE_HOME", "CI", "MUSTERBUILD_TOOLCHAIN")
+        env = {name: os.environ.get(name) for name in kept}
         assert run(words, env=env, cwd=REPOSITORY, timeout=1100).returncode == 0
     else:  # The others run this test itself, or need a GPU.
         assert f"\n  {words[1]} " in run([REPOSITORY / "dev", "help"]).stdout

@@ -36,7 +36,11 @@ def test_the_installed_wheel_runs_the_main_job(run, tmp_path):
     muster_run("python", *rank)
     assert run([venv / "bin/muster", "why", "--json"]).json["state"] == "finished"
 
-    programs = ("lib/libmuster.so.0", "bin/muster", "libexec/muster-observer")
+    assert run([venv / "bin/musterd", "--version"]).returncode == 0
+    (notices,) = venv.glob("lib/*/site-packages/libmuster-*.dist-info/licenses")
+    assert all(list(notices.glob(f"*{name}*/*")) for name in ("grpc", "protobuf", "boost"))
+
+    programs = ("lib/libmuster.so.0", "bin/muster", "bin/musterd", "libexec/muster-observer")
     for line in run(["ldd", *(bundle / name for name in programs)]).stdout.split("\n"):
         name, found, path = line.strip().partition(" => ")
         assert not found or name.startswith(SYSTEM_LIBRARIES) or path.startswith(str(venv)), line

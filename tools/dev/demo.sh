@@ -54,7 +54,7 @@ demo_hang() {
   local folder=$PWD/build/hang_demo tries
   rm -rf "$folder"
   # This stands for `pip install`: it lets `import torch` find the package in the source tree.
-  PYTHONPATH=tests /usr/bin/python3 -c 'import sys; from harness import python as p
+  PYTHONPATH=tests "$MUSTERTEST_TORCH/bin/python" -c 'import sys; from harness import python as p
 p.package_environment(p.Path(sys.argv[1]))' "$folder"
   export XDG_STATE_HOME=$folder/state MUSTER_JOB=demo-$$
 

@@ -22,7 +22,7 @@ build_nccl_rank() {
 
 gpu_check() {
   local suites=(tests/nccl/test_plugin.py)
-  bazel_do build //tests/unit/requests:requests_test
+  bazel build //tests/unit/requests:requests_test
   MUSTERTEST_CUDA=1 bazel-bin/tests/unit/requests/requests_test --gtest_filter='DeviceTest.*'
   build_nccl_rank
   export MUSTERTEST_NCCL=$PWD/build/libexec/nccl_rank
@@ -33,5 +33,5 @@ gpu_check() {
   else
     say "PyTorch on NCCL is NOT checked: python3 has no CUDA build of PyTorch"
   fi
-  /usr/bin/python3 -m pytest "${suites[@]}" -k real "$@"
+  "$python" -m pytest "${suites[@]}" -k real "$@"
 }

@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # ./dev lint. Each linter is given those of `files` that it reads.
 
-# shellcheck source=tools/dev/provide.sh
-source tools/dev/provide.sh
+# shellcheck source=tools/dev/toolchain.sh
+source tools/dev/toolchain.sh
 
 matching() { printf '%s\n' "${files[@]}" | grep -E "$1" || true; }
 
@@ -18,7 +18,7 @@ clang-tidy() {
   local targets
   mapfile -t targets < <(bazel query --noshow_progress --keep_going \
     "kind('cc_.* rule', same_pkg_direct_rdeps(set($*)))")
-  ((${#targets[@]})) && bazel_do build --keep_going --show_result=0 \
+  ((${#targets[@]})) && bazel build --keep_going --show_result=0 \
     --aspects=//tools:clang_tidy.bzl%clang_tidy --output_groups=clang_tidy "${targets[@]}"
 }
 
@@ -31,7 +31,9 @@ clang-tidy-peers() {
 
 lint() {
   local file files=() failed=() buildifier
-  provide_apt build test lint
+  toolchain=debian
+  provide_toolchain
+  provide_apt test lint
   provide_pip lint
   while read -r file; do
     [[ -f $file ]] && files+=("$file")
@@ -46,7 +48,7 @@ lint() {
     say "BUILD files were NOT checked: put buildifier on PATH, or install micromamba"
   fi
   check '\.(c|cc|h|hpp|proto)$' clang-format-19 --dry-run --Werror
-  check '^dev$|^\.ci/run$|\.(sh|sbatch)$|/(postinst|prerm|postrm)$' shellcheck --external-sources
+  check '^dev$|^\.ci/run$|\.(sh|sbatch)$|/(postinst|prerm|postrm|muster-health-check)$' shellcheck --external-sources
   check '\.pyi?$' "$cache/lint/bin/ruff" check --quiet
   check '\.pyi?$' "$cache/lint/bin/ruff" format --quiet --diff
   if [[ $(matching '^client/python/.*\.py$') ]]; then
@@ -54,7 +56,7 @@ lint() {
   fi
   check '^tools/.*\.py$' "$cache/lint/bin/mypy"
   check '^tests/bench/peers/.*\.c$' clang-tidy-peers
-  mapfile -t files < <(printf '%s\n' "${files[@]}" | grep -Ev '^tests/(bench/peers|compatibility)/')
+  mapfile -t files < <(printf '%s\n' "${files[@]}" | grep -Ev '^tests/(bench/peers/|compatibility/|process/weak_ordering)')
   check '\.(c|cc|h|hpp)$' clang-tidy
 
   ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"

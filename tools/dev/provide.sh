@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Installs what the lists in tools/packages name. Sourced by ./dev.
 
+python=/usr/bin/python3
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/muster
 
 say() { printf 'dev: %s\n' "$*" >&2; }
@@ -21,13 +22,18 @@ apt_get() {
   "${command[@]}" >/dev/null
 }
 
-# provide_apt LIST...: the Debian packages of tools/packages/LIST.apt.
+# missing_apt LIST...: the Debian packages of tools/packages/LIST.apt that are not installed.
+missing_apt() {
+  local list
+  comm -23 <(for list; do listed "$list.apt"; done | sort -u) \
+    <(dpkg-query -W -f '${db:Status-Status} ${Package}\n' | sed -n 's/^installed //p' | sort -u)
+}
+
+# provide_apt LIST...: installs those.
 provide_apt() {
-  local list wanted=() missing=()
-  for list; do mapfile -t -O "${#wanted[@]}" wanted < <(listed "$list.apt"); done
-  command -v dpkg-query >/dev/null || die "this script needs Debian 12; it installs: ${wanted[*]}"
-  mapfile -t missing < <(comm -23 <(printf '%s\n' "${wanted[@]}" | sort -u) \
-    <(dpkg-query -W -f '${db:Status-Status} ${Package}\n' | sed -n 's/^installed //p' | sort -u))
+  local missing
+  command -v dpkg-query >/dev/null || die "this command needs Debian 12"
+  mapfile -t missing < <(missing_apt "$@")
   ((${#missing[@]})) || return 0
 
   say "installing ${missing[*]}"
@@ -35,36 +41,46 @@ provide_apt() {
   apt_get install -y --no-install-recommends "${missing[@]}"
 }
 
+debian_mirror() {
+  # shellcheck disable=SC2016  # apt fills that in.
+  apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Codename: bookworm' | sort -u | head -n 1
+}
+
 # provide_pip NAME: a virtual environment in $cache/NAME, from tools/packages/NAME.pip.
 provide_pip() {
   local list=tools/packages/$1.pip prefix=$cache/$1
   cmp -s "$list" "$prefix/.list" && return
   say "installing $list into $prefix"
-  /usr/bin/python3 -m venv --clear "$prefix"
+  "$python" -m venv --clear "$prefix"
   "$prefix/bin/pip" install -q -r "$list"
   cp "$list" "$prefix/.list"
 }
 
-# provide_conda NAME: an environment in $cache/NAME, from tools/packages/NAME.conda and, if there is
-# one, NAME.pip. Tests find its prefix in MUSTERTEST_<NAME>. Without micromamba that variable stays
-# unset, except in CI, where nothing may be skipped for lack of a tool.
+# provide_environment NAME LIST [PLATFORM [FLAG...]]: an environment in $cache/NAME, from
+# tools/packages/LIST.conda and, if there is one, LIST.pip. PLATFORM replaces that word in the list.
+provide_environment() {
+  local list=tools/packages/$2.conda pip=tools/packages/$2.pip prefix=$cache/$1 packages
+  [[ -f $pip ]] || pip=/dev/null
+  cmp -s <(cat "$list" "$pip") "$prefix/.list" && return
+  say "installing $list into $prefix"
+  rm -rf "$prefix"
+  mapfile -t packages < <(listed "$2.conda" | sed "s/PLATFORM/${3:-}/")
+  micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "${@:4}" "${packages[@]}" >&2
+  [[ $pip == /dev/null ]] || "$prefix/bin/pip" install -q -r "$pip" >&2
+  cat "$list" "$pip" >"$prefix/.list"
+}
+
+# provide_conda NAME: such an environment for tests, which find its prefix in MUSTERTEST_<NAME>.
+# Without micromamba that variable stays unset, except in CI, where nothing may be skipped for lack
+# of a tool.
 provide_conda() {
-  local list=tools/packages/$1.conda pip=tools/packages/$1.pip prefix=$cache/$1
-  local action=create packages
-  if ! cmp -s <(cat "tools/packages/$1".*) "$prefix/.list"; then
-    if ! command -v micromamba >/dev/null; then
-      [[ -z ${CI:-} ]] || die "CI needs micromamba, for $list"
-      say "no micromamba here: skipping what needs $1"
-      return
-    fi
-    say "installing $list into $prefix"
-    [[ -d $prefix/conda-meta ]] && action=install
-    mapfile -t packages < <(listed "$1.conda")
-    micromamba "$action" -q -y -p "$prefix" --override-channels -c conda-forge "${packages[@]}" >&2
-    [[ ! -f $pip ]] || "$prefix/bin/pip" install -q -r "$pip" >&2
-    cat "tools/packages/$1".* >"$prefix/.list"
+  if command -v micromamba >/dev/null; then
+    provide_environment "$1" "$1"
+    export "MUSTERTEST_${1^^}=$cache/$1"
+  else
+    [[ -z ${CI:-} ]] || die "CI needs micromamba, for tools/packages/$1.conda"
+    say "no micromamba here: skipping what needs $1"
   fi
-  export "MUSTERTEST_${1^^}=$prefix"
 }
 
 # provide_unpacked NAME: the Debian packages of tools/packages/NAME.unpack, unpacked in $cache/NAME

@@ -1,77 +1,42 @@
 #!/bin/bash
-# deb.sh PREFIX OUT: packs the install at PREFIX as OUT/muster_VERSION_ARCH.deb.
-set -euo pipefail
-umask 022
+# deb.sh PREFIX OUT ARCH: packs the install at PREFIX as OUT/muster_VERSION_ARCH.deb.
+# shellcheck source=tools/package/system_tree.sh
+source "$(dirname "$0")/system_tree.sh"
 
-prefix=$(realpath "$1")
-mkdir -p "$2"
-out=$(realpath "$2")
-cd "$(dirname "$0")/../.."
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
 tree=$work/debian/muster
-version=$(sed -n 's/^Version: //p' "$prefix/lib/pkgconfig/muster.pc")
+control=$work/control
+declare -A debian_names=([x86_64]=amd64 [aarch64]=arm64)
 
-add_programs() {
-  mkdir -p "$tree/usr"
-  install -D -m 644 /usr/share/doc/libssl-dev/copyright "$tree/usr/share/doc/muster/copyright.openssl"
-  install -D -t "$tree/usr/libexec" "$prefix/libexec/muster-observer"
-  cp -r --no-dereference "$prefix"/{bin,include,lib} "$tree/usr"
-  strip --strip-unneeded --remove-section=.comment \
-    "$tree"/usr/{bin,libexec}/* "$tree/usr/lib/libmuster.so.$version"
-  # The loader searches /usr/lib by itself.
-  sed -i -e 's|^prefix=.*|prefix=/usr|' -e 's| -Wl,-rpath,[^ ]*||' "$tree/usr/lib/pkgconfig/muster.pc"
-}
-
-add_service() {
-  install -D -m 644 -t "$tree/lib/systemd/system" config/systemd/musterd.{service,socket}
-  install -D -m 644 -t "$tree/etc/muster" config/musterd.toml
-  install -D -m 644 -t "$tree/usr/share/muster" config/prometheus/alerts.yml
-}
-
-# manual SECTION COMMAND...: a page made from the command's help.
-manual() {
-  local section=$1 name
-  shift
-  name=$(IFS=- && echo "$*")
-  mkdir -p "$tree/usr/share/man/man$section"
-  "$prefix/bin/$1" "${@:2}" --help | awk -v name="$name" -v section="$section" \
-    -v version="$version" -f tools/package/manual.awk |
-    gzip -9n >"$tree/usr/share/man/man$section/$name.$section.gz"
-}
-
-add_documents() {
-  local command
-  manual 8 musterd
-  manual 1 muster
-  for command in $("$prefix/bin/muster" --help | sed -n '/^Subcommands:/,/^$/s/^  \([a-z]\+\).*/\1/p'); do
-    manual 1 muster "$command"
-  done
-  "$prefix/bin/muster" completion bash |
-    install -D -m 644 /dev/stdin "$tree/usr/share/bash-completion/completions/muster"
-  install -D -m 644 -t "$tree/usr/share/doc/muster" README.md
-  install -D -m 644 -t "$tree/usr/share/doc/muster/docs" docs/*
-  cp -r examples "$tree/usr/share/doc/muster"
-  rm -rf "$tree"/usr/share/doc/muster/examples/{BUILD,__pycache__}
+dependencies() {
+  if [[ -d $prefix/lib/muster ]]; then
+    echo "libc6 (>= 2.28)"
+    return
+  fi
+  printf 'Source: muster\n\nPackage: muster\nArchitecture: any\n' >"$work/debian/control"
+  (cd "$work" && mkdir debian/muster/DEBIAN && dpkg-shlibdeps -O -xmuster --warnings=0 \
+    debian/muster/usr/{bin,libexec}/* "debian/muster/usr/lib/libmuster.so.$version" &&
+    rmdir debian/muster/DEBIAN) | cut -d= -f2-
 }
 
 add_control() {
   local depends
-  install -D -t "$tree/DEBIAN" tools/package/{postinst,prerm,postrm}
-  echo "libmuster 0 muster (>= $version)" >"$tree/DEBIAN/shlibs"
-  echo "activate-noawait ldconfig" >"$tree/DEBIAN/triggers"
-  (cd "$tree" && find etc -type f -printf '/%p\n') >"$tree/DEBIAN/conffiles"
-  (cd "$tree" && find lib usr -type f -exec md5sum {} +) >"$tree/DEBIAN/md5sums"
-  printf 'Source: muster\n\nPackage: muster\nArchitecture: any\n' >"$work/debian/control"
-  depends=$(cd "$work" && dpkg-shlibdeps -O -xmuster --warnings=0 \
-    debian/muster/usr/{bin,libexec}/* "debian/muster/usr/lib/libmuster.so.$version")
-  sed -e "s/@VERSION@/$version/" -e "s/@ARCH@/$(dpkg --print-architecture)/" \
-    -e "s/@SIZE@/$(du -sk "$tree" | cut -f1)/" -e "s/@LIBRARIES@/${depends#*=}/" \
-    tools/package/control >"$tree/DEBIAN/control"
+  depends=$(dependencies)
+  install -D -t "$control" tools/package/{postinst,prerm,postrm}
+  echo "libmuster 0 muster (>= $version)" >"$control/shlibs"
+  echo "activate-noawait ldconfig" >"$control/triggers"
+  (cd "$tree" && find etc -type f -printf '/%p\n') >"$control/conffiles"
+  (cd "$tree" && find lib usr -type f -exec md5sum {} +) >"$control/md5sums"
+  sed -e "s/@VERSION@/$version/" -e "s/@ARCH@/${debian_names[$arch]}/" \
+    -e "s/@SIZE@/$(du -sk "$tree" | cut -f1)/" -e "s/@LIBRARIES@/$depends/" \
+    tools/package/control >"$control/control"
 }
 
-add_programs
-add_service
-add_documents
+lay_out "$tree" lib/systemd/system
 add_control
-dpkg-deb --root-owner-group -Zzstd --build "$tree" "$out" >/dev/null
+# By hand, since only Debian has dpkg-deb; and with gzip, since an older dpkg reads no zstd.
+cd "$work" || exit
+echo 2.0 >debian-binary
+tar --owner=0 --group=0 --sort=name -czf control.tar.gz -C "$control" .
+tar --owner=0 --group=0 --sort=name -czf data.tar.gz -C "$tree" .
+"${AR:-ar}" rcD muster.deb debian-binary control.tar.gz data.tar.gz
+mv muster.deb "$out/muster_${version}_${debian_names[$arch]}.deb"

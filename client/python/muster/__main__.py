@@ -1,4 +1,4 @@
-"""The `muster` command, which the wheel carries."""
+"""The commands `muster` and `musterd`, which the wheel carries."""
 
 import os
 import signal
@@ -8,9 +8,17 @@ from muster._library import BUNDLE
 
 
 def main() -> None:
-    program = BUNDLE / "bin" / "muster"
+    _become("muster")
+
+
+def daemon() -> None:
+    _become("musterd")
+
+
+def _become(name: str) -> None:
+    program = BUNDLE / "bin" / name
     if not program.exists():
-        sys.exit(f"muster: {program} is missing; only an installed wheel carries the command")
+        sys.exit(f"{name}: {program} is missing; only an installed wheel carries the command")
     # Python ignores these, and exec would hand that down to every rank.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

@@ -62,9 +62,18 @@ cc_test(
         ":suites",
         "//collectives/algorithms:cost_model",
         "//collectives/algorithms:schedule",
-        "//collectives/kernels",
         "//collectives/topology",
         "//third_party:absl",
+        "//third_party:gtest",
+    ],
+)
+
+cc_test(
+    name = "kernels_test",
+    srcs = ["kernels_test.cc"],
+    deps = [
+        ":reference",
+        "//collectives/kernels",
         "//third_party:gtest",
     ],
 )

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cfenv>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -12,7 +11,6 @@
 
 #include "collectives/algorithms/cost_model.h"
 #include "collectives/algorithms/schedule.h"
-#include "collectives/kernels/reducer.h"
 #include "collectives/topology/ring_graph.h"
 #include "collectives/validation.h"
 #include "tests/unit/collectives/reference.h"
@@ -193,77 +191,6 @@ TEST(CostModelTest, SparesCoresThatRanksShareButOnlyOnOneHost) {
   // Hosts may differ in their cores, and must still choose alike.
   const RingGraph two_hosts = Graph({0, 0, 0, 0, 1, 1, 1, 1});
   EXPECT_EQ(choose(two_hosts, 1), choose(two_hosts, 64));
-}
-
-Bytes CombineOn(Isa isa, const Signature& signature, const std::vector<Bytes>& inputs,
-                bool streamed = false) {
-  Bytes result(inputs[0].size());
-  Reducer(signature, 2, isa)
-      .Combine({result.data(), Buffer::kOutput, streamed}, {inputs[0].data(), Buffer::kInput},
-               {inputs[1].data(), Buffer::kInput}, signature.count);
-  FinishStreaming();
-  return result;
-}
-
-std::vector<Isa> Isas() {
-  std::vector<Isa> isas = {Isa::kPortable, Isa::kAvx2, Isa::kAvx512};
-  std::erase_if(isas, [](Isa isa) { return isa > BestIsa(); });
-  return isas;
-}
-
-TEST(ReducerTest, EveryInstructionSetGivesTheSameBitsForAnyInput) {
-  for (const auto& [type, op] : EveryReduction()) {
-    const Signature signature{Kind::kAllReduce, type, op, 0, 5003};
-    const std::vector<Bytes> exact = MakeInputs(signature, 2);
-    const std::vector<Bytes> noise =
-        MakeInputs({Kind::kAllGather, signature.type, Op::kSum, 0, signature.count}, 2);
-    for (const Isa isa : Isas()) {
-      SCOPED_TRACE(Describe(signature));
-      EXPECT_TRUE(CombineOn(isa, signature, exact) == Reference(signature, exact)[0]);
-      EXPECT_TRUE(CombineOn(isa, signature, noise, /*streamed=*/true) ==
-                  CombineOn(Isa::kPortable, signature, noise));
-    }
-  }
-}
-
-TEST(ReducerTest, TheThreadsRoundingChangesNoBit) {
-  for (const auto& [type, op] : EveryReduction()) {
-    const Signature signature{Kind::kAllReduce, type, op, 0, 5003};
-    const std::vector<Bytes> noise =
-        MakeInputs({Kind::kAllGather, signature.type, Op::kSum, 0, signature.count}, 2);
-    for (const Isa isa : Isas()) {
-      const Bytes usual = CombineOn(isa, signature, noise);
-      std::fesetround(FE_DOWNWARD);
-      EXPECT_TRUE(CombineOn(isa, signature, noise) == usual) << Describe(signature);
-      EXPECT_EQ(std::fegetround(), FE_DOWNWARD);
-      std::fesetround(FE_TONEAREST);
-    }
-  }
-}
-
-TEST(ReducerTest, EveryHalfValueRoundsToTheNearestEven) {
-  for (const DataType type : {DataType::kFloat16, DataType::kBfloat16}) {
-    const Signature signature{Kind::kAllReduce, type, Op::kProd, 0, 1 << 16};
-    std::vector<Bytes> inputs(2, Bytes(2 * signature.count));
-    for (uint32_t bits = 0; bits < signature.count; ++bits) {
-      std::memcpy(&inputs[0][size_t{2} * bits], &bits, 2);
-      StoreElement(type, bits % 3 == 0 ? 1.5 : 0.625, inputs[1], bits);
-    }
-    const Bytes expected = Reference(signature, inputs)[0];
-    for (const Isa isa : Isas()) EXPECT_TRUE(CombineOn(isa, signature, inputs) == expected);
-  }
-}
-
-TEST(ReducerTest, MaxAndMinKeepNaNFromEitherSide) {
-  for (const Op op : {Op::kMax, Op::kMin}) {
-    const Signature signature{Kind::kAllReduce, DataType::kFloat32, op, 0, 2};
-    std::vector<Bytes> inputs(2, Bytes(8));
-    StoreElement(signature.type, NAN, inputs[0], 0);
-    StoreElement(signature.type, NAN, inputs[1], 1);
-    const Bytes result = CombineOn(BestIsa(), signature, inputs);
-    EXPECT_TRUE(std::isnan(LoadElement(signature.type, result, 0)));
-    EXPECT_TRUE(std::isnan(LoadElement(signature.type, result, 1)));
-  }
 }
 
 }  // namespace

@@ -1,0 +1,36 @@
+#!/bin/bash
+# documents.sh PROGRAMS PREFIX: adds the manuals, examples and configuration files to the install at
+# PREFIX. PROGRAMS has a muster and a musterd that run on this machine.
+set -euo pipefail
+umask 022
+
+programs=$(realpath "$1")
+share=$(realpath "$2")/share
+cd "$(dirname "$0")/../.."
+version=$(sed -n 's/^Version: //p' "$share/../lib/pkgconfig/muster.pc")
+
+# manual SECTION COMMAND...: a page made from the command's help.
+manual() {
+  local section=$1 name
+  shift
+  name=$(IFS=- && echo "$*")
+  mkdir -p "$share/man/man$section"
+  "$programs/$1" "${@:2}" --help | awk -v name="$name" -v section="$section" \
+    -v version="$version" -f tools/package/manual.awk |
+    gzip -9n >"$share/man/man$section/$name.$section.gz"
+}
+
+manual 8 musterd
+manual 1 muster
+for command in $("$programs/muster" --help | sed -n '/^Subcommands:/I,/^$/s/^  \([a-z]\+\).*/\1/p'); do
+  manual 1 muster "$command"
+done
+"$programs/muster" completion bash |
+  install -D -m 644 /dev/stdin "$share/bash-completion/completions/muster"
+install -D -m 644 -t "$share/doc/muster" README.md
+install -D -m 644 -t "$share/doc/muster/docs" docs/*
+cp -r examples "$share/doc/muster"
+rm -rf "$share"/doc/muster/examples/{BUILD,__pycache__}
+install -D -m 644 -t "$share/muster" config/{musterd.toml,prometheus/alerts.yml,systemd/*}
+install -D -m 644 -t "$share/muster/kubernetes" config/kubernetes/*
+install -D -t "$share/muster" config/slurm/muster-health-check
