@@ -16,3 +16,8 @@ local_repository(
     name = "remote_coverage_tools",
     path = "third_party/bazel/remote_coverage_tools",
 )
+
+local_repository(
+    name = "rules_python",
+    path = "third_party/bazel/rules_python",
+)

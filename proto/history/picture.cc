@@ -57,7 +57,7 @@ v1::Picture DrawRanks(const std::function<v1::Answer(uint32_t)>& rows) {
 
 void DrawPace(uint32_t rank, const v1::Pace& pace, v1::Picture& picture) {
   if (pace.busy().empty() || std::cmp_greater_equal(rank, picture.arrival_ms_size())) return;
-  picture.mutable_busy()->Resize(picture.arrival_ms_size(), -1);
+  while (picture.busy_size() < picture.arrival_ms_size()) picture.add_busy(-1);
   const int64_t total = std::accumulate(pace.busy().begin(), pace.busy().end(), int64_t{0});
   picture.set_busy(static_cast<int>(rank),
                    static_cast<int32_t>(std::min<int64_t>(total / pace.busy_size(), 1000)));

@@ -10,6 +10,7 @@
 #include <atomic>
 #include <cerrno>
 #include <cstring>
+#include <tuple>
 
 namespace muster::journal {
 
@@ -51,7 +52,8 @@ bool Journal::Append(const v1::JournalEvent& event) {
   const auto length = static_cast<uint32_t>(event.ByteSizeLong());
   buffer_.resize(sizeof(length) + length);
   std::memcpy(buffer_.data(), &length, sizeof(length));
-  event.SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(&buffer_[sizeof(length)]));
+  std::ignore =
+      event.SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(&buffer_[sizeof(length)]));
 
   const uint64_t written = memory_->written.load(std::memory_order_relaxed);
   if (written + buffer_.size() - memory_->read.load(std::memory_order_acquire) > kCapacity) {

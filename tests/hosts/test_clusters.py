@@ -64,7 +64,7 @@ def checked_slurm(start_slurm, network, tmp_path):
     """Three nodes with the health check as their prolog. Gives the cluster, and its hosts."""
     hosts = network.add_hosts(3)
     for host in hosts:
-        host.sh("mount -t tmpfs none /var/lib")
+        host.sh("mount -t tmpfs none /var/lib; mount -t tmpfs none /sys/class")
     # As in an install, where the script finds `muster` from its own place.
     script = tmp_path / "prefix/share/muster/muster-health-check"
     script.parent.mkdir(parents=True)
@@ -86,7 +86,6 @@ def test_the_health_check_drains_only_a_node_on_which_doctor_fails(checked_slurm
     assert drained(slurm) == {}
     # An EFA device that libfabric cannot open.
     hosts[1].sh("""
-        mount -t tmpfs none /sys/class
         mkdir -p /sys/class/infiniband/efa_0/device
         ln -s efa /sys/class/infiniband/efa_0/device/driver
     """)

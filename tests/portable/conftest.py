@@ -37,7 +37,7 @@ def inside(run, cache, tmp_path):
     """inside(system, script) runs a script that must succeed, and gives its output.
 
     `system` is "debian-11", or "glibc-2.28", which is the C library of the pinned compiler and
-    nothing else. Both get a shell and a Python. `outside` runs first, in the folder of the new root.
+    nothing else. Both get a shell and a Python. `outside` runs first, in the new root's folder.
     Without `env`, there is no network but loopback.
     """
     systems = {

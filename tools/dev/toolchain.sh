@@ -53,7 +53,9 @@ provide_pinned() {
   provide_sources
   provide_static "$1"
   mkdir -p "$cache/programs"
-  ln -sf "$cache/headers/bin/protoc" "$cache"/tools/bin/{bazel,patchelf} "$cache/programs"
+  ln -sf "$cache/headers/bin/protoc" "$cache/tools/bin/patchelf" "$cache/programs"
+  # The package's wrapper splits arguments at spaces.
+  ln -sf "$cache/tools/bin/bazel-real" "$cache/programs/bazel"
   if [[ $1 == "$native_arch" ]]; then
     ln -sf "${binutils}gcc" "$cache/programs/cc"
     ln -sf "${binutils}g++" "$cache/programs/c++"
@@ -65,8 +67,10 @@ provide_pinned() {
 pinned_flags() {
   local includes=$cache/static-$1/include:$cache/headers/include:$cache/shared-$1/include
   cat <<END
-startup --server_javabase=$cache/tools/lib/jvm
+startup --server_javabase=$cache/tools/lib/jvm --output_user_root=$cache/tools/share/bazel
 common --noenable_bzlmod
+# WORKSPACE cannot replace this one.
+common --override_repository=rules_java_builtin=%workspace%/third_party/bazel/rules_java_builtin
 build --define=toolchain=pinned
 build --repo_env=CC=${binutils}gcc --repo_env=AR=${binutils}ar --repo_env=BAZEL_LINKLIBS=-l%:libstdc++.a:-lm
 build --action_env=CPLUS_INCLUDE_PATH=$includes --action_env=PATH=$cache/programs:/usr/bin:/bin

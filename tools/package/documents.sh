@@ -5,9 +5,10 @@ set -euo pipefail
 umask 022
 
 programs=$(realpath "$1")
-share=$(realpath "$2")/share
+prefix=$(realpath "$2")
+share=$prefix/share
 cd "$(dirname "$0")/../.."
-version=$(sed -n 's/^Version: //p' "$share/../lib/pkgconfig/muster.pc")
+version=$(sed -n 's/^Version: //p' "$prefix/lib/pkgconfig/muster.pc")
 
 # manual SECTION COMMAND...: a page made from the command's help.
 manual() {

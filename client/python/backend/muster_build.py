@@ -1,4 +1,4 @@
-"""The build backend: Hatchling's wheel, plus libmuster, the programs and the libraries they need."""
+"""The build backend: Hatchling's wheel, plus the library, the programs and what they need."""
 
 import platform
 import re
