@@ -18,6 +18,7 @@ cc_library(
         "//config:hosts",
         "//config:text",
         "//daemon/root:embedded",
+        "//proto/archive",
         "//proto/diagnosis",
         "//proto/net",
         "//proto/net:ip",

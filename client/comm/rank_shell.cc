@@ -2,6 +2,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/runtime/daemon_socket.h"
+#include "config/observing.h"
+#include "proto/archive/user_folder.h"
+#include "proto/report/finding.h"
+#include "proto/wire/timeouts.h"
 
 namespace muster::client {
 namespace {
@@ -217,6 +221,17 @@ void RankShell::Do(const effect::AcceptLinks& accept) {
 void RankShell::Do(const effect::FailCommunicator& fail) {
   has_failed_ = true;
   memberships_.at(fail.communicator)->Fail(fail.failure);
+}
+
+void RankShell::Do(effect::StoreReport& store) const {
+  v1::Report& report = store.report;
+  report.set_source(proto::source::kRank);
+  report.set_started_unix_seconds(UnixNow() - report.elapsed_seconds());
+  const archive::FolderWriter folder(config::UserFolder(config::ReadEnvironment()));
+  folder.WriteIfEarly(report, init_.rank);
+  // The caller may end the process as soon as it learns of a failure.
+  if (const absl::Status stored = folder.Wait(timeouts::kReportWrite); !stored.ok())
+    init_.log->Info(absl::StrCat("the report was not stored: ", stored.message()));
 }
 
 void RankShell::Do(effect::Complete& complete) {

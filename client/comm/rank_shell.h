@@ -63,6 +63,7 @@ class RankShell {
   void Do(const effect::AcceptLinks& accept);
   void Do(const effect::FailCommunicator& fail);
   void Do(effect::Complete& complete);
+  void Do(effect::StoreReport& store) const;
   void Do(const effect::Log& log) { init_.log->Write(log.level, log.line); }
   static void Do(const effect::TellWrapper&) { TellWrapper(); }
 

@@ -33,7 +33,7 @@ void Canvass::OnDialed(const event::Dialed& dialed) {
   End(dialed.connection, kind == Kind::kRefused || kind == Kind::kUnauthorized ? Outcome::kGone
                          : kind == Kind::kNoReply                ? Outcome::kUnreachable
                          : kind == Kind::kNotMuster && timed_out ? Outcome::kFrozen
-                                                                 : Outcome::kAnswered);
+                                                                 : Outcome::kUnclear);
 }
 
 void Canvass::OnFrame(ConnectionId connection, const v1::Frame& frame) {
@@ -44,8 +44,7 @@ void Canvass::OnFrame(ConnectionId connection, const v1::Frame& frame) {
 void Canvass::Advance() {
   for (auto next = calls_.begin(); next != calls_.end();) {
     const auto& [connection, call] = *next++;
-    if (call.connected && call.until + timeouts::kSilence <= context_.now())
-      End(connection, Outcome::kFrozen);
+    if (call.connected && call.until <= context_.now()) End(connection, Outcome::kUnclear);
   }
 }
 

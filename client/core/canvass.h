@@ -11,8 +11,8 @@ namespace muster::client {
 
 class Canvass {
  public:
-  // As in v1::Summons.
-  enum class Outcome : uint8_t { kAnswered, kFrozen, kUnreachable, kGone };
+  // The last three are as in v1::Summons. kUnclear says nothing for or against the rank.
+  enum class Outcome : uint8_t { kAnswered, kUnclear, kFrozen, kUnreachable, kGone };
   struct Result {
     uint32_t rank;
     Outcome outcome;
@@ -29,8 +29,9 @@ class Canvass {
   // These ignore a connection that is not theirs.
   void OnDialed(const event::Dialed& dialed);
   void OnFrame(ConnectionId connection, const v1::Frame& frame);
-  void OnClosed(ConnectionId connection) { End(connection, Outcome::kAnswered); }
-  // Ends the calls that have connected, and have had no answer in time.
+  void OnClosed(ConnectionId connection) { End(connection, Outcome::kUnclear); }
+  // Ends the calls that have connected, and have had no answer in time. Another program may
+  // have taken the port of a rank that has left.
   void Advance();
 
  private:

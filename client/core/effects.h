@@ -88,6 +88,10 @@ struct CheckIn {
 struct LeaveReport {
   v1::Report report;
 };
+// For the user's folder, since no root may be left to store the job's report.
+struct StoreReport {
+  v1::Report report;
+};
 // Asks other hosts' daemons. Answered by event::Testified.
 struct Inquire {
   v1::Inquiry inquiry;
@@ -111,11 +115,11 @@ struct PointToDeputy {
 
 }  // namespace effect
 
-using Effect =
-    std::variant<effect::DialRoot, effect::DialPeer, effect::Send, effect::Close, effect::HandOver,
-                 effect::AcceptLinks, effect::FailCommunicator, effect::Complete, effect::Log,
-                 effect::CheckIn, effect::LeaveReport, effect::Inquire, effect::TellWrapper,
-                 effect::StartDeputy, effect::StopDeputy, effect::PointToDeputy>;
+using Effect = std::variant<effect::DialRoot, effect::DialPeer, effect::Send, effect::Close,
+                            effect::HandOver, effect::AcceptLinks, effect::FailCommunicator,
+                            effect::Complete, effect::Log, effect::CheckIn, effect::LeaveReport,
+                            effect::StoreReport, effect::Inquire, effect::TellWrapper,
+                            effect::StartDeputy, effect::StopDeputy, effect::PointToDeputy>;
 using Effects = std::vector<Effect>;
 
 }  // namespace muster::client

@@ -152,6 +152,10 @@ void RootConnection::TellDaemonPort() {
 }
 
 bool RootConnection::Send(v1::Frame frame) {
+  // A frozen relay that thaws would otherwise tell the root that this rank has ended without a
+  // word.
+  if (!joined() && abandoned_ != 0 && (frame.has_goodbye() || frame.has_trouble()))
+    context_.Send(abandoned_, frame, kRankStream);
   if (state_ < State::kGreeting) return false;
   if (!root_reads_records_ && frame.has_progress()) {
     for (auto& state : *frame.mutable_progress()->mutable_communicators())
@@ -183,6 +187,7 @@ bool RootConnection::OnFrame(v1::Frame& frame) {
   } else if (frame.has_farewell() && frame.farewell().communicator() == 0) {
     if (context_.config().root.hosted) return true;  // A daemon that stops may start again.
     search_.OnRootStopping();
+    said_farewell_ = true;
     if (join_.running()) Retire();
   } else {
     return false;
@@ -192,6 +197,7 @@ bool RootConnection::OnFrame(v1::Frame& frame) {
 
 void RootConnection::OnWelcome(const v1::Welcome& welcome) {
   search_.OnWelcome(welcome, reached_);
+  said_farewell_ = false;
   if (abandoned_ != 0) context_.Emit(effect::Close{std::exchange(abandoned_, 0)});
   hello_.mutable_identity()->set_attempt(welcome.attempt());
   root_started_ = welcome.started_unix_seconds();

@@ -44,6 +44,8 @@ class RootConnection {
   // There is no connection, and there will be no other.
   bool gone() const { return state_ == State::kIdle && wake_at_ == kNever; }
   bool retired() const { return retired_; }
+  // An embedded root has said that its process is ending in good order.
+  bool said_farewell() const { return said_farewell_; }
   bool has_own_root() const { return search_.has_own_root(); }
   std::optional<uint32_t> root_rank() const { return search_.root_rank(); }
   uint32_t daemon_port() const { return hello_.profile().daemon_port(); }
@@ -87,6 +89,7 @@ class RootConnection {
   v1::Hello hello_;
   State state_ = State::kIdle;
   bool retired_ = false;
+  bool said_farewell_ = false;
   Instant wake_at_ = kNever;
   Instant next_look_ = kNever;
   Instant ended_since_ = kNever;  // Since when Predecessors::FindEnded has had a finding.

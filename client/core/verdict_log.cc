@@ -15,6 +15,8 @@ constexpr size_t kMaxVerdicts = 64;
 // went round the ring would be passed on for ever, and thousands of subgroups can fail at once.
 constexpr size_t kMaxSubjects = size_t{1} << 16;
 constexpr size_t kMaxDeaths = 1024;
+// More than one host's, and few enough for a shared file system.
+constexpr uint32_t kStoringRanks = 16;
 
 diagnosis::Findings FindingsOf(const v1::Verdict& verdict) {
   return {verdict.report().findings().begin(), verdict.report().findings().end()};
@@ -167,7 +169,19 @@ void VerdictLog::LeaveReport(v1::Report report) {
   if (std::exchange(report_left_, true)) return;  // The first failure is the cause.
   const diagnosis::Findings findings = failures_.Current(context_.now());
   *report.mutable_findings() = {findings.begin(), findings.end()};
+  if (context_.rank() < kStoringRanks && MayOutliveRoot(report))
+    context_.Emit(effect::StoreReport{report});
   context_.Emit(effect::LeaveReport{std::move(report)});
+}
+
+bool VerdictLog::MayOutliveRoot(const v1::Report& report) const {
+  const RootConnection& root = roots_.root;
+  if (!join_.running()) return false;
+  const bool is_heard = root.joined() && root.HeardWithin(timeouts::kFarewellWait);
+  if (report.state() == proto::state::kFinished) return !is_heard && !root.said_farewell();
+  // The news of the death of the root's rank can overtake the end of the root's connection.
+  return !is_heard || (root.root_rank() && !report.findings().empty() &&
+                       proto::SuspectsOf(report.findings(0)).contains(*root.root_rank()));
 }
 
 void VerdictLog::RepeatToRoot() {

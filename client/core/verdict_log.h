@@ -58,6 +58,7 @@ class VerdictLog {
   void LogFailure(const absl::Status& failure);
   void FailJob(const v1::Verdict& verdict);
   void LeaveReport(v1::Report report);
+  bool MayOutliveRoot(const v1::Report& report) const;
 
   Context& context_;
   JoinState& join_;

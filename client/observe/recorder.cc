@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <tuple>
 
 #include "absl/strings/str_cat.h"
 #include "client/runtime/log.h"
@@ -123,7 +124,7 @@ uint64_t Recorder::Call(const muster_observed_call& call) {
   v1::JournalEvent::Call& record = *call_event_.mutable_call();
   record.set_handle(++last_call_);
   record.set_group(call.group);
-  shape_.SerializeToString(record.mutable_shape());
+  std::ignore = shape_.SerializeToString(record.mutable_shape());  // That reuses the memory.
   record.set_state(static_cast<v1::ObservedCall::State>(call.state));
   record.set_queue(call.queue);
   record.set_thread(ThreadId());

@@ -79,7 +79,7 @@ void NodeShell::OnCaller(std::unique_ptr<net::Connection> connection, const net:
         proto::MakeFinding(proto::Cause::kUnauthorized, {}, proto::confidence::kObserved,
                            "the job has a secret, and this node has none");
     v1::Frame outer;
-    refusal.SerializeToString(outer.mutable_lobby());
+    outer.set_lobby(refusal.SerializeAsString());
     connection->Send(outer);
   }
 }

@@ -77,7 +77,7 @@ void Wiring::Apply(Effects& effects) {
     if (found == connections_.end()) continue;
     if (std::exchange(encoded, frame.get()) != frame.get()) {
       v1::Frame outer;
-      frame->SerializeToString(outer.mutable_lobby());
+      outer.set_lobby(frame->SerializeAsString());
       payload = proto::Encode(outer);
     }
     if (found->second->flushed()) written.push_back(found->second.get());

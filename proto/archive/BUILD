@@ -6,6 +6,7 @@ cc_library(
     visibility = [
         "//client/cli/query:__pkg__",
         "//client/cli/run:__pkg__",
+        "//client/comm:__pkg__",
         "//client/job:__pkg__",
         "//daemon/admin:__pkg__",
         "//daemon/agent:__pkg__",

@@ -70,7 +70,7 @@ bool SeesAStop(const v1::Report& witness, const v1::Report& other) {
 bool FailsLater(const v1::Report& rank, const v1::Report& root) {
   return rank.source() == source::kRank && rank.state() == state::kFailed && rank.joined() > 0 &&
          root.source() == source::kRoot && root.state() == state::kFinished &&
-         EndOf(rank) > EndOf(root);
+         (EndOf(rank) > EndOf(root) || !root.lost_root().empty());
 }
 
 uint32_t LastRound(const v1::Report& report) {
@@ -78,16 +78,27 @@ uint32_t LastRound(const v1::Report& report) {
   return is_lobbys ? report.rounds().rbegin()->number() : 0;
 }
 
+bool KnowsACause(const v1::Report& report) {
+  return report.state() == state::kFailed && !report.findings().empty() &&
+         report.findings(0).confidence() != proto::confidence::kUnknown &&
+         !proto::HasCause(report.findings(0), proto::Cause::kCancelled);
+}
+
+// Among the accounts of a root and of those that took over from it, the most last. A root that was
+// frozen or cut off has only seen everyone go.
+int Authority(const v1::Report& report) {
+  const bool took_over = report.init() == proto::kRoundsInit ? report.state() == state::kFinished
+                                                             : !report.lost_root().empty();
+  return (KnowsACause(report) ? 2 : 0) + (took_over ? 1 : 0);
+}
+
 bool KnowsBetter(const v1::Report& a, const v1::Report& b) {
   // A lobby that was frozen or cut off knows nothing of the rounds that followed.
   if (LastRound(a) != LastRound(b)) return LastRound(a) > LastRound(b);
   if (SeesAStop(a, b) || SeesAStop(b, a)) return SeesAStop(a, b);
   if (FailsLater(a, b) || FailsLater(b, a)) return FailsLater(a, b);
-  // A deputy that only saw the job end knows less than a root that saw it fail.
-  if (a.lost_root() != b.lost_root() && Merit(a) == Merit(b) &&
-      (a.state() == state::kFailed) != (b.state() == state::kFailed)) {
-    return a.state() == state::kFailed;
-  }
+  const bool rivals = IsFirsthand(a) && a.source() == b.source() && Merit(a) == Merit(b);
+  if (rivals && Authority(a) != Authority(b)) return Authority(a) > Authority(b);
   if (Merit(a) != Merit(b)) return Merit(a) > Merit(b);
   if (IsObserver(a) != IsObserver(b)) {
     return IsObserver(a) ? ObserverKnowsBetter(a, b) : !ObserverKnowsBetter(b, a);

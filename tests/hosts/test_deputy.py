@@ -125,7 +125,7 @@ def test_only_the_larger_side_of_a_partition_names_the_other(hosted_job, why):
     do(ranks, "all_reduce")
     report = why(job, "stuck", '"confidence":"likely"', host=hosts[1])
     assert_blames(report, "silent", [0, 1], hosts=["n2"])
-    report = why(job, "stuck", "silent", host=hosts[0])
+    report = why(job, "stuck", '"cause":"silent"', host=hosts[0])
     assert {finding["confidence"] for finding in report["findings"]} == {"unknown"}
     hosts[0].stop_dropping()
     job.assert_succeeds()
@@ -138,7 +138,8 @@ def test_why_names_a_frozen_rank_that_holds_the_root(network, new_job, why):
     ranks[0].signal(signal.SIGSTOP)
     do(ranks[1:], "all_reduce")
     for host in hosts[1:]:
-        assert_blames(why(job, "stuck", "silent", host=host), "silent", [0], ["n1"], "likely")
+        report = why(job, "stuck", '"cause":"silent"', host=host)
+        assert_blames(report, "silent", [0], hosts=["n1"], confidence="likely")
     ranks[0].signal(signal.SIGCONT)
     ranks[0].do("all_reduce")
     job.assert_succeeds()
@@ -171,3 +172,91 @@ def test_ranks_with_few_descriptors_start_no_deputy_and_go_on(new_job, musterd):
         assert result.status == Status.TIMEOUT
         assert result.report["findings"][0]["confidence"] == "unknown"
     assert not any("standing in" in rank.stderr for rank in ranks)
+
+
+@pytest.fixture
+def stored(muster):
+    """stored(**env) is what `muster why` says from the user's folder, or from a daemon too."""
+    return lambda host=None, **env: muster("why", "--json", "train", env=env, host=host).json
+
+
+@pytest.mark.parametrize("fault", [None, "raise signal=9"], ids=["healthy", "kill"])
+def test_a_daemon_that_thaws_after_the_job_does_not_change_its_outcome(
+    new_job, musterd, stored, fault
+):
+    daemon = musterd()
+    env = {"MUSTER_JOB": "train", "MUSTER_DAEMON": daemon.socket, "MUSTER_DEBUG": "info"}
+    job = new_job(3, root=daemon.root, **env)
+    ranks = formed(job, "barrier")
+    daemon.signal(signal.SIGSTOP)
+    for rank in ranks:
+        rank.wait_for_log("musterd has stopped answering")
+    if fault:
+        ranks[2].do(fault)
+        do(ranks[:2], "barrier")
+    for rank in ranks:
+        rank.stdin.close()
+        rank.wait()
+    daemon.signal(signal.SIGCONT)
+    state = "failed" if fault else "finished"
+
+    def settled():
+        report = stored(MUSTER_DAEMON=daemon.socket)
+        return report["source"] == "root" and report["state"] in ("failed", "finished") and report
+
+    report = wait_until(settled, "the daemon's own report")
+    assert report["state"] == state
+    if fault:
+        assert_blames(report, "exited", [2])
+
+
+def test_a_root_that_is_cut_off_names_nobody_and_the_majoritys_report_stays(
+    network, new_job, stored
+):
+    hosts = network.add_hosts(4)
+    job = new_job(4, root="n1:29400", MUSTER_JOB="train")
+    ranks = formed(job, "all_reduce", "set_exec_timeout ms=12000", hosts=hosts)
+    assert all(rank.result("set_exec_timeout").ok for rank in ranks)
+    network.switch.sh("ip link set port1 nomaster")
+    do(ranks, "all_reduce")
+    assert ranks[0].result("all_reduce", 1).report["findings"][0]["confidence"] == "unknown"
+    for rank in ranks[1:]:
+        assert_blames(rank.result("all_reduce", 1), "silent", [0], hosts=["n1"])
+    for rank in ranks[::-1]:
+        rank.stdin.close()
+        rank.wait()
+    assert_blames(stored(hosts[2]), "silent", [0], hosts=["n1"])
+
+
+def test_a_rank_whose_port_the_deputy_has_taken_is_not_blamed(network, new_job, musterd):
+    host = network.add_host()
+    daemon = musterd(host=host)
+    host.daemon_socket = "none"
+    job = new_job(4, root=daemon.root, MUSTER_JOB="train", MUSTER_PORT_RANGE="41000-41003")
+    ranks = formed(job, "subgroup ranks=1,2,3 as=rest only=1,2,3", hosts=[host] * 4)
+    ranks[0].do("exit")
+    ranks[0].wait()
+    daemon.kill()
+    do([ranks[1], ranks[3]], "set_exec_timeout comm=rest ms=8000", "all_reduce comm=rest")
+    assert_blames(ranks[1].result("all_reduce"), "straggler", [2])
+
+
+def test_the_ranks_store_the_outcome_that_no_root_can(new_job, stored):
+    job = new_job(3, MUSTER_JOB="train")
+    ranks = formed(job, "barrier")
+    assert all(rank.result("barrier").ok for rank in ranks)
+    ranks[0].kill()
+    do(ranks[1:], "barrier")
+    for rank in ranks[1:]:
+        rank.stdin.close()
+        rank.wait()
+    assert_blames(stored(), "exited", [0], confidence="observed")
+
+
+def test_a_job_that_ends_just_after_its_root_was_killed_has_finished(new_job, musterd, stored):
+    daemon = musterd()
+    job = new_job(3, root=daemon.root, MUSTER_JOB="train")
+    formed(job, "barrier")
+    daemon.kill()
+    job.assert_succeeds()
+    assert stored()["state"] == "finished"

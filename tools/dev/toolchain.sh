@@ -97,6 +97,6 @@ provide_toolchain() {
     *) die "MUSTERBUILD_TOOLCHAIN is debian or pinned, not '$toolchain'" ;;
   esac
   echo "build --disk_cache=$cache/bazel" >>.bazelrc.generated
-  # Another compiler's new warning must not stop a user's build.
-  [[ -z ${CI:-} ]] || echo "build --copt=-Werror" >>.bazelrc.generated
+  # Only for the compiler that Muster's CI runs, so that a new warning stops no user's build.
+  [[ -z ${CI:-} || $toolchain != debian ]] || echo "build --copt=-Werror" >>.bazelrc.generated
 }

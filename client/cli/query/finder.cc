@@ -359,7 +359,10 @@ absl::StatusOr<v1::Answer> Finder::AddHistory(v1::Query query, absl::StatusOr<v1
 
 absl::StatusOr<v1::Answer> Finder::AskRoots(v1::Query query) {
   *query.mutable_identity() = identity_;
-  if (std::optional<v1::Answer> answer = AskDeputy(query)) return *std::move(answer);
+  if (std::optional<v1::Answer> answer = AskDeputy(query)) {
+    caveat_ = "the job's root is dead or silent; this is from its deputy";
+    return *std::move(answer);
+  }
   if (root_was_named_ || (settings_.root && !names_job())) return AskByAddress(std::move(query));
   const auto ask_desk = [&](const RootJob& job) {
     Narrow(query, job.summary);

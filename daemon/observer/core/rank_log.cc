@@ -63,7 +63,7 @@ std::shared_ptr<const Shape> RankLog::Intern(const std::string& encoded) {
   std::shared_ptr<const Shape>& shape = shapes_[encoded];
   if (!shape) {
     v1::CallShape message;
-    message.ParseFromString(encoded);
+    if (!message.ParseFromString(encoded)) message.Clear();
     shape = std::make_shared<Shape>(Shape{message, SignatureOf(message)});
   }
   return shape;

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 
 #include "daemon/root/core/summoner.h"
 
@@ -41,7 +42,7 @@ class Liveness {
   // The ranks that have not departed, and are not heard.
   diagnosis::Ranks Silent(Instant now) const;
   // Those of these unheard ranks whose way to the root has only just failed, so that they may be
-  // healthy and about to come back.
+  // healthy and about to come back; and those that may be on the larger side of a partition.
   proto::RankSet CutOff(diagnosis::Ranks unheard, Instant now) const;
 
  private:
@@ -53,6 +54,9 @@ class Liveness {
     bool doubtful;
   };
 
+  // The ranks on hosts from which nothing is heard, if those are several hosts with half of the job
+  // or more. The root is then the likelier to be cut off.
+  std::set<uint32_t> BeyondAPartition(Instant now) const;
   void Suspect(const diagnosis::Ranks& ranks, bool orderly, bool doubtful, Instant now);
 
   diagnosis::Roster& roster_;
