@@ -48,7 +48,7 @@ Certificate Issue(const char* subject, EVP_PKEY* key, EVP_PKEY* authority, Exten
             SetName(X509_get_issuer_name(x509), kAuthorityName) && X509_set_pubkey(x509, key) == 1;
   for (const auto& [nid, value] : extensions) {
     const std::unique_ptr<X509_EXTENSION, decltype(&X509_EXTENSION_free)> extension(
-        X509V3_EXT_conf_nid(nullptr, nullptr, nid, value.c_str()), X509_EXTENSION_free);
+        X509V3_EXT_nconf_nid(nullptr, nullptr, nid, value.c_str()), X509_EXTENSION_free);
     ok = ok && extension && X509_add_ext(x509, extension.get(), -1) == 1;
   }
   if (!ok || X509_sign(x509, authority, EVP_sha256()) <= 0) certificate.reset();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <google/protobuf/message_lite.h>
+#include <google/protobuf/stubs/common.h>
 
 #include "absl/strings/string_view.h"
 

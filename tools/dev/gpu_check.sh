@@ -33,5 +33,5 @@ gpu_check() {
   else
     say "PyTorch on NCCL is NOT checked: python3 has no CUDA build of PyTorch"
   fi
-  "$python" -m pytest "${suites[@]}" -k real "$@"
+  "${python:?}" -m pytest "${suites[@]}" -k real "$@"
 }

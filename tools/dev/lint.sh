@@ -32,7 +32,7 @@ clang-tidy-peers() {
 lint() {
   local file files=() failed=() buildifier
   toolchain=debian
-  provide_toolchain
+  provide_toolchain "$native_arch"
   provide_apt test lint
   provide_pip lint
   while read -r file; do

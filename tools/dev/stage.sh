@@ -16,6 +16,7 @@ declare -A targets=(
   [cuda]=//tests/cuda_driver:libcuda.so.1
   [fabric]=//tests/unit/ofi:staged
 )
+# shellcheck disable=SC2034  # For the scripts that source this one.
 product=(lib muster musterd observer profiler tuners)
 
 version() { sed -n 's/^#define MUSTER_VERSION "\(.*\)"/\1/p' client/include/muster/muster.h; }

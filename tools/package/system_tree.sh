@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034  # The variables are for the scripts that source this one.
 # What the .deb and the .rpm have in common. Sourced with a package script's arguments: the install
 # at PREFIX, which documents.sh has completed; the folder OUT; and the architecture, as uname has it.
 set -euo pipefail

@@ -17,6 +17,11 @@ using proto::Cause;
 
 constexpr Duration kShortestPause{2};
 
+// Every change of the count is sent to all nodes.
+constexpr size_t kMaxCountedSpares = 8;
+// A lobby that has taken over gives the last one's spares this long to find it.
+constexpr Duration kSparePatience{700};
+
 std::optional<v1::Finding> Objection(const v1::Policy& own, const v1::Policy& theirs,
                                      size_t guests) {
   const auto object = [](Cause cause, const std::string& detail, const char* advice) {
@@ -233,7 +238,9 @@ void Lobby::Advance(const Moment& now) {
   if (!open()) return;
   Probe(now);
   const size_t room = config_.policy.max_size() - round_->lineup().size();
-  waiting_ = round_->over() || room == 0 ? 0 : std::min(room, round_->Spares().size());
+  const size_t spares = round_->over() ? 0 : round_->Spares().size();
+  waiting_ = std::min(room, spares);
+  if (!round_->over()) spares_ = std::min(spares, kMaxCountedSpares);
   Frame standing = Standing(now);
   standing.mutable_standing()->clear_stamp();
   std::string news = standing.SerializeAsString();
@@ -258,6 +265,9 @@ void Lobby::FormNext(const Moment& now) {
     const size_t waiting = last.size() - round_->lost().size() + round_->Spares().size();
     const bool gathers = last.size() == 0 && waiting < policy.max_size() && !overdue &&
                          now.awake - last_arrival_ < BoundedDuration(policy.last_call_ms());
+    const bool expects_spare =
+        round_->Spares().size() < std::min<size_t>(config_.spares, round_->lost().size()) &&
+        now.awake - last_arrival_ < kSparePatience;
     if (last.round() >= policy.max_rounds()) {
       Abort(
           proto::MakeFinding(Cause::kResourceLimit, {}, proto::confidence::kObserved,
@@ -267,7 +277,8 @@ void Lobby::FormNext(const Moment& now) {
           now);
       return;
     }
-    if (waiting >= policy.min_size() && !gathers) {
+    if (waiting >= policy.min_size() && !gathers && !expects_spare) {
+      config_.spares = 0;
       Propose(round_->PlanNext(policy.max_size(), now));
       return;
     }
@@ -374,6 +385,7 @@ Frame Lobby::Standing(const Moment& now) const {
   if (round_->over()) *standing.mutable_end() = round_->end();
   *standing.mutable_decisions() = round_->decisions();
   standing.set_waiting(waiting_);
+  standing.set_spares(spares_);
   return frame;
 }
 

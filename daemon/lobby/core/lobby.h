@@ -19,6 +19,7 @@ class Lobby {
     // For a takeover. Without a lineup, the lobby founds a job.
     std::optional<v1::Lineup> lineup;
     Inheritance inheritance;
+    uint32_t spares = 0;  // As in the last Standing.
   };
 
   Lobby(Config config, Effects& effects, const Moment& now);
@@ -79,7 +80,9 @@ class Lobby {
   v1::Version newest_;  // Of all lineups that this lobby has held or proposed.
   // What other hosts call this one, which stands in for the loopback address of a guest.
   std::string own_address_;
-  uint32_t waiting_ = 0;  // As in Standing.
+  // As in Standing.
+  uint32_t waiting_ = 0;
+  uint32_t spares_ = config_.spares;
   Instant last_arrival_;
   Instant seat_heard_;  // When a node that has a seat was last attached.
   Instant next_review_;

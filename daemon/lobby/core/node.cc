@@ -163,6 +163,7 @@ void Node::OnStanding(const Frame::Standing& standing, const Moment& now) {
   pointer_ = standing.lobby();
   search_.OnHeard(pointer_.place().id(), now);
   lobby_stamp_ = standing.stamp();
+  spares_ = standing.spares();
   if (standing.echo() != 0) lease_ = Instant(BoundedDuration(standing.echo())) + times_.lease;
   // The first heartbeat goes at once, since it gives both sides their leases.
   if (std::exchange(link_, Link::kAttached) != Link::kAttached) due_ = now.awake;
@@ -256,7 +257,8 @@ void Node::AdvanceLobby(const Moment& now) {
                        .address = ToString(config::HostPort{
                            config_.host, static_cast<uint16_t>(config_.own.port())}),
                        .term = std::max(own_term_, seat_.status().term()) + 1,
-                       .inheritance = search_.inheritance()};
+                       .inheritance = search_.inheritance(),
+                       .spares = spares_};
   config.inheritance.lease = lease_;
   if (seat_.lineup().run() != 0) {
     config.lineup = seat_.lineup();

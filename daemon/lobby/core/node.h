@@ -91,6 +91,7 @@ class Node {
   v1::Pointer pointer_;  // What the lobby last said of itself.
   uint64_t lobby_stamp_ = 0;
   Instant lease_;
+  uint32_t spares_ = 0;  // As in the last Standing.
   std::string last_error_;
   Instant waits_since_ = kNever;
   std::optional<bool> leaving_;  // Whether as finished.

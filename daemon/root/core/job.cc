@@ -151,7 +151,10 @@ void Job::OnTrouble(const v1::Trouble& trouble, Instant now) {
   } else if (communicator == 0) {
     Lose(trouble.finding(), now, now);
   } else if (auto failure = monitor_.Fail(communicator, {trouble.finding()})) {
-    FailCommunicator(*std::move(failure), /*timed_out=*/false, now);
+    // A rank finds either of these only when its own call has timed out.
+    const bool timed_out = proto::HasCause(trouble.finding(), Cause::kSilent) ||
+                           proto::HasCause(trouble.finding(), Cause::kStopped);
+    FailCommunicator(*std::move(failure), timed_out, now);
   } else if (failed() && proto::HasCause(trouble.finding(), Cause::kLocalError)) {
     // Too late to be the cause, but only that rank knows of the error.
     failures_.FailJob({trouble.finding()}, now);

@@ -67,6 +67,17 @@ TEST_F(Story, ASpareTakesTheEmptySeatAndSeatsCloseUpOnlyWithoutOne) {
   EXPECT_THAT(Latest(), EndsWith("newcomers were waiting; n5 took seat 3"));
 }
 
+TEST_F(Story, ANewLobbyWaitsAMomentForASpareThatIsSlowToFindIt) {
+  Form(PolicyFor(2, 3), 4);
+  job_->world.Freeze(*nodes_[3]);
+  Kill(0);
+  Run(400ms);
+  job_->world.Thaw(*nodes_[3]);
+  Run(500ms);
+  EXPECT_EQ(Seats(), "n3 n1 n2");
+  EXPECT_EQ(job_->latest().round(), 2);
+}
+
 TEST_F(Story, ASpareThatComesOrGoesDisturbsNobody) {
   Form(PolicyFor(2, 2), 4);
   Kill(2);
