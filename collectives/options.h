@@ -19,6 +19,10 @@ enum class TransportKind : uint8_t { kShm, kTcp, kOfi };
 
 inline constexpr int kNoNumaNode = -1;
 
+// Numbers the rules by which ranks choose algorithms, cut calls and use shared memory. Release 0.1
+// has edition 0. A change that ranks must make together takes a new edition.
+inline constexpr uint32_t kEdition = 1;
+
 // A rank's place among all ranks of its init on its host, whichever communicator the rank is in.
 // The place decides which of the host's NICs the rank uses.
 struct HostPlace {
@@ -36,7 +40,9 @@ struct FabricTraits {
 struct EngineOptions {
   uint64_t communicator = 0;  // The same on every rank.
   Rank self = 0;
+  uint32_t edition = kEdition;  // The newest that all ranks, and their root, know.
   // For each rank, its host, numbered from 0 without gaps. Ranks of one host share memory.
+  // Rings pass through the hosts in the order of these numbers.
   std::vector<int32_t> host_of;
   // For each rank, the number by which messages name it. Empty if that is the rank itself.
   std::vector<uint32_t> shown_ranks;

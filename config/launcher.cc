@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "config/address.h"
@@ -81,6 +82,7 @@ class Detector {
       AwsBatch();
     }
     if (launch_.root_host.text.empty() && !launch_.root_is_here) TakeRootFromNccl();
+    TakeTopologyFromSlurm();
     return std::move(launch_);
   }
 
@@ -153,6 +155,18 @@ class Detector {
     // Each node's torchrun counts only the restarts that its own workers caused, so nodes disagree.
     // With several nodes the root counts the attempts.
     if (launch_.single_host) SetAttemptFromRestarts("TORCHELASTIC_RESTART_COUNT");
+  }
+
+  // Also for a launcher that srun has started. Slurm's address ends with the node's name, which may
+  // have dots of its own, so the pattern tells how many switches come before that name.
+  void TakeTopologyFromSlurm() {
+    std::vector<std::string> path = absl::StrSplit(Text("SLURM_TOPOLOGY_ADDR"), '.');
+    const std::string pattern = Text("SLURM_TOPOLOGY_ADDR_PATTERN");
+    path.resize(pattern.empty() ? path.size() - 1 : std::ranges::count(pattern, '.'));
+    std::erase(path, "");
+    // A job must not fail for a variable that its user never set.
+    const std::string switches = absl::StrJoin(path, ".").substr(0, kMaxNameBytes);
+    Set("MUSTER_TOPOLOGY", {switches, "SLURM_TOPOLOGY_ADDR"});
   }
 
   void Slurm() {

@@ -231,6 +231,7 @@ void ReadNetwork(Sources& sources, Settings& settings) {
                Into(settings.connect_timeout, ParseConnectTimeout));
   sources.Read({"MUSTER_EXEC_TIMEOUT", "HCCL_EXEC_TIMEOUT"},
                Into(settings.exec_timeout, ParseExecTimeout));
+  sources.Read({"MUSTER_TOPOLOGY"}, Into(settings.topology, ParseTopology));
   sources.Read({"MUSTER_DAEMON"}, Into(settings.daemon_sockets, ParseDaemon));
 }
 

@@ -56,6 +56,7 @@ struct Settings {
   uint32_t attempt = 0;  // From 1; 0 leaves the count to the root.
   std::string hosts;     // The expected hosts, as text for ParseHosts; empty where unknown.
   std::string host_id;
+  std::string topology;  // The switches above this host, from the top, with dots between them.
   std::string launcher;  // The launcher that was detected, or empty.
 
   std::chrono::milliseconds connect_timeout = std::chrono::seconds(600);

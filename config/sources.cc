@@ -36,7 +36,7 @@ constexpr auto kNames =
                                       "MUSTER_TUNER_PLUGIN",  "MUSTER_WORLD_SIZE",
                                       "MUSTER_WRAPPER",       "MUSTER_EVICT_SILENT",
                                       "MUSTER_EVICT_HUNG",    "MUSTER_LAST_CALL",
-                                      "MUSTER_MAX_ROUNDS"});
+                                      "MUSTER_MAX_ROUNDS",    "MUSTER_TOPOLOGY"});
 
 constexpr auto kEnvironmentOnly =
     std::to_array<absl::string_view>({"MUSTER_CONFIG", "MUSTER_OBSERVE", "MUSTER_REPLACE_GLOO",

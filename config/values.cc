@@ -25,6 +25,14 @@ absl::StatusOr<std::string> ParseName(absl::string_view text) {
   return Invalid(text, absl::StrCat("is longer than ", kMaxNameBytes, " bytes"));
 }
 
+absl::StatusOr<std::string> ParseTopology(absl::string_view text) {
+  std::vector<absl::string_view> switches;
+  for (const absl::string_view name : absl::StrSplit(text, absl::ByAnyChar("./"))) {
+    if (!Trim(name).empty()) switches.push_back(Trim(name));
+  }
+  return ParseName(absl::StrJoin(switches, "."));
+}
+
 absl::StatusOr<Family> ParseFamily(absl::string_view text) {
   if (absl::EqualsIgnoreCase(text, "AF_INET")) return Family::kIpv4;
   if (absl::EqualsIgnoreCase(text, "AF_INET6")) return Family::kIpv6;

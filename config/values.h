@@ -16,6 +16,8 @@ namespace muster::config {
 absl::Status Invalid(absl::string_view text, absl::string_view why);
 
 absl::StatusOr<std::string> ParseName(absl::string_view text);
+// Takes "spine1.leaf3", also with slashes, and gives that form.
+absl::StatusOr<std::string> ParseTopology(absl::string_view text);
 absl::StatusOr<Family> ParseFamily(absl::string_view text);
 absl::StatusOr<std::chrono::milliseconds> ParseConnectTimeout(absl::string_view text);
 // A timeout of 0 means "never", and becomes kYear.

@@ -1,4 +1,7 @@
-"""An aspect that runs clang-tidy on each source file of a target, with the target's own flags."""
+"""An aspect that runs clang-tidy on each source file of a target, with the target's own flags.
+
+`--define=clang_tidy=PATH` names the program.
+"""
 
 def _flags(ctx, context):
     flags = ctx.fragments.cpp.copts + ctx.rule.attr.copts
@@ -26,9 +29,9 @@ def _clang_tidy_impl(target, ctx):
         ctx.actions.run_shell(
             inputs = depset([source, ctx.file._config] + headers, transitive = [context.headers]),
             outputs = [stamp],
-            arguments = [stamp.path, "--config-file=" + ctx.file._config.path, source.path, "--"] +
+            arguments = [stamp.path, ctx.var["clang_tidy"], "--quiet", "--config-file=" + ctx.file._config.path, source.path, "--"] +
                         _flags(ctx, context) + language,
-            command = 'clang-tidy-19 --quiet "${@:2}" > "$1" 2>&1 || { cat "$1"; exit 1; }',
+            command = '"${@:2}" > "$1" 2>&1 || { cat "$1"; exit 1; }',
             use_default_shell_env = True,
             mnemonic = "ClangTidy",
             progress_message = "Tidying " + source.short_path,

@@ -15,6 +15,7 @@ cc_library(
         "//client/device",
         "//client/job",
         "//client/observe",
+        "//collectives/transport/shm:allocation",
         "//daemon/root:embedded",
         "//proto/net:root_info",
         "//proto/report",

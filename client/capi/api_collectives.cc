@@ -157,21 +157,3 @@ muster_status muster_group_end(void) {
     return error.ok() ? Communicator::RunGroup(group.calls) : error;
   });
 }
-
-muster_status muster_comm_register(muster_comm* comm, void* buffer, size_t bytes) {
-  return Guard(__func__, comm, [&](Communicator& communicator) {
-    if (buffer == nullptr) return muster::client::IsNull("buffer");
-    absl::Status status = communicator.Check();
-    if (!status.ok()) return status;
-    return communicator.requests().WithEngine(
-        [&] { return communicator.engine().Register(buffer, bytes); });
-  });
-}
-
-muster_status muster_comm_deregister(muster_comm* comm, void* buffer) {
-  return Guard(__func__, comm, [&](Communicator& communicator) {
-    if (communicator.forked()) return communicator.Check();
-    return communicator.requests().WithEngine(
-        [&] { return communicator.engine().Deregister(buffer); });
-  });
-}

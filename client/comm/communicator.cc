@@ -33,7 +33,8 @@ collectives::EngineOptions EngineOptionsFor(Init& init, uint64_t id,
   const proto::ClusterTable::Host& host = table.host(config.rank);
   return {.communicator = id,
           .self = self,
-          .host_of = proto::DomainsOf(table, ranks),
+          .edition = table.edition,
+          .host_of = proto::DomainsInNetworkOrder(table, ranks),
           .shown_ranks = id == table.rendezvous_id ? std::vector<uint32_t>() : ranks,
           .ring_order = RingOrderAmong(config, ranks),
           // The table has no count if the root, or a rank of this host, is of release 0.1.0. Such a

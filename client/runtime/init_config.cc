@@ -165,6 +165,8 @@ v1::Hello HelloFor(const InitConfig& init) {
   v1::Profile& profile = *hello.mutable_profile();
   profile.set_protocol(proto::kProtocol);
   profile.set_version(MUSTER_VERSION);
+  profile.set_edition(collectives::kEdition);
+  profile.set_topology(proto::Printable(settings.topology));
   DescribeFabric(settings, profile);
   profile.set_knows_hosts(!settings.hosts.empty());
   Add(*profile.mutable_agreed(), "MUSTER_TRANSPORT", settings.transport);

@@ -17,6 +17,7 @@ cc_library(
 cc_library(
     name = "schedule",
     srcs = [
+        "across_hosts.cc",
         "all_reduce.cc",
         "schedule.cc",
         "schedule_builder.h",

@@ -45,6 +45,10 @@ constexpr Path kLoopback{.round = 2, .message = 1, .byte = 1.0 / 2000, .shared =
 // of all ranks, not that of the busiest.
 constexpr Path kCrowdedMemory{.round = 2.1, .message = 0.4, .byte = 1.0 / 5200, .footprint = 0.07};
 constexpr Path kCrowdedLoopback{.round = 2.1, .message = 12, .byte = 1.0 / 1700, .footprint = 0.02};
+// From edition 1, the buffers for this many peers of each rank fit the caches of a crowded host.
+constexpr int kCachedPeers = 7;
+// A mesh of more ranks than this is not worth a link between every two.
+constexpr int kMostFannedRanks = 16;
 constexpr Path Network(double byte) { return {.round = 15, .message = 5, .byte = byte}; }
 // 10 Gbit/s, for TCP and for providers whose devices give no rate.
 constexpr double kAssumedBytesPerSecond = 1250e6;
@@ -74,9 +78,7 @@ Load AllReduceLoad(Algorithm algorithm, bool eager, int size) {
 }
 
 Load FlatLoad(Kind kind, Algorithm algorithm, bool eager, int size) {
-  if (kind == Kind::kAllReduce || kind == Kind::kBarrier) {
-    return AllReduceLoad(algorithm, eager, size);
-  }
+  if (IsAllReduce(kind)) return AllReduceLoad(algorithm, eager, size);
   const double peers = size - 1;
   const double log = Log2(size);
   if (CountsWholeBuffer(kind)) {
@@ -87,6 +89,13 @@ Load FlatLoad(Kind kind, Algorithm algorithm, bool eager, int size) {
   // Rdh also copies everything through scratch memory.
   return algorithm == Algorithm::kRdh ? Load{log, log, 2, log}
                                       : Load{1, peers, peers / size, peers};
+}
+
+// The load of a mesh whose ranks copy each payload only once, for all its readers.
+Load Fanned(Load load, Kind kind) {
+  load.bytes = kind == Kind::kBroadcast ? 1 : load.bytes * (load.peers + 1) / (2 * load.peers);
+  load.peers = 1;
+  return load;
 }
 
 double Leaders(const RingGraph& graph, bool eager) {
@@ -114,6 +123,31 @@ double HierarchicalCost(const RingGraph& graph, const Path& local, const Path& n
   return within + network.Cost(across, bytes);
 }
 
+// Of hier, for a collective other than all-reduce.
+double CostAcrossHosts(const RingGraph& graph, Kind kind, const Path& local, const Path& network,
+                       bool eager, double bytes) {
+  const double size = graph.size();
+  const double largest = graph.largest_host();
+  const double hops = graph.hosts() - 1;
+  if (kind == Kind::kBroadcast) {
+    const auto spread = [&](int members) {
+      const double rounds = eager ? Log2(members) : members - 1;
+      return Load{rounds, rounds, eager ? rounds : 1};
+    };
+    return local.Cost(spread(graph.largest_host()), bytes) +
+           network.Cost(spread(graph.hosts()), bytes);
+  }
+  if (kind == Kind::kAllToAll) {
+    const double far = size - largest;
+    return local.Cost({.bytes = (size - 1) / size}, bytes, (largest - 1) * largest) +
+           network.Cost({1, far, far * largest / size}, bytes);
+  }
+  const double carried = largest / graph.smallest_host();
+  const double messages = (largest - 1) * graph.hosts();
+  return local.Cost({.rounds = 1, .bytes = (size - 1) / size}, bytes, messages * largest) +
+         network.Cost({hops, hops * carried, (size - graph.smallest_host()) / size}, bytes);
+}
+
 }  // namespace
 
 const char* NameOf(Algorithm algorithm) {
@@ -127,12 +161,18 @@ const char* NameOf(Protocol protocol) {
 }
 
 CostModel::CostModel(const RingGraph& graph, TransportKind within_host, int cores,
-                     const FabricTraits* fabric)
+                     const FabricTraits* fabric, uint32_t edition)
     : graph_(graph),
       within_host_(within_host),
       cores_(cores),
       network_byte_(NetworkByte(fabric)),
-      on_fabric_(fabric != nullptr) {}
+      on_fabric_(fabric != nullptr),
+      edition_(edition) {}
+
+bool CostModel::Offers(Kind kind, Algorithm algorithm) const {
+  const bool known = edition_ > 0 || algorithm != Algorithm::kHier || IsAllReduce(kind);
+  return known && collectives::Offers(graph_, kind, algorithm);
+}
 
 double CostModel::Bytes(const Signature& signature) const {
   return static_cast<double>(signature.count * SizeOf(signature.type)) *
@@ -140,19 +180,29 @@ double CostModel::Bytes(const Signature& signature) const {
 }
 
 double CostModel::Cost(Kind kind, double bytes, Algorithm algorithm, Protocol protocol) const {
-  if (!Offers(graph_, kind, algorithm)) return std::numeric_limits<double>::infinity();
+  if (!Offers(kind, algorithm)) return std::numeric_limits<double>::infinity();
   if (graph_.size() == 1) return 0;
   const bool eager = protocol == Protocol::kEager;
   const bool rooted = kind == Kind::kBroadcast || kind == Kind::kReduce;
   const bool shm = within_host_ == TransportKind::kShm;
+  const bool fans_out = edition_ > 0 && shm && !eager && algorithm == Algorithm::kMesh &&
+                        graph_.size() > 2 && graph_.size() <= kMostFannedRanks &&
+                        graph_.hosts() == 1 &&
+                        (kind == Kind::kBroadcast || kind == Kind::kAllGather);
   if (graph_.hosts() == 1 && graph_.size() > cores_ && !rooted) {
-    const Load mean = MeanLoad(graph_, kind, algorithm, eager);
+    Load mean = MeanLoad(graph_, kind, algorithm, eager);
+    if (fans_out) mean = Fanned(mean, kind);
+    if (edition_ > 0 && shm && !eager) mean.peers = std::max(mean.peers - kCachedPeers + 1, 1.0);
     return (shm ? kCrowdedMemory : kCrowdedLoopback).Cost(mean, bytes) * graph_.size() / cores_;
   }
   const Path& local = shm ? kSharedMemory : kLoopback;
   const Path network = Network(network_byte_);
-  if (algorithm == Algorithm::kHier) return HierarchicalCost(graph_, local, network, eager, bytes);
+  if (algorithm == Algorithm::kHier) {
+    return IsAllReduce(kind) ? HierarchicalCost(graph_, local, network, eager, bytes)
+                             : CostAcrossHosts(graph_, kind, local, network, eager, bytes);
+  }
   Load load = FlatLoad(kind, algorithm, eager, graph_.size());
+  if (fans_out) load = Fanned(load, kind);
   const double host_messages = rooted ? 0 : load.messages * graph_.largest_host();
   if (graph_.hosts() == 1) return local.Cost(load, bytes, host_messages);
   // A host's ranks share its link. Only a ring crosses it once; the others do from every rank.
@@ -163,7 +213,7 @@ double CostModel::Cost(Kind kind, double bytes, Algorithm algorithm, Protocol pr
 
 Choice CostModel::Cheapest(const Signature& signature, std::optional<Algorithm> fixed) const {
   const Algorithm only = fixed.value_or(Algorithm::kMesh);
-  const bool free = !fixed || !Offers(graph_, signature.kind, only);
+  const bool free = !fixed || !Offers(signature.kind, only);
   Choice best;
   double lowest = std::numeric_limits<double>::infinity();
   for (const Algorithm algorithm :
@@ -178,7 +228,10 @@ Choice CostModel::Cheapest(const Signature& signature, std::optional<Algorithm> 
       best = {algorithm, protocol, 1};
     }
   }
-  if (best.algorithm == Algorithm::kRing) {
+  const bool chains_hosts = best.algorithm == Algorithm::kHier && on_fabric_ &&
+                            signature.kind == Kind::kBroadcast &&
+                            best.protocol == Protocol::kPipelined;
+  if (best.algorithm == Algorithm::kRing || chains_hosts) {
     best.channels = on_fabric_ ? graph_.channels() : std::min(graph_.channels(), kUsualChannels);
   }
   return best;

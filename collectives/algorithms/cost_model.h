@@ -21,7 +21,7 @@ class CostModel {
   // The graph outlives the model. `cores` counts only where all ranks are on one host. `fabric` is
   // null where the network between hosts is not a fabric.
   CostModel(const RingGraph& graph, TransportKind within_host, int cores,
-            const FabricTraits* fabric = nullptr);
+            const FabricTraits* fabric = nullptr, uint32_t edition = kEdition);
 
   // The size of the call's larger buffer.
   double Bytes(const Signature& signature) const;
@@ -33,11 +33,14 @@ class CostModel {
   Choice Cheapest(const Signature& signature, std::optional<Algorithm> fixed) const;
 
  private:
+  bool Offers(Kind kind, Algorithm algorithm) const;
+
   const RingGraph& graph_;
   TransportKind within_host_;
   int cores_;
   double network_byte_;  // Microseconds for a byte to leave or enter a host.
   bool on_fabric_;
+  uint32_t edition_;
 };
 
 }  // namespace muster::collectives

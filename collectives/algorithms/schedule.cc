@@ -180,13 +180,8 @@ Shape MeshAllGather(ScheduleBuilder& b) {
   return {};
 }
 
-// In place, what is to be sent is first moved out of the way.
 Shape MeshAllToAll(ScheduleBuilder& b) {
-  for (Rank peer = 0; peer < b.size() && b.in_place(); ++peer) {
-    if (peer != b.self()) b.Copy(Input(peer), Scratch(peer));
-  }
-  b.Advance();
-  SendToAll(b, b.in_place() ? Scratch() : Input(), 1);
+  SendToAll(b, SetAsideBlocks(b), 1);
   b.Keep(b.self(), b.self());
   CollectFromAll(b, Buffer::kInput);
   return {.scratch = b.size(), .span = 2};
@@ -219,6 +214,7 @@ Shape AddSteps(ScheduleBuilder& b, Kind kind, Algorithm algorithm) {
     b.Keep(0, 0);
     return {};
   }
+  if (algorithm == Algorithm::kHier && !IsAllReduce(kind)) return AddAcrossHosts(b, kind);
   const bool ring = algorithm == Algorithm::kRing;
   const bool mesh = algorithm == Algorithm::kMesh;
   switch (kind) {
@@ -259,13 +255,23 @@ void MarkLastUses(Schedule& schedule, int size) {
 
 }  // namespace
 
+Place SetAsideBlocks(ScheduleBuilder& builder) {
+  for (Rank peer = 0; peer < builder.size() && builder.in_place(); ++peer) {
+    if (peer != builder.self()) builder.Copy(Input(peer), Scratch(peer));
+  }
+  builder.Advance();
+  return builder.in_place() ? Scratch() : Input();
+}
+
 bool Offers(const RingGraph& graph, Kind kind, Algorithm algorithm) {
   if (algorithm == Algorithm::kMesh) return true;
-  if (kind == Kind::kAllToAll || kind == Kind::kGather || kind == Kind::kScatter) return false;
-  if (algorithm == Algorithm::kRing) return true;
-  if (algorithm == Algorithm::kRdh) return graph.size() <= kMostHalvingMembers;
-  return (kind == Kind::kAllReduce || kind == Kind::kBarrier) &&
-         graph.hosts() <= kMostHalvingMembers;
+  if (kind == Kind::kGather || kind == Kind::kScatter) return false;
+  if (algorithm == Algorithm::kHier) {
+    if (IsAllReduce(kind)) return graph.hosts() <= kMostHalvingMembers;
+    return kind != Kind::kReduce && graph.hosts() > 1 && graph.largest_host() > 1;
+  }
+  if (kind == Kind::kAllToAll) return false;
+  return algorithm == Algorithm::kRing || graph.size() <= kMostHalvingMembers;
 }
 
 Schedule MakeSchedule(const RingGraph& graph, Rank self, const ScheduleKey& key) {

@@ -84,6 +84,9 @@ inline constexpr int kMostHostsInRing = 8;
 // The ranks of one host that carry its share of a pipelined hier between hosts.
 inline constexpr int kMostLeaders = 8;
 
+// A barrier is an all-reduce of no elements.
+constexpr bool IsAllReduce(Kind kind) { return kind == Kind::kAllReduce || kind == Kind::kBarrier; }
+
 // Whether the algorithm has a schedule for that collective on these ranks. Mesh always has.
 bool Offers(const RingGraph& graph, Kind kind, Algorithm algorithm);
 

@@ -21,6 +21,7 @@ class ScheduleBuilder {
   const Ring& ring() const { return graph_.ring(key_.channel); }
   int size() const { return graph_.size(); }
   Rank self() const { return self_; }
+  int channel() const { return key_.channel; }
   Rank root() const { return key_.root; }
   bool in_place() const { return key_.in_place; }
   bool eager() const { return key_.protocol == Protocol::kEager; }
@@ -66,5 +67,11 @@ class ScheduleBuilder {
 
 // Adds one rank's steps of an all-reduce, for two ranks or more.
 Shape AddAllReduce(ScheduleBuilder& builder, Algorithm algorithm);
+// Adds one rank's steps of hier for another collective that Offers it.
+Shape AddAcrossHosts(ScheduleBuilder& builder, Kind kind);
+
+// The first round of an all-to-all. In place, it moves the blocks that are to be sent out of the
+// way of those that will arrive. Returns where the block for rank 0 then is.
+Place SetAsideBlocks(ScheduleBuilder& builder);
 
 }  // namespace muster::collectives

@@ -17,6 +17,7 @@ cc_library(
     visibility = [
         "//collectives/planning:__pkg__",
         "//collectives/runtime:__pkg__",
+        "//collectives/transport/shm:__pkg__",
         "//tests:__subpackages__",
     ],
     deps = [

@@ -100,7 +100,16 @@ struct Apply {
 
 template <typename T, Op kOp>
 void Combine(void* dst, const void* a, const void* b, size_t count) {
-  ForEach<T, Apply<kOp>>(count, dst, a, b);
+  // A long run is cut where `dst` reaches a cache line, so that no vector is stored across two.
+  constexpr size_t kLongRun = 4096 / sizeof(T);
+  size_t now =
+      count < kLongRun ? count : (-reinterpret_cast<uintptr_t>(dst) % kCacheLine) / sizeof(T);
+  for (size_t done = 0; done < count; done += now, now = count - done) {
+    const size_t offset = done * sizeof(T);
+    ForEach<T, Apply<kOp>>(now, static_cast<std::byte*>(dst) + offset,
+                           static_cast<const std::byte*>(a) + offset,
+                           static_cast<const std::byte*>(b) + offset);
+  }
 }
 
 template <typename T, typename Step>
@@ -235,8 +244,27 @@ void DivideIntegers(void* dst, const void* src, size_t count, double factor) {
   }
 }
 
+void CopyLong(std::byte* dst, const std::byte* src, size_t bytes) {
+  const hn::ScalableTag<uint8_t> d;
+  const size_t lanes = hn::Lanes(d);
+  auto* to = reinterpret_cast<uint8_t*>(dst);
+  const auto* from = reinterpret_cast<const uint8_t*>(src);
+  hn::StoreU(hn::LoadU(d, from), d, to);
+  size_t i = -reinterpret_cast<uintptr_t>(dst) % lanes;
+  for (; i + (4 * lanes) <= bytes; i += 4 * lanes) {
+    const auto first = hn::LoadU(d, from + i);
+    const auto second = hn::LoadU(d, from + i + lanes);
+    const auto third = hn::LoadU(d, from + i + (2 * lanes));
+    const auto fourth = hn::LoadU(d, from + i + (3 * lanes));
+    hn::Store(first, d, to + i);
+    hn::Store(second, d, to + i + lanes);
+    hn::Store(third, d, to + i + (2 * lanes));
+    hn::Store(fourth, d, to + i + (3 * lanes));
+  }
+  std::memcpy(dst + i, src + i, bytes - i);
+}
+
 void Stream(std::byte* dst, const std::byte* src, size_t bytes) {
-  constexpr size_t kCacheLine = 64;
   const hn::CappedTag<uint32_t, kCacheLine / sizeof(uint32_t)> d;
   const size_t head = std::min(bytes, -reinterpret_cast<uintptr_t>(dst) % kCacheLine);
   const size_t tail = (bytes - head) % kCacheLine;
@@ -249,7 +277,7 @@ void Stream(std::byte* dst, const std::byte* src, size_t bytes) {
 template <typename T>
 Kernels IntegerKernels(Op op) {
   using Wrapping = std::make_unsigned_t<T>;
-  Kernels kernels{.combine = Combine<Wrapping, Op::kSum>, .stream = Stream};
+  Kernels kernels{.combine = Combine<Wrapping, Op::kSum>, .copy_long = CopyLong, .stream = Stream};
   if (op == Op::kProd) kernels.combine = MultiplyIntegers<Wrapping>;
   if (op == Op::kMax) kernels.combine = Combine<T, Op::kMax>;
   if (op == Op::kMin) kernels.combine = Combine<T, Op::kMin>;
@@ -262,7 +290,7 @@ Kernels IntegerKernels(Op op) {
 
 template <typename T>
 Kernels FloatKernels(Op op) {
-  Kernels kernels{.combine = Combine<T, Op::kSum>, .stream = Stream};
+  Kernels kernels{.combine = Combine<T, Op::kSum>, .copy_long = CopyLong, .stream = Stream};
   if (op == Op::kProd) kernels.combine = Combine<T, Op::kProd>;
   if (op == Op::kMax) kernels.combine = Combine<T, Op::kMax>;
   if (op == Op::kMin) kernels.combine = Combine<T, Op::kMin>;

@@ -3,14 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cstring>
 
 #include "collectives/kernels/float_mode.h"
 
 namespace muster::collectives {
 namespace {
-
-constexpr size_t kCacheLine = 64;
 
 DataType AccumulatorOf(const Signature& signature) {
   const bool half = signature.type == DataType::kFloat16 || signature.type == DataType::kBfloat16;
@@ -43,7 +40,7 @@ Reducer::Reducer(const Signature& signature, int ranks, Isa isa)
       shift_(std::countr_zero(SizeOf(type_))),
       accumulator_shift_(std::countr_zero(SizeOf(accumulator_))) {
   if (!Reduces(signature.kind)) {
-    kernels_ = {.stream = kernels_.stream};
+    kernels_ = {.copy_long = kernels_.copy_long, .stream = kernels_.stream};
   } else if (signature.op == Op::kAvg) {
     if (kernels_.load != nullptr) scale_ = 1.0 / std::bit_ceil(static_cast<unsigned>(ranks));
     divisor_ = ranks * scale_;
@@ -55,7 +52,7 @@ void Reducer::Copy(Target dst, Source src, size_t count) const {
     if (dst.streamed) {
       kernels_.stream(dst.data, src.data, count << Shift(dst.form));
     } else {
-      std::memcpy(dst.data, src.data, count << Shift(dst.form));
+      kernels_.Copy(dst.data, src.data, count << Shift(dst.form));
     }
     return;
   }
@@ -83,15 +80,17 @@ void Reducer::CombineInBlocks(Target dst, Source a, Source b, size_t count) cons
   alignas(kCacheLine) Block right;  // NOLINT(*-member-init)
   const size_t most = sizeof(Block) >> accumulator_shift_;
   const bool direct = !dst.streamed && !Converts(Buffer::kScratch, dst.form);
-  for (size_t done = 0; done < count; done += most) {
-    const size_t now = std::min(most, count - done);
+  for (size_t done = 0, now = 0; done < count; done += now) {
+    std::byte* out = dst.data + (done << Shift(dst.form));
+    // A block ends at a cache line, since only whole lines can be written past the caches.
+    const size_t past_line = (reinterpret_cast<uintptr_t>(out) % kCacheLine) >> Shift(dst.form);
+    now = std::min(most - past_line, count - done);
     const auto load = [&](Source source, Block& block) -> const std::byte* {
       const std::byte* data = source.data + (done << Shift(source.form));
       if (!Converts(source.form, Buffer::kScratch)) return data;
       kernels_.load(block.data(), data, now, scale_);
       return block.data();
     };
-    std::byte* out = dst.data + (done << Shift(dst.form));
     kernels_.combine(direct ? out : left.data(), load(a, left), load(b, right), now);
     if (!direct) Copy({out, dst.form, dst.streamed}, {left.data(), Buffer::kScratch}, now);
   }

@@ -18,6 +18,7 @@ cc_library(
         "//collectives/transport",
         "//collectives/transport:factory",
         "//collectives/transport/ofi",
+        "//collectives/transport/shm:allocation",
         "//third_party:absl",
     ],
 )

@@ -147,29 +147,48 @@ Progress LinkTable::Open(LinkSlot& slot) {
   return Progress::kMoved;
 }
 
-// Only a fabric registers memory. If no link of this engine would use the fabric, Register does not
-// open it.
+// Opens the transports that this engine's links would use, and no other, since a fabric is slow to
+// open.
 absl::Status LinkTable::Register(void* buffer, size_t bytes) {
-  const bool spans_hosts = std::ranges::max(options_.host_of) > 0;
-  const bool within = options_.within_host == TransportKind::kOfi && options_.host_of.size() > 1;
-  const bool between = options_.between_hosts == TransportKind::kOfi && spans_hosts;
+  DropFreed();
   if (registered_.contains(buffer)) {
     return absl::InvalidArgumentError("the buffer is already registered");
   }
-  absl::Status status;
-  if (within || between) {
-    const absl::StatusOr<Transport*> fabric = TransportOf(TransportKind::kOfi);
-    status = fabric.ok() ? (*fabric)->Register(buffer, bytes) : fabric.status();
+  std::shared_ptr<const Allocation> allocation = Allocation::Holding(buffer);
+  if (allocation != nullptr &&
+      bytes > allocation->bytes().size() -
+                  (static_cast<std::byte*>(buffer) - allocation->bytes().data())) {
+    return absl::InvalidArgumentError("the buffer reaches past the memory of its muster_mem_alloc");
   }
-  if (status.ok()) registered_.insert(buffer);
-  return status;
+  std::vector<TransportKind> kinds;
+  if (std::ranges::max(options_.host_of) > 0) kinds.push_back(options_.between_hosts);
+  if (options_.host_of.size() > 1) kinds.push_back(options_.within_host);
+  kinds.erase(std::unique(kinds.begin(), kinds.end()), kinds.end());
+  // Only a fabric can fail, and it comes first, so a failure leaves nothing registered.
+  for (const TransportKind kind : kinds) {
+    const absl::StatusOr<Transport*> transport = TransportOf(kind);
+    absl::Status status =
+        transport.ok() ? (*transport)->Register(buffer, bytes) : transport.status();
+    if (!status.ok()) return status;
+  }
+  registered_.emplace(buffer, std::move(allocation));
+  return absl::OkStatus();
 }
 
 absl::Status LinkTable::Deregister(void* buffer) {
-  if (registered_.erase(buffer) == 0) {
-    return absl::InvalidArgumentError("the buffer is not registered");
+  const auto entry = registered_.extract(buffer);
+  if (entry.empty()) return absl::InvalidArgumentError("the buffer is not registered");
+  absl::Status status;
+  for (const auto& [kind, transport] : transports_) status.Update(transport->Deregister(buffer));
+  return status;
+}
+
+void LinkTable::DropFreed() {
+  std::vector<void*> freed;
+  for (const auto& [buffer, allocation] : registered_) {
+    if (allocation != nullptr && allocation->freed()) freed.push_back(buffer);
   }
-  return fabric_ == nullptr ? absl::OkStatus() : fabric_->Deregister(buffer);
+  for (void* buffer : freed) Deregister(buffer).IgnoreError();
 }
 
 void LinkTable::Ring() const { eventfd_write(bell_.get(), 1); }

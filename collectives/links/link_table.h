@@ -7,7 +7,6 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <set>
 #include <utility>
 #include <vector>
 
@@ -15,6 +14,7 @@
 #include "collectives/flight.h"
 #include "collectives/links/counter.h"
 #include "collectives/options.h"
+#include "collectives/transport/shm/allocation.h"
 #include "collectives/transport/transport.h"
 
 namespace muster::collectives {
@@ -61,8 +61,10 @@ class LinkTable {
   // The link stays tentative until Send or Receive needs it.
   LinkSlot& Get(Rank peer, Lane lane, bool tentative = false);
 
-  // Link's Send (or Lend) and Receive. They are blocked while the slot has no link yet.
+  // Link's Send (or Lend), Fan and Receive. They are blocked while the slot has no link yet.
   Progress Send(LinkSlot& slot, const Header& header, const std::byte* payload, Loan loan);
+  Progress Fan(LinkSlot& slot, const Header& header, const std::byte* payload, Loan loan,
+               bool first);
   Progress Receive(LinkSlot& slot, const Header& expected, Sink& sink);
   // Link's Peek. A link that has broken counts as blocked until a thread waits for it, since a peer
   // may leave without answering a receive that was posted just in case.
@@ -115,18 +117,19 @@ class LinkTable {
   using Key = std::pair<Rank, Lane>;
 
   absl::StatusOr<Transport*> TransportOf(TransportKind kind);
+  // Deregisters the buffers whose allocations have been freed.
+  void DropFreed();
   Progress Open(LinkSlot& slot);
   Progress OpenNeeded(LinkSlot& slot);
   Progress Note(Progress progress, LinkSlot& slot, Direction direction);
 
   const EngineOptions& options_;
   const Fd bell_;
+  // The buffers given to Register. They are tracked on every transport, so that a program's mistake
+  // shows before the program first runs on a fabric. Each has the allocation that holds it, if any.
+  std::map<void*, std::shared_ptr<const Allocation>> registered_;
   std::map<TransportKind, std::unique_ptr<Transport>> transports_;
   Transport* fabric_ = nullptr;  // The ofi transport, once it is among them.
-
-  // The buffers given to Register. They are tracked on every transport, so that a program's mistake
-  // shows before the program first runs on a fabric.
-  std::set<const void*> registered_;
 
   mutable std::mutex mutex_;
   std::map<Key, LinkSlot> slots_;  // The engine's thread alone adds to it, and reads it unlocked.
@@ -147,6 +150,13 @@ inline Progress LinkTable::Send(LinkSlot& slot, const Header& header, const std:
   if (slot.link == nullptr) return Note(OpenNeeded(slot), slot, Direction::kSend);
   const Progress progress = loan == Loan::kNone ? slot.link->Send(header, payload)
                                                 : slot.link->Lend(header, payload, loan);
+  return Note(progress, slot, Direction::kSend);
+}
+
+inline Progress LinkTable::Fan(LinkSlot& slot, const Header& header, const std::byte* payload,
+                               Loan loan, bool first) {
+  const Progress progress =
+      slot.link == nullptr ? OpenNeeded(slot) : slot.link->Fan(header, payload, loan, first);
   return Note(progress, slot, Direction::kSend);
 }
 

@@ -17,16 +17,19 @@
 
 namespace muster::collectives {
 
-// A rank's steps fall into queues, which run side by side, each in order. Sends over a fabric have
+// A rank's steps fall into queues, which run side by side, each in order. Sends over a network have
 // their own queue, because a send through shared memory waits for its receiver, and would otherwise
-// keep the fabric's sends from running ahead.
-enum Queue : uint8_t { kFabricSends, kSends, kOtherSteps };
-inline constexpr std::array kQueues = {kFabricSends, kSends, kOtherSteps};
+// keep the network's sends from running ahead.
+enum Queue : uint8_t { kNetworkSends, kSends, kOtherSteps };
+inline constexpr std::array kQueues = {kNetworkSends, kSends, kOtherSteps};
 
 // A schedule whose steps know their links, and are sorted into the queues.
 struct BoundSchedule {
   struct BoundStep : Step {
     LinkSlot* slot;
+    // Whether the step before, and the step after, sends the same data through shared memory.
+    bool repeats = false;
+    bool is_repeated = false;
   };
   struct Rounds {
     std::vector<BoundStep> steps;

@@ -31,7 +31,6 @@ constexpr size_t kFabricScratch = size_t{64} << 20;
 constexpr size_t kSharedMemoryMessage = size_t{256} << 10;
 constexpr size_t kNetworkMessage = size_t{512} << 10;
 constexpr double kStreamedBytes = 8 << 20;
-constexpr size_t kCacheLine = 64;
 
 template <typename T>
 T DivideUp(T a, T b) {
@@ -51,12 +50,21 @@ std::vector<SegmentStep> ListSteps(const Plan& plan, Queue queue) {
 // What is sent from the caller's buffers may be lent, unless a later step can overwrite it before
 // the peer has received it. Only an eager reduction in place does that, where a rank works out a
 // result from its own input while that input is still on its way to others.
-Loan LoanFor(const Plan& plan, bool in_place, size_t steps) {
-  if (Reduces(plan.signature.kind)) {
-    return in_place && plan.choice.protocol == Protocol::kEager ? Loan::kNone : Loan::kAllowed;
+Loan LoanFor(const Plan& plan, bool in_place) {
+  if (Reduces(plan.signature.kind) && in_place && plan.choice.protocol == Protocol::kEager) {
+    return Loan::kNone;
   }
-  // A rank with one step would only wait for its reader, who is faster with the rank's help.
-  return !plan.streamed && steps > 1 ? Loan::kAdvised : Loan::kAllowed;
+  return plan.streamed ? Loan::kUncached : Loan::kAllowed;
+}
+
+void MarkRepeats(std::vector<BoundSchedule::BoundStep>& sends) {
+  const auto data = [](const Step& step) {
+    return std::tie(step.round, step.src.buffer, step.src.chunk, step.range.first,
+                    step.range.count);
+  };
+  for (size_t i = 1; i < sends.size(); ++i) {
+    sends[i - 1].is_repeated = sends[i].repeats = data(sends[i - 1]) == data(sends[i]);
+  }
 }
 
 // Null unless the communicator's network is a fabric that all its ranks plan for.
@@ -80,7 +88,7 @@ Planner::Planner(const EngineOptions& options, const RingGraph& graph,
     : options_(options),
       graph_(graph),
       fabric_(FabricOf(options, graph)),
-      model_(graph, options.within_host, options.cores, fabric_),
+      model_(graph, options.within_host, options.cores, fabric_, options.edition),
       fixed_(fixed),
       tuner_(std::move(tuner)),
       links_(links) {}
@@ -129,7 +137,7 @@ Plan Planner::MakePlan(const Key& key) {
   }
   size_t steps = 0;
   for (const auto& queue : plan.schedules.front()->queues) steps += queue.steps.size();
-  plan.loan = LoanFor(plan, key.in_place, steps);
+  plan.loan = LoanFor(plan, key.in_place);
   if (plan.segments == 1 && steps <= kMostListedSteps) {
     for (const Queue queue : kQueues) plan.lists[queue] = ListSteps(plan, queue);
     steps_ += steps;
@@ -149,7 +157,9 @@ void Planner::Stagger(Plan& plan, bool deep) const {
   int wanted = plan.choice.protocol == Protocol::kEager ? 1 : kUsualDepth;
   if (deep) {
     // A round of mesh has a message for every peer, and they all share this rank's NICs.
-    const int peers = plan.choice.algorithm == Algorithm::kMesh ? graph_.size() - 1 : 1;
+    const bool to_all =
+        plan.choice.algorithm == Algorithm::kMesh || plan.signature.kind == Kind::kAllToAll;
+    const int peers = to_all ? graph_.size() - 1 : 1;
     wanted = std::max(DivideUp(kFabricDepth, std::max(peers, 1)), 2);
     plan.lag = DivideUp(wanted, span);
   }
@@ -200,7 +210,7 @@ void Planner::Cut(Plan& plan) const {
 
 Queue Planner::QueueOf(const Step& step) const {
   if (step.action != Action::kSend) return kOtherSteps;
-  return links_.TransportTo(step.peer) == TransportKind::kOfi ? kFabricSends : kSends;
+  return links_.TransportTo(step.peer) == TransportKind::kShm ? kSends : kNetworkSends;
 }
 
 std::shared_ptr<const BoundSchedule> Planner::Bind(const ScheduleKey& wanted) {
@@ -222,6 +232,7 @@ std::shared_ptr<const BoundSchedule> Planner::Bind(const ScheduleKey& wanted) {
   for (auto& queue : bound->queues) {
     std::partial_sum(queue.starts.begin(), queue.starts.end(), queue.starts.begin());
   }
+  MarkRepeats(bound->queues[kSends].steps);
   steps_ += schedule.steps.size();
   schedules_[wanted] = bound;
   return bound;

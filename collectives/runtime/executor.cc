@@ -51,14 +51,14 @@ class StepSink final : public Sink {  // NOLINT(*-virtual-class-destructor): it 
   for (int i = 0; i < kStepsPerAdvance; ++i) {
     // Sends go first, since peers wait for them.
     const Progress far =
-        MayRun(kFabricSends, kOtherSteps) ? Send(kFabricSends) : Progress::kBlocked;
+        MayRun(kNetworkSends, kOtherSteps) ? Send(kNetworkSends) : Progress::kBlocked;
     if (far == Progress::kFailed) return far;
     const Progress near = MayRun(kSends, kOtherSteps) ? Send(kSends) : Progress::kBlocked;
     if (near == Progress::kFailed) return near;
     const Progress sent = std::max(far, near);
     Progress other = Progress::kBlocked;
     if (sent != Progress::kDone && MayRun(kOtherSteps, kSends) &&
-        MayRun(kOtherSteps, kFabricSends)) {
+        MayRun(kOtherSteps, kNetworkSends)) {
       other = ReceiveOrCompute();
     }
     if (other == Progress::kFailed) return other;
@@ -113,9 +113,13 @@ const Header& Executor::HeaderFor(const SegmentStep& due) {
 
 Progress Executor::Send(Queue queue) {
   const SegmentStep& due = next(queue);
-  const Buffer from = due.step->src.buffer;
-  const Progress progress = links_.Send(*due.step->slot, HeaderFor(due), Address(from, due.src),
-                                        from != Buffer::kScratch ? loan_ : Loan::kNone);
+  const BoundSchedule::BoundStep& step = *due.step;
+  const std::byte* payload = Address(step.src.buffer, due.src);
+  const Loan loan = step.src.buffer != Buffer::kScratch ? loan_ : Loan::kNone;
+  const Progress progress =
+      step.repeats || step.is_repeated
+          ? links_.Fan(*step.slot, HeaderFor(due), payload, loan, !step.repeats)
+          : links_.Send(*step.slot, HeaderFor(due), payload, loan);
   if (progress == Progress::kDone) Pass(queue);
   return progress;
 }

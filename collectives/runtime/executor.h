@@ -49,7 +49,7 @@ class Executor {
   Loan loan_ = Loan::kNone;              // For what is sent from the caller's buffers.
   // Each queue's next step: in the plan's list if the plan has lists, and otherwise in the cursor.
   std::array<const SegmentStep*, kQueues.size()> next_{};
-  std::array<StepCursor, kQueues.size()> cursors_ = {StepCursor(kFabricSends), StepCursor(kSends),
+  std::array<StepCursor, kQueues.size()> cursors_ = {StepCursor(kNetworkSends), StepCursor(kSends),
                                                      StepCursor(kOtherSteps)};
 };
 

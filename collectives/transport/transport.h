@@ -51,7 +51,8 @@ static_assert(sizeof(Header) == 40 && std::has_unique_object_representations_v<H
 // Where a payload goes.
 class Sink {
  public:
-  // Every piece starts at a multiple of this, in the payload and in memory.
+  // Every piece starts at a multiple of this, in the payload. In memory a piece is aligned to as
+  // much, or else as the sender's buffer is.
   static constexpr size_t kAlignment = 8;
 
   // Copies or reduces one piece. Pieces may come in any order, each once.
@@ -74,11 +75,9 @@ enum class Direction : uint8_t { kSend, kRecv };
 
 // Whether a peer may read a payload where it lies, at any time until the link is flushed.
 enum class Loan : uint8_t {
-  kNone,     // No: the payload may change once it has been sent.
-  kAllowed,  // The payload stays as it is until the peer has received it.
-  // The same, and reading it there should pay even where that takes the receiver a system call:
-  // the sink has a place, and the sender has other work meanwhile.
-  kAdvised,
+  kNone,      // No: the payload may change once it has been sent.
+  kAllowed,   // The payload stays as it is until the peer has received it.
+  kUncached,  // The same, and the payload is of a call that is too large for the caches.
 };
 
 struct LinkError {
@@ -110,6 +109,11 @@ class Link {
   // As Send, for a payload with a loan other than kNone.
   virtual Progress Lend(const Header& header, const std::byte* payload, Loan /*loan*/) {
     return Send(header, payload);
+  }
+  // As Send or Lend, for one of several links of a transport that get the same payload, one after
+  // another. `first` marks the first of those links.
+  virtual Progress Fan(const Header& header, const std::byte* payload, Loan loan, bool /*first*/) {
+    return loan == Loan::kNone ? Send(header, payload) : Lend(header, payload, loan);
   }
   // Fails with kMismatch, before anything reaches the sink, unless the next message has this
   // header. What a peer sent before it closed its link can still be received.

@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <cstring>
 #include <functional>
+#include <map>
 
 #include "config/limits.h"
 #include "proto/wire.pb.h"
 
 namespace muster::proto {
 namespace {
+
+constexpr size_t kMaxEscapedNameBytes = 4 * config::kMaxNameBytes;
 
 absl::Status Malformed() { return absl::DataLossError("the cluster table is malformed"); }
 
@@ -30,7 +33,7 @@ bool DecodeHosts(const v1::Table& wire, ClusterTable& table) {
     }
     name.resize(wire.name_shared(i));
     name += wire.name_suffix(i);
-    if (name.size() > 4 * config::kMaxNameBytes) return false;  // Escaping may have lengthened it.
+    if (name.size() > kMaxEscapedNameBytes) return false;
     table.hosts.push_back({name, address, back == 0 ? domains++ : table.hosts[i - back].domain});
   }
   return true;
@@ -42,6 +45,30 @@ bool DecodeCores(const v1::Table& wire, ClusterTable& table) {
     const int index = wire.cores_size() == 1 ? 0 : host.domain;
     if (index >= wire.cores_size()) return false;
     host.cores = wire.cores(index);
+  }
+  return true;
+}
+
+void EncodeTopology(const ClusterTable& table, v1::Table& wire) {
+  if (std::ranges::all_of(table.hosts, &std::string::empty, &ClusterTable::Host::topology)) return;
+  std::map<absl::string_view, uint32_t> indices;
+  for (const ClusterTable::Host& host : table.hosts) {
+    const auto [entry, added] = indices.try_emplace(host.topology, indices.size());
+    if (added) wire.add_topologies(host.topology);
+    wire.add_topology_of(entry->second);
+  }
+}
+
+bool DecodeTopology(const v1::Table& wire, ClusterTable& table) {
+  if (wire.topology_of().empty()) return true;
+  if (wire.topology_of_size() != std::ssize(table.hosts)) return false;
+  for (int i = 0; i < wire.topology_of_size(); ++i) {
+    const auto index = static_cast<int>(wire.topology_of(i));
+    if (index < 0 || index >= wire.topologies_size() ||
+        wire.topologies(index).size() > kMaxEscapedNameBytes) {
+      return false;
+    }
+    table.hosts[i].topology = wire.topologies(index);
   }
   return true;
 }
@@ -79,6 +106,8 @@ std::string EncodeTable(const ClusterTable& table) {
   wire.set_world_size(table.size());
   wire.set_session(table.rendezvous_id);
   wire.set_efa(table.efa);
+  wire.set_edition(table.edition);
+  EncodeTopology(table, wire);
   absl::string_view before;
   std::vector<size_t> first_of_domain;
   for (size_t i = 0; i < table.hosts.size(); ++i) {
@@ -121,6 +150,7 @@ absl::StatusOr<ClusterTable> DecodeTable(absl::string_view bytes) {
   }
   table.rendezvous_id = wire.session();
   table.efa = wire.efa();
+  table.edition = wire.edition();
   table.ports.resize(size);
   std::memcpy(table.ports.data(), wire.ports().data(), wire.ports().size());
   table.host_of.reserve(size);
@@ -132,7 +162,9 @@ absl::StatusOr<ClusterTable> DecodeTable(absl::string_view bytes) {
     }
     table.host_of.insert(table.host_of.end(), wire.run_length(run), record);
   }
-  if (table.host_of.size() != size || !DecodeCores(wire, table)) return Malformed();
+  if (table.host_of.size() != size || !DecodeCores(wire, table) || !DecodeTopology(wire, table)) {
+    return Malformed();
+  }
   if (wire.has_fabric() && !DecodeFabric(wire.fabric(), table)) return Malformed();
   return table;
 }
@@ -147,6 +179,30 @@ std::vector<int32_t> DomainsOf(const ClusterTable& table, const std::vector<uint
     if (domain < 0) domain = count++;
     domains.push_back(domain);
   }
+  return domains;
+}
+
+std::vector<int32_t> DomainsInNetworkOrder(const ClusterTable& table,
+                                           const std::vector<uint32_t>& ranks) {
+  std::vector<int32_t> domains = DomainsOf(table, ranks);
+  // A domain sorts by the first domain under each of its switches, from the top, and then by
+  // itself.
+  std::map<absl::string_view, int32_t> first_under;
+  std::vector<std::vector<int32_t>> keys;
+  for (size_t i = 0; i < ranks.size(); ++i) {
+    if (domains[i] != std::ssize(keys)) continue;
+    const absl::string_view path = table.host(ranks[i]).topology;
+    std::vector<int32_t>& key = keys.emplace_back();
+    for (size_t end = 1; end <= path.size(); ++end) {
+      if (end < path.size() && path[end] != '.') continue;
+      key.push_back(first_under.try_emplace(path.substr(0, end), domains[i]).first->second);
+    }
+    key.push_back(domains[i]);
+  }
+  std::ranges::sort(keys);
+  std::vector<int32_t> renumbered(keys.size());
+  for (int32_t number = 0; const auto& key : keys) renumbered[key.back()] = number++;
+  for (int32_t& domain : domains) domain = renumbered[domain];
   return domains;
 }
 

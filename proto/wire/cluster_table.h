@@ -18,9 +18,10 @@ namespace muster::proto {
 struct ClusterTable {
   struct Host {
     std::string name;
-    std::string address;  // 4 or 16 bytes.
-    int32_t domain = 0;   // From 0 without gaps; hosts with the same one share memory.
-    uint32_t cores = 0;   // That the ranks of the domain may use together; 0 if unknown.
+    std::string address;   // 4 or 16 bytes.
+    int32_t domain = 0;    // From 0 without gaps; hosts with the same one share memory.
+    uint32_t cores = 0;    // That the ranks of the domain may use together; 0 if unknown.
+    std::string topology;  // The switches above the host, from the top; empty if unknown.
     friend bool operator==(const Host&, const Host&) = default;
   };
 
@@ -32,6 +33,7 @@ struct ClusterTable {
 
   uint64_t rendezvous_id = 0;
   bool efa = false;
+  uint32_t edition = 0;  // See collectives::EngineOptions.
   std::vector<Host> hosts;
   std::vector<uint32_t> host_of;  // By rank, as are the ports.
   std::vector<uint16_t> ports;
@@ -51,5 +53,9 @@ absl::StatusOr<ClusterTable> DecodeTable(absl::string_view bytes);
 
 // The memory domain of each of these ranks. The domains are numbered anew, from 0 without gaps.
 std::vector<int32_t> DomainsOf(const ClusterTable& table, const std::vector<uint32_t>& ranks);
+// The same, numbered so that the domains under any one switch have consecutive numbers. Apart from
+// that, domains keep the order of their first ranks.
+std::vector<int32_t> DomainsInNetworkOrder(const ClusterTable& table,
+                                           const std::vector<uint32_t>& ranks);
 
 }  // namespace muster::proto

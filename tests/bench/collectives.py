@@ -1,31 +1,35 @@
-"""Muster's collectives against MPI, Gloo and a bare loop, in alternating runs.
+"""Muster's collectives on one host, against five MPIs and a bare loop, in alternating runs.
 
-Prints one table of median microseconds, with the best peer's time over Muster's. Results collect in
+Prints median microseconds, and the best peer's time over Muster's. Results collect in
 build/bench/collectives.json, so that cases can be run apart, and are drawn in collectives.svg.
 """
 
 import argparse
 import json
+import math
 import os
-import shutil
 import statistics
-import subprocess
 from dataclasses import dataclass
-from pathlib import Path
 
+from _contenders import BARE, MUSTER, OUT, ZERO_COPY, contenders, output_of, start_hydra
 from _plot import draw
 from _stage import Stage
 
-from harness import PREFIX
-from harness.network import Network
-
-PEERS = Path(__file__).parent / "peers"
-OUT = PREFIX / "bench"
 KIB, MIB = 1 << 10, 1 << 20
 SIZES = {"8 B": 8, "1 KiB": KIB, "64 KiB": 64 * KIB, "1 MiB": MIB, "64 MiB": 64 * MIB}
-ITERATIONS = [100_000, 50_000, 3_000, 200, 5]  # For two ranks on shm.
-OTHERS = ["all_gather", "reduce_scatter", "broadcast", "all_to_all"]
-PATIENCE = 300
+ITERATIONS = [50_000, 25_000, 2_000, 200, 4]  # For two ranks on shm.
+WAYS = ["untouched", "touched"]
+OSU = {
+    "all_reduce": "osu_allreduce",
+    "all_gather": "osu_allgather",
+    "reduce_scatter": "osu_reduce_scatter_block",
+    "broadcast": "osu_bcast",
+    "all_to_all": "osu_alltoall",
+}
+# Two distances between the cores are alike unless one is more than this many times the other.
+ALIKE = 2
+# A contender is run again while one of its cells has fewer times than this at the cell's distance.
+FEWEST_TIMES = 3
 
 
 @dataclass(frozen=True)
@@ -33,222 +37,169 @@ class Case:
     collective: str
     ranks: int
     path: str
-    gloo: bool = False
 
     @property
     def name(self):
-        return f"{self.collective}/{self.ranks}/{'gloo' if self.gloo else self.path}"
+        return f"{self.collective}/{self.ranks}/{self.path}"
 
-    def work(self, fewer=1):
-        """(bytes, iterations) for each size. A rank's block holds at least one element."""
-        fewer *= (1 if self.ranks == 2 else 25) * (1 if self.path == "shm" else 8)
+    @property
+    def crowded(self):
+        return self.ranks > len(os.sched_getaffinity(0))
+
+    def work(self):
+        """BYTES:ITERATIONS for each size. A rank's block holds at least one element."""
+        fewer = (1 if self.ranks == 2 else 15) * (1 if self.path == "shm" else 8)
         least = 8 if self.collective in ("all_reduce", "broadcast") else 4 * self.ranks
         return [
-            (max(size, least), max(count // fewer, 2 if size > MIB else 10))
+            f"{max(size, least)}:{max(count // fewer, 3 if size > MIB else 50)}"
             for size, count in zip(SIZES.values(), ITERATIONS, strict=True)
         ]
 
 
 CASES = [
-    *(Case("all_reduce", ranks, path) for path in ("shm", "tcp") for ranks in (2, 8)),
-    *(Case(collective, ranks, "shm") for ranks in (2, 8) for collective in OTHERS),
-    Case("all_reduce", 2, "shm", gloo=True),
+    *(Case(collective, ranks, "shm") for collective in OSU for ranks in (2, 8)),
+    *(Case("all_reduce", ranks, "tcp") for ranks in (2, 8)),
 ]
 
 
-def output_of(processes):
-    """That of the first, once all have succeeded."""
-    for process in processes:
-        assert process.wait(PATIENCE) == 0, f"{process.command}: {process.stderr}"
-    return processes[0].stdout
+@dataclass(frozen=True)
+class Cell:
+    """One size, measured in one way, while the cores were about one distance apart."""
+
+    distance: float
+    times: dict  # By contender.
+
+    @classmethod
+    def of(cls, runs, size, way):
+        """At the distance at which the contender with the fewest times has the most."""
+        samples = {
+            name: [run[size][2 * way : 2 * way + 3] for run in own]
+            for name, own in runs.items()
+            if len(own[0][size]) >= 2 * way + 3
+        }
+
+        def at(centre):
+            def alike(*distances):
+                return all(abs(math.log(each / centre, ALIKE)) <= 0.5 for each in distances)
+
+            times = {
+                name: [time for before, time, after in own if alike(before, after)]
+                for name, own in samples.items()
+            }
+            return cls(centre, times)
+
+        cells = [at(sample[0]) for own in samples.values() for sample in own]
+        return max(cells, key=lambda cell: sorted(map(len, cell.times.values())))
+
+    def median(self, name):
+        return statistics.median(self.times[name] or [math.nan])
+
+    def ratio(self, ours):
+        """Not a number if a contender has no time, or if noise has made a touched one negative."""
+        peers = [self.median(name) for name in self.times if name not in (MUSTER, ZERO_COPY, BARE)]
+        known = all(time > 0 for time in (*peers, self.median(ours)))
+        return min(peers) / self.median(ours) if known else math.nan
 
 
-def arguments(work):
-    return [f"{size}:{iterations}" for size, iterations in work]
+def cells_of(runs, way):
+    return [Cell.of(runs, size, way) for size in range(len(SIZES))]
 
 
-def times(output):
-    return [float(line.split()[1]) for line in output.splitlines()]
+def measure(stage, case, rounds):
+    """What each contender printed in each of its runs."""
+    runners = contenders(case)
+    runs = {name: [] for name in runners}
+    due = set(runners)
+    for finished in range(2 * rounds):
+        if finished >= rounds:
+            cells = [cell for way in range(len(WAYS)) for cell in cells_of(runs, way)]
+            fewest = min(FEWEST_TIMES, rounds)
+            due = {name for cell in cells for name, own in cell.times.items() if len(own) < fewest}
+        for name in (name for name in runners if name in due):
+            runs[name].append(runners[name](stage=stage, case=case))
+    return runs
 
 
-def muster_bench(collective, size, iterations):
-    command = [PREFIX / "bin/muster", "bench", collective, "--json", "-b", size, "-e", size]
-    return [*command, "-n", iterations, "-w", iterations // 4 + 1]
+def print_case(case, runs):
+    def row(label, numbers, form):
+        print(f"  {label:28}" + "".join(f"{number:11{form}}" for number in numbers), flush=True)
+
+    for way, label in enumerate(WAYS):
+        cells = cells_of(runs, way)
+        print(f"{case.name}, {label}")
+        row("ns between the cores", [cell.distance for cell in cells], ".0f")
+        row("fewest runs", [min(map(len, cell.times.values())) for cell in cells], "d")
+        for name in cells[0].times:
+            row(name, [cell.median(name) for cell in cells], ".2f")
+        for ours in (name for name in (MUSTER, ZERO_COPY) if name in runs):
+            ratios = [cell.ratio(ours) for cell in cells]
+            row(f"ratio of {ours}", [*ratios, math.prod(ratios) ** (1 / len(ratios))], ".2f")
 
 
-def microseconds(processes, column="out_of_place"):
-    """Of a `muster bench`, which has checked its results."""
-    return json.loads(output_of(processes).removeprefix("[0] "))["results"][0][column]["time_us"]
-
-
-def run_muster(stage, case):
-    # As the peer has it.
-    column = "in_place" if case.collective == "broadcast" or case.gloo else "out_of_place"
-    # Like mpirun's, these ranks share a session. The kernel schedules separate ones as groups.
-    launcher = [PREFIX / "bin/muster", "run", "-n", case.ranks, "--"]
-    commands = [launcher + muster_bench(case.collective, *work) for work in case.work()]
-    env = {"MUSTER_TRANSPORT": case.path}
-    return [microseconds([stage.spawn(command, env=env)], column) for command in commands]
-
-
-def compiled(name, source, *flags):
-    program = OUT / name
-    if not program.exists() or program.stat().st_mtime < (PEERS / source).stat().st_mtime:
-        subprocess.run(["gcc", "-O3", PEERS / source, "-o", program, *flags], check=True)
-    return program
-
-
-def conda_mpi(name, prefix):
-    library = f"{prefix}/lib"
-    return compiled(
-        name, "mpi.c", f"-I{prefix}/include", f"-L{library}", f"-Wl,-rpath,{library}", "-lmpi"
-    )
-
-
-def run_open_mpi(stage, case, prefix=None):
-    if prefix:
-        launcher, program, shm = f"{prefix}/bin/mpirun", conda_mpi("openmpi5", prefix), "sm"
-    else:
-        flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", "ompi-c"], text=True)
-        launcher, shm = "mpirun.openmpi", "vader"
-        program = compiled("openmpi4", "mpi.c", *flags.split())
-    command = [launcher, "--allow-run-as-root", "--oversubscribe", "-n", case.ranks]
-    command += ["--mca", "pml", "ob1", "--mca", "btl_tcp_if_include", "lo"]
-    command += ["--mca", "btl", f"self,{shm if case.path == 'shm' else 'tcp'}"]
-    command += [program, case.collective, *arguments(case.work())]
-    return times(output_of([stage.spawn(command)]))
-
-
-def run_mpich(stage, case, prefix):
-    env = {"UCX_TLS": "self,sm"}
-    if case.path == "tcp":
-        env = {"MPIR_CVAR_NOLOCAL": 1, "MPIR_CVAR_CH4_NETMOD": "ofi"}
-        env |= {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
-    command = [f"{prefix}/bin/mpiexec", "-launcher", "fork", "-localhost", "127.0.0.1"]
-    command += ["-bind-to", "core", "-n", case.ranks, conda_mpi("mpich", prefix), case.collective]
-    return times(output_of([stage.spawn(command + arguments(case.work()), env=env)]))
-
-
-def run_bare(stage, case):
-    program = compiled("bare", "bare.c", "-march=native")
-    return times(output_of([stage.spawn([program, *arguments(case.work())])]))
-
-
-def run_gloo(stage, case, prefix):
-    command = [f"{prefix}/bin/python", PEERS / "gloo.py", stage.folder / f"store{stage.started}"]
-    work, env = arguments(case.work(fewer=500)), {"GLOO_SOCKET_IFNAME": "lo"}
-    ranks = [
-        stage.spawn([*command, rank, case.ranks, *work], env=env) for rank in range(case.ranks)
-    ]
-    return times(output_of(ranks))
-
-
-def contenders(stage, case):
-    open_mpi, mpich, torch = (os.getenv(f"MUSTERTEST_{x}") for x in ("OPENMPI", "MPICH", "TORCH"))
-    if case.gloo and not torch:
-        return {}
-    found = {"Muster": lambda: run_muster(stage, case)}
-    if case.gloo:
-        return found | {"Gloo": lambda: run_gloo(stage, case, torch)}
-    if open_mpi:
-        found["Open MPI 5"] = lambda: run_open_mpi(stage, case, open_mpi)
-    if case.collective == "all_reduce" or not open_mpi:
-        found["Open MPI 4"] = lambda: run_open_mpi(stage, case)
-    # MPICH never yields, so where ranks share a core each of its steps takes a time slice.
-    if mpich and case.ranks <= len(os.sched_getaffinity(0)):
-        found["MPICH 5"] = lambda: run_mpich(stage, case, mpich)
-    if case == Case("all_reduce", 2, "shm"):
-        found["bare loop"] = lambda: run_bare(stage, case)
-    return found
-
-
-def measure(stage, case, runs):
-    """The median microseconds of each contender, for each size."""
-    runners = contenders(stage, case)
-    rounds = [{name: run() for name, run in runners.items()} for _ in range(runs)]
-    return {
-        name: [statistics.median(row) for row in zip(*(r[name] for r in rounds), strict=True)]
-        for name in runners
-    }
-
-
-def ratios(medians):
-    peers = [row for name, row in medians.items() if name not in ("Muster", "bare loop")]
-    return [min(theirs) / ours for ours, *theirs in zip(medians["Muster"], *peers, strict=True)]
-
-
-def print_case(case, medians):
-    if not medians:
-        print(f"{case.name:22}skipped: PyTorch is not installed")
+def compare_with_osu(stage, runs):
+    """Checks timer.c: its untouched times on MVAPICH, over those of the OSU benchmarks."""
+    prefix = os.getenv("MUSTERTEST_MVAPICH")
+    if not prefix:
+        print("osu: MVAPICH is not installed")
         return
-    for name, row in medians.items():
-        print(f"{case.name:22}{name:12}" + "".join(f"{time:11.2f}" for time in row))
-    faster = ratios(medians)
-    line = "".join(f"{ratio:10.2f}x" for ratio in faster)
-    print(f"{case.name:22}{'ratio':12}{line}{statistics.geometric_mean(faster):10.2f}x", flush=True)
+    for collective, program in OSU.items():
+        case = Case(collective, 2, "shm")
+        run = contenders(case)["MVAPICH 4"]
 
+        def osu(size, iterations, case=case, program=program):
+            # For these two, OSU's size is that of one rank's block.
+            size //= case.ranks if case.collective in ("all_gather", "all_to_all") else 1
+            command = [f"{prefix}/libexec/osu-micro-benchmarks/mpi/collective/{program}"]
+            command += ["-T", "mpi_float", "-m", f"{size}:{size}", "-i", iterations]
+            command += ["-x", iterations // 4 + 1]
+            return float(output_of([start_hydra(stage, prefix, case, command)]).split()[-1])
 
-def throttled(stage, runs):
-    """A 32 MiB all-reduce between simulated hosts whose links carry 1 Gbit/s."""
-    if os.geteuid() != 0 or not shutil.which("tc"):
-        print("tbf: skipped: network namespaces need root")
-        return
-    hosts = Network(stage.spawn, stage.folder).add_hosts(3)
-    for host in hosts:
-        host.throttle("1gbit")
-    ranks = [host for host, count in zip(hosts, (3, 2, 2), strict=True) for _ in range(count)]
-    size = 32 * MIB
-    command = muster_bench("all_reduce", size, 3)
-    env = {"MUSTER_ROOT": f"{hosts[0].ip}:29800", "MUSTER_WORLD_SIZE": len(ranks)}
-
-    def start():
-        return [
-            stage.spawn(command, env=env | {"MUSTER_RANK": rank}, host=host)
-            for rank, host in enumerate(ranks)
+        rounds = [
+            [
+                own[1] / osu(*map(int, work.split(":")))
+                for own, work in zip(run(stage=stage, case=case), case.work(), strict=True)
+            ]
+            for _ in range(runs)
         ]
-
-    taken = statistics.median(microseconds(start()) for _ in range(runs))
-    # Every host must send 2(h-1)/h of the buffer, and a frame of 1514 bytes carries 1448.
-    least = 2 * (len(hosts) - 1) / len(hosts) * size * 8 / 1000 * 1514 / 1448
-    print(
-        f"tbf: 3+2+2 ranks, 32 MiB: {taken / 1000:.0f} ms, {least / taken:.0%} of the link's limit"
-    )
+        line = "".join(f"{statistics.median(each):10.2f}x" for each in zip(*rounds, strict=True))
+        print(f"{'osu/' + collective:30}{line}", flush=True)
 
 
 def save(results):
-    (OUT / "collectives.json").write_text(json.dumps(results, indent=1))
-    series = {
-        f"{case.ranks} ranks, {case.path}": ratios(results[case.name])
-        for case in CASES
-        if case.collective == "all_reduce" and not case.gloo and case.name in results
-    }
+    (OUT / "collectives.json").write_text(json.dumps(results))
+    series = {}
+    for case in CASES:
+        if case.collective != "all_reduce" or case.name not in results:
+            continue
+        ratios = [cell.ratio(MUSTER) for cell in cells_of(results[case.name], 0)]
+        if not any(map(math.isnan, ratios)):
+            series[f"{case.ranks} ranks, {case.path}"] = ratios
     if series:
-        title = "Float32 all-reduce: the best MPI's time over Muster's"
+        title = "Float32 all-reduce, untouched: the best peer's time over Muster's"
         (OUT / "collectives.svg").write_text(draw(title, list(SIZES), series))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", help="parts of names, as in all_reduce/2, /tcp or tbf")
+    parser.add_argument("only", nargs="*", help="parts of names, as in all_reduce/2, /tcp or osu")
     parser.add_argument("--runs", type=int, default=5)
     options = parser.parse_args()
-    names = [*(case.name for case in CASES), "tbf"]
+    names = [*(case.name for case in CASES), "osu"]
     chosen = [name for name in names if any(part in name for part in options.only or [""])]
     if not chosen:
         parser.error(f"no such case; there are: {' '.join(names)}")
-    OUT.mkdir(exist_ok=True)
     stored = OUT / "collectives.json"
     results = json.loads(stored.read_text()) if stored.exists() else {}
-    print(f"{'microseconds':34}" + "".join(f"{label:>11}" for label in [*SIZES, "geo. mean"]))
+    print(f"{'microseconds':30}" + "".join(f"{label:>11}" for label in [*SIZES, "geo. mean"]))
     for case in CASES:
         if case.name in chosen:
             with Stage() as stage:
                 results[case.name] = measure(stage, case, options.runs)
             print_case(case, results[case.name])
             save(results)
-    if "tbf" in chosen:
+    if "osu" in chosen:
         with Stage() as stage:
-            throttled(stage, options.runs)
+            compare_with_osu(stage, options.runs)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ Nothing is named or linked in the machine's own namespaces, so no packet can lea
 goes away with the processes that hold it.
 """
 
+import json
 import os
 import subprocess
 
@@ -38,6 +39,14 @@ class Namespace:
         )
         assert done.returncode == 0, f"{script}: {done.stderr}"
         return done.stdout
+
+    def throttle(self, rate, device="eth0"):
+        """Limits what the device sends to a rate such as "10mbit"."""
+        # A bucket that holds no whole offloaded packet makes the shaper itself lose a third.
+        self.sh(f"tc qdisc replace dev {device} root tbf rate {rate} burst 128kb latency 200ms")
+
+    def bytes_sent(self, device="eth0"):
+        return json.loads(self.sh(f"ip -s -j link show {device}"))[0]["stats64"]["tx"]["bytes"]
 
 
 class Host(Namespace):
@@ -78,11 +87,6 @@ class Host(Namespace):
 
     def stop_dropping(self):
         self.sh("nft flush ruleset")
-
-    def throttle(self, rate, device="eth0"):
-        """Limits what the host sends to a rate such as "10mbit"."""
-        # A bucket that holds no whole offloaded packet makes the shaper itself lose a third.
-        self.sh(f"tc qdisc replace dev {device} root tbf rate {rate} burst 128kb latency 200ms")
 
     def add_interface(self, name, cidr):
         """Adds an interface that is up and leads nowhere, as docker0 does."""

@@ -18,7 +18,7 @@ clang-tidy() {
   local targets
   mapfile -t targets < <(bazel query --noshow_progress --keep_going \
     "kind('cc_.* rule', same_pkg_direct_rdeps(set($*)))")
-  ((${#targets[@]})) && bazel build --keep_going --show_result=0 \
+  ((${#targets[@]})) && bazel build --keep_going --show_result=0 --define="clang_tidy=$cache/tidy/bin/clang-tidy" \
     --aspects=//tools:clang_tidy.bzl%clang_tidy --output_groups=clang_tidy "${targets[@]}"
 }
 
@@ -26,27 +26,26 @@ clang-tidy() {
 clang-tidy-peers() {
   local flags
   read -ra flags < <(pkg-config --cflags ompi-c)
-  clang-tidy-19 --quiet "$@" -- "${flags[@]}"
+  local tidy=("$cache/tidy/bin/clang-tidy" --quiet "$@" -- -D_GNU_SOURCE "-DCORES=0,1" -DCORE_COUNT=2)
+  "${tidy[@]}" "${flags[@]}" && "${tidy[@]}" -DMUSTER -DZERO_COPY -Iclient/include
 }
 
 lint() {
-  local file files=() failed=() buildifier
+  local file files=() failed=()
   toolchain=debian
   provide_toolchain "$native_arch"
   provide_apt test lint
   provide_pip lint
+  command -v micromamba >/dev/null || die "lint needs micromamba, for clang-tidy and buildifier"
+  provide_environment tidy tidy
+  provide_environment buildifier buildifier
   while read -r file; do
     [[ -f $file ]] && files+=("$file")
   done < <(git ls-files --cached --others --exclude-standard -- "$@")
   ((${#files[@]})) || die "no files in: $*"
 
-  command -v buildifier >/dev/null || provide_conda buildifier
-  if buildifier=$(PATH=$PATH:${MUSTERTEST_BUILDIFIER:-}/bin command -v buildifier); then
-    check '(^|/)(BUILD|WORKSPACE)$|\.bzl$' "$buildifier" -mode=diff -diff_command='diff -u' \
-      -lint=warn -warnings="$(listed ../buildifier-warnings | paste -sd,)"
-  else
-    say "BUILD files were NOT checked: put buildifier on PATH, or install micromamba"
-  fi
+  check '(^|/)(BUILD|WORKSPACE)$|\.bzl$' "$cache/buildifier/bin/buildifier" -mode=diff \
+    -diff_command='diff -u' -lint=warn -warnings="$(listed ../buildifier-warnings | paste -sd,)"
   check '\.(c|cc|h|hpp|proto)$' clang-format-19 --dry-run --Werror
   check '^dev$|^\.ci/run$|\.(sh|sbatch)$|/(postinst|prerm|postrm|muster-health-check)$' shellcheck --external-sources
   check '\.pyi?$' "$cache/lint/bin/ruff" check --quiet

@@ -1,5 +1,7 @@
 #include "client/cli/query/topology.h"
 
+#include <algorithm>
+#include <numeric>
 #include <span>
 
 #include "absl/strings/numbers.h"
@@ -20,6 +22,7 @@ using collectives::Rank;
 struct Host {
   std::string name;
   std::string address;
+  std::string topology;
   proto::RankSet ranks;
 };
 
@@ -31,6 +34,7 @@ std::vector<Host> HostsOf(const Topology& topology) {
     const std::optional<net::Endpoint> endpoint = net::Endpoint::FromBytes(record.address, 0);
     hosts.push_back({.name = record.name,
                      .address = endpoint ? endpoint->ip() : "",
+                     .topology = record.topology,
                      .ranks = proto::RankSet::Of({ranks.begin(), ranks.end()})});
   }
   return hosts;
@@ -52,8 +56,9 @@ std::string RingText(std::span<const Rank> order) {
 absl::StatusOr<Topology> ReadTopology(const v1::Answer& answer) {
   absl::StatusOr<proto::ClusterTable> table = proto::DecodeTable(answer.table());
   if (!table.ok()) return table.status();
-  std::vector<int32_t> host_of(table->size());
-  for (uint32_t rank = 0; rank < table->size(); ++rank) host_of[rank] = table->host(rank).domain;
+  std::vector<uint32_t> ranks(table->size());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  const std::vector<int32_t> host_of = proto::DomainsInNetworkOrder(*table, ranks);
   std::vector<Rank> order;
   for (const absl::string_view rank : absl::StrSplit(answer.ring_order(), ',', absl::SkipEmpty())) {
     if (!absl::SimpleAtoi(rank, &order.emplace_back())) {
@@ -67,8 +72,12 @@ absl::StatusOr<Topology> ReadTopology(const v1::Answer& answer) {
 
 std::string TopologyText(const Topology& topology) {
   std::vector<std::vector<std::string>> hosts = {{"HOST", "ADDRESS", "RANKS"}};
-  for (const Host& host : HostsOf(topology)) {
+  const std::vector<Host> all = HostsOf(topology);
+  const bool placed = !std::ranges::all_of(all, &std::string::empty, &Host::topology);
+  if (placed) hosts[0].emplace_back("TOPOLOGY");
+  for (const Host& host : all) {
     hosts.push_back({host.name, host.address, host.ranks.ToString()});
+    if (placed) hosts.back().push_back(host.topology.empty() ? "-" : host.topology);
   }
   std::vector<std::vector<std::string>> rings = {{"CHANNEL", "RING"}};
   for (int channel = 0; channel < topology.graph.channels(); ++channel) {
@@ -82,7 +91,7 @@ std::string TopologyJson(const Topology& topology) {
   for (const Host& host : HostsOf(topology)) {
     JsonObject json;
     json.Text("host", host.name).Text("address", host.address).Text("ranks", host.ranks.ToString());
-    hosts.push_back(json.str());
+    hosts.push_back(json.Text("topology", host.topology).str());
   }
   std::vector<std::string> rings(static_cast<size_t>(topology.graph.channels()));
   for (int channel = 0; std::string & ring : rings) {

@@ -342,8 +342,16 @@ MUSTER_API muster_status muster_request_source(muster_request* request, int inde
 /* Frees the handle, before or after its communicator. An unfinished request goes on. */
 MUSTER_API void muster_request_free(muster_request* request);
 
-/* Registers a buffer with the fabric ahead of the calls that use it; other transports need
- * nothing. Deregister it before it is freed. */
+/* Gives zeroed memory that starts at a page, and that muster_comm_register can share. Each
+ * allocation holds a file descriptor, and a forked child shares the memory with its parent. Both
+ * functions are callable from any thread. */
+MUSTER_API muster_status muster_mem_alloc(void** out, size_t bytes);
+/* Also ends the memory's registrations. NULL is allowed. */
+MUSTER_API muster_status muster_mem_free(void* memory);
+
+/* Lets peers read a buffer where it lies, which saves large calls a copy: over the fabric, and, if
+ * the buffer is within memory of muster_mem_alloc, on this host. It waits for no other rank, and
+ * ranks may differ in what they register. Deregister other memory before it is freed. */
 MUSTER_API muster_status muster_comm_register(muster_comm* comm, void* buffer, size_t bytes);
 MUSTER_API muster_status muster_comm_deregister(muster_comm* comm, void* buffer);
 

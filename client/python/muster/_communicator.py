@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
-from muster import _arguments, _calls
+from muster import _arguments, _calls, _memory
 from muster._buffers import Buffer
 from muster._completion import Copies, Request, write_back
 from muster._engine import Call, Engine, Op, RankInfo, Store
@@ -227,6 +227,12 @@ class Communicator:
         if self.rank in ranks:
             raise ArgumentError(f"rank {self.rank} is excluded, so it must not call shrink")
         return Communicator(self._engine.shrink(ranks))
+
+    def zeros(self, shape: int | Iterable[int], dtype: Any) -> Any:
+        """A new array that this communicator's peers read where it lies, which saves large calls a
+        copy. A torch.dtype gives a tensor, and any other type a NumPy array. Waits for no rank.
+        """
+        return _memory.zeros(shape, dtype, self._engine.allocate)
 
     def rank_info(self, rank: int) -> RankInfo:
         return self._engine.rank_info(self._rank("rank", rank))

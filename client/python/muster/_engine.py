@@ -131,6 +131,9 @@ class Engine(Protocol):
 
     def shrink(self, excluded: Sequence[int]) -> "Engine": ...
 
+    def allocate(self, size: int) -> Any:
+        """Zeroed, registered memory of that many bytes, with the buffer protocol."""
+
     def rank_info(self, rank: int) -> RankInfo: ...
 
     def rings(self) -> list[list[int]]: ...

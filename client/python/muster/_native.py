@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from ctypes import byref, c_int, c_int64, c_size_t, c_void_p
 from typing import Any, cast
 
-from muster import _arguments, _cuda, _requests
+from muster import _arguments, _cuda, _memory, _requests
 from muster._engine import DTYPES, OPS, Call, RankInfo
 from muster._errors import Error, UsageError
 from muster._interrupt import interruptible
@@ -264,6 +264,11 @@ class NativeEngine:
         self._handle.call(library().muster_comm_shrink, ranks, len(ranks), byref(out))
         assert out.value is not None
         return NativeEngine(out.value)
+
+    def allocate(self, size: int) -> Any:
+        memory = _memory.allocate(size)
+        self._handle.call(library().muster_comm_register, memory, size)
+        return memory
 
     def rank_info(self, rank: int) -> RankInfo:
         row = RankRow(size=ctypes.sizeof(RankRow))

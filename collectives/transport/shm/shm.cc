@@ -5,7 +5,6 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 
 #include <algorithm>
 #include <array>
@@ -13,124 +12,37 @@
 #include <bit>
 #include <chrono>
 #include <optional>
+#include <vector>
 
-#include "absl/strings/str_cat.h"
-#include "collectives/transport/mapping.h"
+#include "collectives/transport/shm/board.h"
+#include "collectives/transport/shm/envelope.h"
 #include "collectives/transport/shm/handoff.h"
+#include "collectives/transport/shm/shares.h"
+#include "collectives/transport/shm/slot_ring.h"
+#include "collectives/transport/shm/slot_writer.h"
 #include "collectives/transport/system_error.h"
 
 namespace muster::collectives {
 namespace {
 
-constexpr size_t kSlots = 16;
-constexpr size_t kLargestSlot = size_t{32} << 10;
-constexpr size_t kSmallestSlot = 128;
-// The memory for all the slot rings that one rank writes on one lane. The rank maps as much again
-// for the rings that it reads.
+// The slots of a ring without buffers, which is all that edition 0 knows.
+constexpr uint32_t kPlainSlots = 16;
+constexpr uint32_t kLargestPiece = 32 << 10;
+constexpr uint32_t kSmallestPiece = 128;
+// The memory for the large pieces of all the rings that one rank writes on one lane. The rank maps
+// as much again for the rings that it reads.
 constexpr size_t kBudget = size_t{6} << 20;
-// For a smaller payload, two copies through the slots cost less than process_vm_readv and the
-// sender's wait for that.
-constexpr size_t kLeastDirectBytes = size_t{128} << 10;
+// What a slot holds in a ring with buffers.
+constexpr uint32_t kSmallPiece = 1024;
+constexpr uint32_t kMostBuffers = 16;
+// Where ranks take turns on the cores, the buffers of all links share the same caches.
+constexpr uint32_t kCrowdedBufferBytes = 128 << 10;
+// Up to this size, a copy through the ring costs less than the sender's wait for its reader.
+constexpr size_t kMostAlwaysCopied = size_t{64} << 10;
+// A smaller payload is copied for each reader, which costs less than naming a place on the board.
+constexpr size_t kLeastBoardBytes = size_t{4} << 10;
 // How much of a slot the receiver prefetches as soon as it sees that the slot is full.
 constexpr size_t kPrefetchedBytes = 1024;
-// The distance between data that different ranks write. Processors fetch cache lines in pairs.
-constexpr size_t kApart = 128;
-
-// How a side that has stopped spinning wants to be woken.
-enum Sleep : uint8_t { kAwake, kOnFutex, kOnSocket };
-
-struct Control {
-  alignas(kApart) std::atomic<uint64_t> consumed;  // How many slots the receiver has emptied.
-  // How each of the two ends is to be woken: a Sleep. These need no order, since they tell nothing
-  // of data, and the first sleep after a change is short.
-  alignas(kApart) std::atomic<uint32_t> receiver;
-  alignas(kApart) std::atomic<uint32_t> sender;
-
-  // The receiver reads `stamp_address` in the process `pid`. If it finds `stamp` there, it may read
-  // the sender's memory, and both ends mean the same process by `pid`, which differs between
-  // namespaces. The receiver then sets `readable`, which orders nothing. The other three are
-  // written before the socket passes the ring on.
-  alignas(kApart) pid_t pid;
-  uint64_t stamp;
-  const void* stamp_address;
-  std::atomic<bool> readable;
-  std::atomic<bool> withdrawn;  // The sender has given up, so a lent payload may have changed.
-};
-
-// A Slot is one cache line, which holds a tiny message whole. A larger payload follows that line.
-struct Slot {
-  // Set in `number` if the slot holds the payload's address in the sender, in place of the payload.
-  static constexpr uint64_t kLent = uint64_t{1} << 63U;
-
-  std::byte* data(size_t bytes) {
-    return bytes <= tiny.size() ? tiny.data() : reinterpret_cast<std::byte*>(this + 1);
-  }
-
-  std::atomic<uint64_t> number;  // Counts from 1; written last.
-  Header header;                 // In the first slot of a message.
-  std::array<std::byte, 16> tiny;
-};
-static_assert(sizeof(Slot) == 64);
-
-// The shared slots for one direction of a link, as one end has mapped them.
-class SlotRing {
- public:
-  static size_t BytesFor(size_t slot_bytes) {
-    return sizeof(Control) + (kSlots * (slot_bytes + kApart));
-  }
-
-  SlotRing() = default;
-  SlotRing(size_t slot_bytes, int fd)
-      : memory_(BytesFor(slot_bytes), fd), slot_bytes_(slot_bytes) {}
-
-  bool mapped() const { return memory_.data() != nullptr; }
-  size_t slot_bytes() const { return slot_bytes_; }
-  Control& control() const { return *reinterpret_cast<Control*>(memory_.data()); }
-  Slot& slot(uint64_t index) const {
-    return *reinterpret_cast<Slot*>(memory_.data() + sizeof(Control) +
-                                    ((index % kSlots) * (slot_bytes_ + kApart)));
-  }
-
- private:
-  Mapping memory_;
-  size_t slot_bytes_ = 0;
-};
-
-// One byte for the socket, with room for a descriptor.
-class Envelope {
- public:
-  Envelope() = default;
-  Envelope(const Envelope&) = delete;
-  Envelope& operator=(const Envelope&) = delete;
-  ~Envelope() = default;
-
-  msghdr* message() { return &message_; }
-  uint8_t& byte() { return byte_; }
-  void Enclose(int fd) {
-    cmsghdr* header = CMSG_FIRSTHDR(&message_);
-    header->cmsg_len = CMSG_LEN(sizeof(fd));
-    header->cmsg_level = SOL_SOCKET;
-    header->cmsg_type = SCM_RIGHTS;
-    std::memcpy(CMSG_DATA(header), &fd, sizeof(fd));
-  }
-  Fd Enclosed() {
-    const cmsghdr* header = CMSG_FIRSTHDR(&message_);
-    int fd = -1;
-    if (header != nullptr && header->cmsg_type == SCM_RIGHTS) {
-      std::memcpy(&fd, CMSG_DATA(header), sizeof(fd));
-    }
-    return Fd(fd);
-  }
-
- private:
-  uint8_t byte_ = 0;
-  iovec part_{&byte_, 1};
-  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(int))> control_{};
-  msghdr message_{.msg_iov = &part_,
-                  .msg_iovlen = 1,
-                  .msg_control = control_.data(),
-                  .msg_controllen = control_.size()};
-};
 
 void Prefetch(const std::byte* data, size_t bytes) {
   for (size_t i = 0; i < std::min(bytes, kPrefetchedBytes); i += sizeof(Slot)) {
@@ -138,62 +50,68 @@ void Prefetch(const std::byte* data, size_t bytes) {
   }
 }
 
-// Returns 0 or an errno.
-int ReadProcess(pid_t pid, const void* from, void* to, size_t bytes) {
-  const iovec local{to, bytes};
-  const iovec remote{const_cast<void*>(from), bytes};  // NOLINT(*-const-cast): only read.
-  const ssize_t got = process_vm_readv(pid, &local, 1, &remote, 1, 0);
-  if (got < 0) return errno;
-  return static_cast<size_t>(got) == bytes ? 0 : EFAULT;
+// On a link's Unix socket, kBell wakes a sleeping peer, and every other byte comes with a
+// descriptor. A byte that is not named here stands for a ring without buffers, and is the logarithm
+// of that ring's slot size.
+constexpr uint8_t kBell = 0;
+constexpr uint8_t kRingWithBuffers = 254;
+constexpr uint8_t kAllocation = 255;
+
+bool IsValid(const RingLayout& layout) {
+  const auto fits = [](uint32_t bytes) {
+    return std::has_single_bit(bytes) && bytes >= kSmallestPiece && bytes <= kMaxMessageBytes;
+  };
+  return std::has_single_bit(layout.slots) && fits(layout.slot_bytes) &&
+         (layout.buffers == 0 ||
+          (std::has_single_bit(layout.buffers) && fits(layout.buffer_bytes)));
 }
 
-// What the links of one engine have in common.
-struct Host {
-  const EngineOptions& options;
-  size_t slot_bytes;
-  // Whether payloads may be lent. A lender waits for its reader, which costs too much where the two
-  // take turns on a core.
-  bool lends;
-  bool told_of_fallback = false;
-};
-
-// On the link's Unix socket, a zero byte wakes a sleeping peer. Any other byte comes with the
-// descriptor of a slot ring, and is the logarithm of that ring's slot size.
 class ShmLink final : public Link {
  public:
-  ShmLink(Fd socket, Host& host) : socket_(std::move(socket)), host_(host) {}
+  // `layout` is for the ring that this end writes. The others outlive the link, and `board` is null
+  // if the peer cannot read one.
+  ShmLink(Fd socket, RingLayout layout, const OwnShares& shares, Board* board)
+      : socket_(std::move(socket)), layout_(layout), shares_(shares), board_(board) {}
 
   Progress Send(const Header& header, const std::byte* payload) override {
     if (!out_.mapped()) {
       if (std::optional<LinkError> error = CreateRing()) return Fail(*std::move(error));
     }
     Progress progress = Progress::kBlocked;
-    while (progress != Progress::kDone && HasRoom()) {
+    while (progress != Progress::kDone && HasSlot()) {
+      const size_t left = header.bytes - sent_;
+      if (out_.TakesBuffer(left)) {
+        uint64_t& last_slot = slot_of_buffer_[out_.next_buffer()];
+        if (!HasFreed(last_slot)) break;
+        last_slot = written_ + 1;
+      }
       Slot& slot = out_.slot(written_);
-      const size_t bytes = std::min(header.bytes - sent_, out_.slot_bytes());
-      std::copy_n(payload + sent_, bytes, slot.data(bytes));
+      const std::span<std::byte> piece = out_.TakePiece(slot, left);
+      writer_.Write(piece.data(), payload + sent_, piece.size());
       if (sent_ == 0) slot.header = header;
       Handoff::Fill(slot.number, ++written_);
-      progress = Advance(sent_, bytes, header);
+      progress = Advance(sent_, piece.size(), header);
     }
     return Conclude(progress, out_.control().receiver);
   }
 
   Progress Lend(const Header& header, const std::byte* payload, Loan loan) override {
-    const bool direct = loan == Loan::kAdvised && header.bytes >= kLeastDirectBytes && sent_ == 0 &&
-                        out_.mapped() && out_.control().readable.load(std::memory_order_relaxed);
-    if (!direct || !HasRoom()) return Send(header, payload);
-    Slot& slot = out_.slot(written_);
-    slot.header = header;
-    std::memcpy(slot.tiny.data(), static_cast<const void*>(&payload), sizeof(payload));
-    lent_ = ++written_;
-    Handoff::Fill(slot.number, written_ | Slot::kLent);
-    return Conclude(Progress::kDone, out_.control().receiver);
+    const OwnShares::Share* share = ShareFor(header, payload, loan);
+    return share != nullptr ? Share(header, payload, *share) : Send(header, payload);
+  }
+
+  Progress Fan(const Header& header, const std::byte* payload, Loan loan, bool first) override {
+    if (board_ == nullptr) return Link::Fan(header, payload, loan, first);
+    if (first) board_->Forget();
+    if (const OwnShares::Share* share = ShareFor(header, payload, loan)) {
+      return Share(header, payload, *share);
+    }
+    const bool fits = header.bytes >= kLeastBoardBytes && header.bytes <= Board::kPlaceBytes;
+    return fits && MayRefer() ? SendByBoard(header, payload) : Send(header, payload);
   }
 
   Progress Flush() override {
-    if (freed_ < lent_) freed_ = Handoff::Freed(out_.control().consumed);
-    if (freed_ >= lent_) return Progress::kDone;
+    if (HasFreed(lent_)) return Progress::kDone;
     return broken_ ? Fail(*broken_) : Progress::kBlocked;
   }
 
@@ -207,14 +125,14 @@ class ShmLink final : public Link {
     while (progress != Progress::kDone && HasData()) {
       Slot& slot = in_.slot(read_);
       if (received_ == 0 && slot.header != expected) return Mismatch(slot.header);
-      size_t bytes = std::min(expected.bytes - received_, in_.slot_bytes());
-      if ((slot.number.load(std::memory_order_relaxed) & Slot::kLent) != 0) {
-        if (std::optional<LinkError> error = Borrow(slot, sink)) return Fail(*std::move(error));
-        bytes = expected.bytes;
+      size_t bytes = expected.bytes - received_;
+      if ((slot.number.load(std::memory_order_relaxed) & Slot::kShared) != 0) {
+        if (std::optional<LinkError> error = ReadShare(slot, sink)) return Fail(*std::move(error));
       } else if (bytes != 0) {
-        Prefetch(slot.data(bytes), bytes);
-        sink.Take(received_, {slot.data(bytes), bytes});
-        if (expected.bytes >= kLeastDirectBytes && !lender_ && host_.lends) Probe();
+        const std::span<const std::byte> piece = in_.TakePiece(slot, bytes);
+        bytes = piece.size();
+        Prefetch(piece.data(), bytes);
+        sink.Take(received_, piece);
       }
       Handoff::Free(in_.control().consumed, ++read_);
       progress = Advance(received_, bytes, expected);
@@ -244,7 +162,7 @@ class ShmLink final : public Link {
     std::atomic<uint32_t>* sleep = SleepOf(direction);
     if (sleep == nullptr) return;
     sleep->store(kOnFutex);
-    if (!(direction == Direction::kSend ? HasRoom() : HasData())) {
+    if (!(direction == Direction::kSend ? HasFreed(awaited_) : HasData())) {
       const timespec millisecond{.tv_nsec = 1'000'000};
       syscall(SYS_futex, sleep, FUTEX_WAIT, kOnFutex, &millisecond);
     }
@@ -259,6 +177,55 @@ class ShmLink final : public Link {
     return Progress::kDone;
   }
 
+  // Whether the next slot can name where a whole payload lies.
+  bool MayRefer() const { return sent_ == 0 && out_.mapped(); }
+
+  // Null if the payload is to be copied.
+  const OwnShares::Share* ShareFor(const Header& header, const std::byte* payload, Loan loan) {
+    if (header.bytes <= kMostAlwaysCopied || loan == Loan::kNone || !MayRefer()) return nullptr;
+    const OwnShares::Share* share = shares_.Find({payload, header.bytes});
+    // A payload that has just been written is in this core's cache, where a distant reader is slow
+    // to get it, and this rank then slow to get the memory back.
+    return share != nullptr && (loan == Loan::kUncached || writer_.Skip()) ? share : nullptr;
+  }
+
+  Progress SendByBoard(const Header& header, const std::byte* payload) {
+    uint64_t& oldest = board_slots_[board_messages_ % board_slots_.size()];
+    if (!HasSlot() || !HasFreed(oldest))
+      return Conclude(Progress::kBlocked, out_.control().receiver);
+    if (!board_->is_open()) {
+      Fd file;
+      Mapping memory;
+      if (auto error = MakeMemory(Board::kBytes, file, memory)) return Fail(*std::move(error));
+      board_->Open(std::move(file), std::move(memory));
+    }
+    if (board_->current() == nullptr) {
+      std::byte* place = board_->Take();
+      if (place == nullptr) return Send(header, payload);  // Other peers hold every place.
+      writer_.Write(place, payload, header.bytes);
+    }
+    ++board_messages_;
+    oldest = written_ + 1;
+    board_->AddReader(out_.control().consumed, oldest);
+    return Share(header, board_->current(), board_->share());
+  }
+
+  Progress Share(const Header& header, const std::byte* payload, const OwnShares::Share& share) {
+    if (!HasSlot()) return Conclude(Progress::kBlocked, out_.control().receiver);
+    if (passed_.size() <= share.index) passed_.resize(share.index + 1);
+    const bool fresh = std::exchange(passed_[share.index], share.serial) != share.serial;
+    if (fresh) {
+      if (auto error = Pass(kAllocation, share.allocation->file())) return Fail(*std::move(error));
+    }
+    const auto offset = static_cast<uint64_t>(payload - share.allocation->bytes().data());
+    Slot& slot = out_.slot(written_);
+    slot.header = header;
+    slot.tiny = std::bit_cast<decltype(slot.tiny)>(SharedPayload{offset, share.index, fresh});
+    Handoff::Fill(slot.number, ++written_ | Slot::kShared);
+    if (share.index != kBoardIndex) lent_ = written_;
+    return Conclude(Progress::kDone, out_.control().receiver);
+  }
+
   Progress AwaitRing() {
     if (!in_.mapped()) ReadSocket();
     // ReadSocket may have consumed a byte that was meant to wake this rank, so the engine must look
@@ -267,14 +234,18 @@ class ShmLink final : public Link {
     return broken_ ? Fail(*broken_) : Progress::kBlocked;
   }
 
-  bool HasRoom() {
-    if (written_ - freed_ < kSlots) return true;
+  // Whether the receiver has emptied that many slots.
+  bool HasFreed(uint64_t slots) {
+    if (freed_ >= slots) return true;
+    awaited_ = slots;
     freed_ = Handoff::Freed(out_.control().consumed);
-    return written_ - freed_ < kSlots;
+    return freed_ >= slots;
   }
 
+  bool HasSlot() { return written_ < layout_.slots || HasFreed(written_ + 1 - layout_.slots); }
+
   bool HasData() const {
-    return (Handoff::NumberOf(in_.slot(read_).number) & ~Slot::kLent) == read_ + 1;
+    return (Handoff::NumberOf(in_.slot(read_).number) & ~Slot::kShared) == read_ + 1;
   }
 
   std::atomic<uint32_t>* SleepOf(Direction direction) const {
@@ -291,54 +262,50 @@ class ShmLink final : public Link {
   // A failure here is harmless: a full socket wakes the peer too, and a closed one has no peer.
   void Wake(std::atomic<uint32_t>& peer) {
     const uint32_t sleep = peer.exchange(kAwake);
-    const uint8_t bell = 0;
     if (sleep == kOnFutex) syscall(SYS_futex, &peer, FUTEX_WAKE, 1);
-    if (sleep == kOnSocket) send(socket_.get(), &bell, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (sleep == kOnSocket) send(socket_.get(), &kBell, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
   }
 
-  void Probe() {
-    Control& control = in_.control();
-    const pid_t pid = control.pid;
-    uint64_t stamp = 0;
-    int error = ReadProcess(pid, control.stamp_address, &stamp, sizeof(stamp));
-    // In another namespace the sender's id may be this process's, which maps the same stamp.
-    const bool mirrored = pid == getpid() && control.stamp_address == &control.stamp;
-    if (error == 0 && (stamp != control.stamp || mirrored)) error = ESRCH;
-    lender_ = error == 0 ? pid : 0;
-    control.readable = error == 0;
-    const EngineOptions& options = host_.options;
-    if (error == 0 || !options.log || options.log_level < LogLevel::kInfo) return;
-    if (std::exchange(host_.told_of_fallback, true)) return;
-    options.log(LogLevel::kInfo, absl::StrCat("large messages take two copies instead of one: ",
-                                              SystemError("process_vm_readv", error).what));
+  [[gnu::noinline]] std::optional<LinkError> ReadShare(const Slot& slot, Sink& sink) {
+    const auto where = std::bit_cast<SharedPayload>(slot.tiny);
+    if (where.fresh != 0) ReadSocket();
+    const std::byte* payload = peer_shares_.Locate(where, slot.header.bytes);
+    if (payload == nullptr) {
+      return broken_.value_or(LinkError{.what = "the peer named memory that it has not shared"});
+    }
+    sink.Take(0, {payload, slot.header.bytes});
+    if (where.index == kBoardIndex || !Handoff::WasWithdrawn(in_.control().withdrawn)) {
+      return std::nullopt;
+    }
+    return LinkError{.what = "the peer gave up its call"};
   }
 
-  std::optional<LinkError> Borrow(const Slot& slot, const Sink& sink) {
-    const void* payload = nullptr;
-    std::memcpy(static_cast<void*>(&payload), slot.tiny.data(), sizeof(payload));
-    const int error = ReadProcess(lender_.value_or(0), payload, sink.place(), slot.header.bytes);
-    if (Handoff::WasWithdrawn(in_.control().withdrawn))
-      return LinkError{.what = "the peer gave up its call"};
-    if (error == 0) return std::nullopt;
-    return error == ESRCH ? PeerClosed() : SystemError("process_vm_readv", error);
+  static std::optional<LinkError> MakeMemory(size_t bytes, Fd& file, Mapping& memory) {
+    file = Fd(memfd_create("muster", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    if (!file.valid()) return LocalError("memfd_create");
+    if (ftruncate(file.get(), static_cast<off_t>(bytes)) != 0 ||
+        fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK) != 0) {
+      return LocalError("sizing shared memory");
+    }
+    memory = Mapping(bytes, file.get());
+    if (memory.data() == nullptr) return LocalError("mmap");
+    return std::nullopt;
   }
 
   std::optional<LinkError> CreateRing() {
-    const Fd memory(memfd_create("muster", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-    if (!memory.valid()) return LocalError("memfd_create");
-    if (ftruncate(memory.get(), static_cast<off_t>(SlotRing::BytesFor(host_.slot_bytes))) != 0 ||
-        fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK) != 0) {
-      return LocalError("sizing shared memory");
-    }
-    out_ = SlotRing(host_.slot_bytes, memory.get());
-    if (!out_.mapped()) return LocalError("mmap");
-    Control& control = out_.control();
-    control.pid = getpid();
-    control.stamp = std::chrono::steady_clock::now().time_since_epoch().count();
-    control.stamp_address = &control.stamp;
+    Fd file;
+    Mapping memory;
+    if (auto error = MakeMemory(layout_.bytes(), file, memory)) return error;
+    out_ = SlotRing(layout_, std::move(memory));
+    out_.control().layout = layout_;
+    return Pass(layout_.buffers != 0 ? kRingWithBuffers : std::countr_zero(layout_.slot_bytes),
+                file.get());
+  }
+
+  std::optional<LinkError> Pass(uint8_t byte, int file) {
     Envelope envelope;
-    envelope.byte() = std::countr_zero(host_.slot_bytes);
-    envelope.Enclose(memory.get());
+    envelope.byte() = byte;
+    envelope.Enclose(file);
     if (sendmsg(socket_.get(), envelope.message(), MSG_NOSIGNAL | MSG_DONTWAIT) != 1) {
       return SystemError("passing shared memory", errno);
     }
@@ -356,24 +323,31 @@ class ShmLink final : public Link {
       heard_ = heard_ || (got > 0 && !in_.mapped());
       if (got <= 0) {
         broken_ = got == 0 || errno == ECONNRESET ? PeerClosed() : SystemError("recvmsg", errno);
-      } else if (envelope.byte() != 0) {
-        broken_ = AttachRing(envelope.Enclosed(), envelope.byte());
+      } else if (envelope.byte() != kBell) {
+        broken_ = Attach(envelope.Enclosed(), envelope.byte());
       }
     }
   }
 
-  std::optional<LinkError> AttachRing(const Fd& memory, uint8_t log_slot_bytes) {
+  std::optional<LinkError> Attach(const Fd& file, uint8_t byte) {
     // The kernel drops a descriptor that the receiver has no room for.
-    if (!memory.valid()) return SystemError("receiving shared memory", EMFILE);
-    const size_t slot_bytes = size_t{1} << (log_slot_bytes % 64U);
-    struct stat file{};
-    if (in_.mapped() || slot_bytes < kSmallestSlot || slot_bytes > kMaxMessageBytes ||
-        fstat(memory.get(), &file) != 0 ||
-        static_cast<size_t>(file.st_size) != SlotRing::BytesFor(slot_bytes)) {
+    if (!file.valid()) return SystemError("receiving shared memory", EMFILE);
+    struct stat facts{};
+    if (fstat(file.get(), &facts) != 0) return LocalError("fstat");
+    Mapping memory(facts.st_size, file.get());
+    if (memory.data() == nullptr) return LocalError("mmap");
+    if (byte == kAllocation) {
+      peer_shares_.Attach(std::move(memory));
+      return std::nullopt;
+    }
+    RingLayout layout{kPlainSlots, uint32_t{1} << (byte % 32U)};
+    if (byte == kRingWithBuffers && memory.size() >= sizeof(Control)) {
+      layout = reinterpret_cast<const Control*>(memory.data())->layout;
+    }
+    if (in_.mapped() || !IsValid(layout) || memory.size() != layout.bytes()) {
       return LinkError{.what = "the peer passed shared memory that is not a ring of slots"};
     }
-    in_ = SlotRing(slot_bytes, memory.get());
-    if (!in_.mapped()) return LocalError("mmap");
+    in_ = SlotRing(layout, std::move(memory));
     return std::nullopt;
   }
 
@@ -388,42 +362,79 @@ class ShmLink final : public Link {
   }
 
   Fd socket_;
-  Host& host_;
+  const RingLayout layout_;
+  const OwnShares& shares_;
+  Board* const board_;
   SlotRing out_;
-  // Counts of outgoing slots: written, known to be emptied, and up to the last that was lent.
+  SlotWriter writer_;
+  // Counts of outgoing slots: written, known to be emptied, that the sender last waited to have
+  // emptied, and up to the last that was shared.
   uint64_t written_ = 0;
   uint64_t freed_ = 0;
+  uint64_t awaited_ = 0;
   uint64_t lent_ = 0;
-  size_t sent_ = 0;  // Bytes of the current message.
+  std::array<uint64_t, kMostBuffers> slot_of_buffer_{};  // The number of its latest slot.
+  // The slots of the latest messages on the board. A link keeps to fewer than the board has places,
+  // so that a slow reader holds up the sender at that reader's link, and gets the blame.
+  std::array<uint64_t, Board::kPlaces - 1> board_slots_{};
+  uint64_t board_messages_ = 0;
+  std::vector<uint64_t> passed_;  // By a share's index: the serial of the share that the peer has.
+  size_t sent_ = 0;               // Bytes of the current message.
   SlotRing in_;
   uint64_t read_ = 0;
   size_t received_ = 0;
-  std::optional<pid_t> lender_;  // The peer's pid, once probed; 0 if its memory cannot be read.
-  bool heard_ = false;           // The socket was read while the incoming ring was still awaited.
+  PeerShares peer_shares_;
+  bool heard_ = false;  // The socket was read while the incoming ring was still awaited.
   std::optional<LinkError> broken_;
 };
 
+// Transfers keep to a ring without buffers, in which more of an early message fits.
+RingLayout LayoutFor(const EngineOptions& options, size_t host_ranks, Lane lane) {
+  const size_t part = std::bit_floor(kBudget / kPlainSlots / std::max<size_t>(host_ranks - 1, 1));
+  const auto piece = static_cast<uint32_t>(std::clamp<size_t>(part, kSmallestPiece, kLargestPiece));
+  // The slots of a ring with buffers have a quarter of the room of kMostBuffers buffers.
+  const uint32_t slots = kMostBuffers * piece / 4 / kSmallPiece;
+  if (options.edition == 0 || lane != kCollectiveLane || slots <= kPlainSlots) {
+    return {kPlainSlots, piece};
+  }
+  const bool crowded = host_ranks > static_cast<size_t>(options.cores);
+  return {slots, kSmallPiece,
+          crowded ? std::min(kCrowdedBufferBytes / piece, kMostBuffers) : kMostBuffers, piece};
+}
+
 class ShmTransport final : public Transport {
  public:
-  explicit ShmTransport(const Host& host) : host_(host) {}
+  explicit ShmTransport(const EngineOptions& options)
+      : options_(options),
+        host_ranks_(std::ranges::count(options.host_of, options.host_of[options.self])) {}
 
-  absl::StatusOr<std::unique_ptr<Link>> Open(Rank /*peer*/, Lane /*lane*/, Fd socket) override {
-    return std::make_unique<ShmLink>(std::move(socket), host_);
+  absl::StatusOr<std::unique_ptr<Link>> Open(Rank /*peer*/, Lane lane, Fd socket) override {
+    return std::make_unique<ShmLink>(std::move(socket), LayoutFor(options_, host_ranks_, lane),
+                                     shares_, options_.edition > 0 ? &board_ : nullptr);
+  }
+
+  absl::Status Register(void* buffer, size_t bytes) override {
+    // A peer of edition 0 could not read a share.
+    if (options_.edition > 0) shares_.Add({static_cast<const std::byte*>(buffer), bytes});
+    return absl::OkStatus();
+  }
+
+  absl::Status Deregister(void* buffer) override {
+    shares_.Remove(static_cast<const std::byte*>(buffer));
+    return absl::OkStatus();
   }
 
  private:
-  Host host_;
+  const EngineOptions& options_;
+  const size_t host_ranks_;
+  OwnShares shares_;
+  Board board_;
 };
 
 }  // namespace
 
 std::unique_ptr<Transport> MakeShmTransport(const EngineOptions& options) {
-  const auto ranks = std::ranges::count(options.host_of, options.host_of[options.self]);
-  const size_t share = std::bit_floor(kBudget / kSlots / std::max<size_t>(ranks - 1, 1));
-  return std::make_unique<ShmTransport>(
-      Host{.options = options,
-           .slot_bytes = std::clamp(share, kSmallestSlot, kLargestSlot),
-           .lends = ranks <= options.cores});
+  return std::make_unique<ShmTransport>(options);
 }
 
 }  // namespace muster::collectives

@@ -1,7 +1,7 @@
 // Messages through shared memory. Each direction of a link is a ring of slots, which its sender
 // makes when it first sends and passes over the Unix socket. The memory has no name, so nobody can
-// unlink it, and it ends with its processes. Where the system allows it, a large lent payload is
-// instead read straight from the sender, in one copy.
+// unlink it, and it ends with its processes. A large lent payload that lies in a share is instead
+// read where it lies.
 #pragma once
 
 #include <memory>

@@ -205,7 +205,10 @@ void Formation::BuildTable() {
     root_address = &found->second;
     break;
   }
-  proto::ClusterTable table{.efa = true};
+  proto::ClusterTable table{.efa = true, .edition = UINT32_MAX};
+  for (const auto& [rank, member] : roster_.members()) {
+    table.edition = std::min(table.edition, member.profile->edition());
+  }
   std::map<std::tuple<uint64_t, absl::string_view, absl::string_view>, uint32_t> records;
   std::map<uint64_t, int32_t> domains;
   for (const auto& [rank, member] : roster_.members()) {
@@ -217,6 +220,8 @@ void Formation::BuildTable() {
       const auto domain = domains.try_emplace(member.memory_domain, domains.size()).first;
       table.hosts.push_back(
           {member.host, address, domain->second, census_.CoresOf(member.memory_domain)});
+      // A rank of edition 0 would not follow the topology, and so would build other rings.
+      if (table.edition > 0) table.hosts.back().topology = member.profile->topology();
     }
     table.host_of.push_back(record->second);
     table.ports.push_back(member.port);

@@ -1,7 +1,7 @@
 /* A float32 all-reduce of two processes with nothing else to do: no check, no schedule, no sleep.
  * Each copies its input through slots in shared memory, and adds straight from the other's.
  *
- *   bare BYTES:ITERATIONS...     prints a line "BYTES MICROSECONDS" for each
+ *   bare BYTES:ITERATIONS...     prints "DISTANCE MICROSECONDS DISTANCE" for each
  */
 #include <stdatomic.h>
 #include <stdio.h>
@@ -9,8 +9,9 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
+
+#include "distance.h"
 
 enum { SLOTS = 8, SLOT_FLOATS = 16384, TINY_FLOATS = 14, MOST_SECONDS = 60 };
 
@@ -35,12 +36,6 @@ static void all_reduce(struct slot* mine, struct slot* theirs, long* number, con
   }
 }
 
-static double microseconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
-}
-
 int main(int argc, char** argv) {
   struct slot* slots = mmap(NULL, 2 * SLOTS * sizeof(struct slot), PROT_READ | PROT_WRITE,
                             MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -55,16 +50,18 @@ int main(int argc, char** argv) {
     const size_t bytes = strtoul(argv[i], &colon, 10);
     const size_t count = bytes / sizeof(float);
     const int iterations = atoi(colon + 1);
-    float* send = aligned_alloc(4096, (bytes / 4096 + 1) * 4096);
-    float* recv = aligned_alloc(4096, (bytes / 4096 + 1) * 4096);
+    float* send = malloc(bytes);
+    float* recv = malloc(bytes);
     if (send == NULL || recv == NULL) return 1;
     for (size_t j = 0; j < count; ++j) send[j] = recv[j] = (float)(j % 7);
+    const double before = child != 0 ? distance() : 0;
     double start = 0;
     for (int j = -(iterations / 4 + 1); j < iterations; ++j) {
       if (j == 0) start = microseconds();
       all_reduce(mine, theirs, &number, send, recv, count);
     }
-    if (child != 0) printf("%zu %f\n", bytes, (microseconds() - start) / iterations);
+    const double taken = (microseconds() - start) / iterations;
+    if (child != 0) printf("%f %f %f\n", before, taken, distance());
     if (recv[count - 1] != 2 * send[count - 1]) return 1;
     free(send);
     free(recv);

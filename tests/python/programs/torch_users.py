@@ -15,6 +15,7 @@ from torch_checks import run, same, store
 
 import muster
 import muster.testing
+import muster.torch
 
 
 def train(model, batches):
@@ -45,6 +46,27 @@ def check_ddp(rank):
     torch.manual_seed(rank)
     for options in ({}, {"find_unused_parameters": True, "gradient_as_bucket_view": True}):
         assert_trains_as_on_gloo(network(), torch.randn(20, 8, 16), bucket_cap_mb=0.005, **options)
+
+
+def check_zero_copy_tensors_and_ddp_buckets(rank):
+    def peers_buffers():
+        with open("/proc/self/maps") as maps:
+            return sum(" r--s " in line and "muster-buffer" in line for line in maps)
+
+    own = muster.torch.zeros((1000, 500), torch.bfloat16)
+    for step in range(2):
+        dist.all_reduce(own.fill_(rank + step))
+        assert (own == 3 + 3 * step).all()
+    with pytest.raises(muster.UsageError, match="CPU backend"):
+        muster.torch.zeros(1, torch.int8, dist.new_group(backend="gloo"))
+    torch.manual_seed(rank)
+    before = peers_buffers()
+    assert before > 0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DDP_DISABLE_COMM_MEM", "0")
+        assert_trains_as_on_gloo(torch.nn.Linear(700, 700), torch.randn(4, 8, 700))
+    # Before 2.14, PyTorch does not ask a backend that is written in Python.
+    assert (peers_buffers() > before) == (torch.__version__ >= "2.14")
 
 
 def check_a_hook_whose_callbacks_start_collectives_and_wait(rank):

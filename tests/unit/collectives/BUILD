@@ -54,6 +54,7 @@ cc_test(
     srcs = [
         "engine_test.cc",
         "pure_test.cc",
+        "shares_test.cc",
         "verifier.cc",
         "verifier.h",
     ],
@@ -63,6 +64,7 @@ cc_test(
         "//collectives/algorithms:cost_model",
         "//collectives/algorithms:schedule",
         "//collectives/topology",
+        "//collectives/transport/shm:allocation",
         "//third_party:absl",
         "//third_party:gtest",
     ],

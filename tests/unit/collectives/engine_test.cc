@@ -1,11 +1,7 @@
 // What holds of an engine whatever its transport, and the suites on shm and tcp.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 
 #include <array>
 #include <cmath>
@@ -14,7 +10,6 @@
 #include <fstream>
 #include <new>
 #include <random>
-#include <thread>
 
 #include "tests/unit/collectives/reference.h"
 #include "tests/unit/collectives/suites.h"
@@ -71,63 +66,6 @@ TEST(EngineTest, LargeCallsOnOneHost) {
       ExpectLikeReference(cluster, {kind, DataType::kInt64, Op::kSum, 0, 550'001});
     }
   }
-}
-
-// Makes process_vm_readv fail on this thread, as a container's profile may.
-bool ForbidDirectReads() {
-  std::array<sock_filter, 4> code = {{
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-  }};
-  const sock_fprog program{code.size(), code.data()};
-  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
-}
-
-TEST(EngineTest, WhereSingleCopyIsForbiddenItSaysSoAndCopiesTwice) {
-  if (std::thread::hardware_concurrency() < 2) GTEST_SKIP() << "single copy needs a core a rank";
-  std::array<std::string, 2> logs;
-  Cluster cluster(OneHost(2), [&](EngineOptions& options) {
-    options.log_level = LogLevel::kInfo;
-    options.log = [&log = logs[options.self]](LogLevel, const std::string& line) { log += line; };
-  });
-  cluster.Run([](Rank rank, Engine& engine) {
-    ASSERT_TRUE(rank == 0 || ForbidDirectReads());
-    std::vector<int32_t> all(200'000);
-    for (int turn = 0; turn < 4; ++turn) {
-      const std::vector<int32_t> own(100'000, (10 * turn) + rank);
-      const Signature signature{
-          .kind = Kind::kAllGather, .type = DataType::kInt32, .count = 100'000};
-      ASSERT_EQ(engine.Run({signature, own.data(), all.data()}), absl::OkStatus());
-      EXPECT_EQ(std::count(all.begin(), all.begin() + 100'000, 10 * turn), 100'000);
-      EXPECT_EQ(std::count(all.begin() + 100'000, all.end(), (10 * turn) + 1), 100'000);
-    }
-  });
-  EXPECT_THAT(logs[1], HasSubstr("two copies instead of one: process_vm_readv"));
-}
-
-TEST(EngineTest, AReceiverRefusesWhatAnInterruptedSenderHadLent) {
-  if (std::thread::hardware_concurrency() < 2) GTEST_SKIP() << "single copy needs a core a rank";
-  Cluster cluster(OneHost(2));
-  const Signature signature{.kind = Kind::kBroadcast, .count = 200'000};
-  ExpectLikeReference(cluster, signature);
-  cluster.Run([&](Rank rank, Engine& engine) {
-    // Out of place, since a root with nothing else to do does not lend.
-    const Bytes input(signature.count);
-    Bytes data(signature.count);
-    Engine& root = cluster.engine(0);
-    if (rank == 1) {
-      EXPECT_TRUE(Eventually([&] { return root.ReadFlight().links[0].awaits_send; }));
-      root.Interrupt();
-    } else {
-      EXPECT_TRUE(absl::IsAborted(engine.Run({signature, input.data(), data.data()})));
-    }
-  });
-  Bytes data(signature.count);
-  EXPECT_THAT(cluster.engine(1).Run({signature, nullptr, data.data()}).ToString(),
-              HasSubstr("the peer gave up its call"));
 }
 
 // Half types must not lose precision as the ranks grow in number.

@@ -83,6 +83,22 @@ TEST(ReducerTest, MaxAndMinKeepNaNFromEitherSide) {
   }
 }
 
+TEST(KernelsTest, CopiesWholeAtEveryAlignment) {
+  Bytes from(2400);
+  for (size_t i = 0; i < from.size(); ++i) from[i] = static_cast<std::byte>((i % 251) + 1);
+  for (const Isa isa : Isas()) {
+    const Kernels kernels = SelectKernels(isa, DataType::kInt8, Op::kSum);
+    for (size_t offset = 0; offset < 300; ++offset) {
+      const size_t bytes = 2040 + offset;
+      Bytes to(3000);
+      Bytes expected = to;
+      std::memcpy(&expected[offset], &from[3], bytes);
+      kernels.Copy(&to[offset], &from[3], bytes);
+      ASSERT_TRUE(to == expected) << offset;
+    }
+  }
+}
+
 // Every build, for every architecture, must arrive at this very number.
 TEST(ReducerTest, ArbitraryBitsGiveTheSameBitsOnEveryArchitecture) {
   for (const Isa isa : Isas()) {

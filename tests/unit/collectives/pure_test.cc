@@ -179,6 +179,21 @@ TEST(CostModelTest, TradesRoundsForBytesAsCallsGrow) {
             (Choice{Algorithm::kRing, Protocol::kPipelined, 4}));
 }
 
+TEST(CostModelTest, LargeCallsBetweenHostsAreHostAwareUnlessARankIsOfEdition0) {
+  const RingGraph graph = Graph({0, 0, 0, 1, 1, 2, 2});
+  const auto choose = [&](Kind kind, uint32_t edition) {
+    return CostModel(graph, TransportKind::kShm, /*cores=*/4, nullptr, edition)
+        .Cheapest({.kind = kind, .count = 1 << 24}, {})
+        .algorithm;
+  };
+  for (const Kind kind : {Kind::kAllGather, Kind::kReduceScatter, Kind::kBroadcast}) {
+    EXPECT_EQ(choose(kind, kEdition), Algorithm::kHier);
+    EXPECT_EQ(choose(kind, 0), Algorithm::kRing);
+  }
+  EXPECT_EQ(choose(Kind::kAllToAll, kEdition), Algorithm::kHier);
+  EXPECT_EQ(choose(Kind::kAllToAll, 0), Algorithm::kMesh);
+}
+
 TEST(CostModelTest, SparesCoresThatRanksShareButOnlyOnOneHost) {
   const Signature call{Kind::kAllReduce, DataType::kFloat32, Op::kSum, 0, 4096};
   const auto choose = [&](const RingGraph& graph, int cores) {

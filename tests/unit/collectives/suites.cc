@@ -282,7 +282,7 @@ TEST_P(CollectiveSuite, CallsOfManySegments) {
     SCOPED_TRACE(algorithm);
     Cluster cluster(With(algorithm, OptionsFor(GetParam(), {0, 1, 0, 1})));
     ExpectLikeReference(cluster, SignatureFor(Kind::kAllReduce, 1'100'003, 0, DataType::kInt64));
-    if (std::string(algorithm) != "hier") ExpectEveryKind(cluster, 300'007);
+    ExpectEveryKind(cluster, 300'007);
   }
 }
 

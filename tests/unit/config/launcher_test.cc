@@ -157,5 +157,21 @@ TEST(Launchers, AChildOfALocalRunMustNotContradictIt) {
   EXPECT_EQ(check({{"WORLD_SIZE", "2"}}, {{"MUSTER_RANK", "0"}, {"MUSTER_WORLD_SIZE", "2"}}), "");
 }
 
+TEST(Launcher, SlurmsAddressGivesTheSwitchesWithoutTheNode) {
+  const auto topology = [](const char* address, const char* pattern, const char* own = "") {
+    return Load({{"SLURM_TOPOLOGY_ADDR", address},
+                 {"SLURM_TOPOLOGY_ADDR_PATTERN", pattern},
+                 {"MUSTER_TOPOLOGY", own}})
+        .topology;
+  };
+  EXPECT_EQ(topology("n1", "node"), "");
+  EXPECT_EQ(topology("n1.cluster", "node"), "");
+  EXPECT_EQ(topology("top.leaf.n1.cluster", "switch.switch.node"), "top.leaf");
+  EXPECT_EQ(topology("top..leaf.n1", "switch.switch.switch.node"), "top.leaf");
+  EXPECT_EQ(topology("top.leaf.n1", ""), "top.leaf");
+  EXPECT_EQ(topology("top.n1", "switch.node", "a/b"), "a.b");
+  EXPECT_FALSE(topology((std::string(300, 's') + ".n1").c_str(), "switch.node").empty());
+}
+
 }  // namespace
 }  // namespace muster::config

@@ -416,6 +416,26 @@ TEST_F(Story, TheRanksOfAHostAreToldTheCoresThatTheyHaveTogether) {
   EXPECT_THAT(cores, testing::ElementsAre(3, 2, 5, 0));
 }
 
+// Rank 1 gives that edition, and rank 0 a later one.
+auto PlacedWithEdition(uint32_t edition) {
+  return [=](v1::Hello& hello) {
+    hello.mutable_profile()->set_edition(hello.rank() == 1 ? edition : 7);
+    if (hello.rank() == 0) hello.mutable_profile()->set_topology("spine.leaf");
+  };
+}
+
+TEST_F(Story, TheTableHasTheLowestEditionAndTheTopology) {
+  for (const uint32_t rank : {0, 1}) Join(rank, 2, PlacedWithEdition(1));
+  EXPECT_EQ(TableOf(1).edition, 1);
+  EXPECT_EQ(TableOf(1).host(0).topology, "spine.leaf");
+}
+
+TEST_F(Story, TheTableHasNoTopologyThatARankWouldNotFollow) {
+  for (const uint32_t rank : {0, 1}) Join(rank, 2, PlacedWithEdition(0));
+  EXPECT_EQ(TableOf(1).edition, 0);
+  EXPECT_EQ(TableOf(1).host(0).topology, "");
+}
+
 TEST_F(Story, ALongRingOrderComesApartFromItsHash) {
   for (const uint32_t rank : {0, 1}) {
     Join(rank, 2, [](v1::Hello& hello) {

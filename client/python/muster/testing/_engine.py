@@ -76,6 +76,10 @@ class ReferenceEngine:
         survivors = [rank for rank in range(self.size) if rank not in excluded]
         return self._form(("shrink", *excluded), survivors)
 
+    def allocate(self, size: int) -> bytearray:
+        self.check()
+        return bytearray(size)
+
     def rank_info(self, rank: int) -> RankInfo:
         self._require_open()
         transport = "self" if rank == self.rank else "shm"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -14,7 +15,7 @@ from muster._communicator import Communicator
 from muster._dynamo import untraced
 from muster._errors import ArgumentError
 from muster._requests import ANY_SOURCE
-from muster.torch import _monitored, _plans, _several, _sparse
+from muster.torch import _errors, _monitored, _plans, _several, _sparse
 from muster.torch._calls import Calls
 from muster.torch._runner import Runner
 from muster.torch._work import Work
@@ -40,6 +41,16 @@ class Group:
     @property
     def communicator(self) -> Communicator:
         return self._runner.communicator
+
+    def supports_tensor_alloc(self, device: torch.device | int) -> bool:
+        """DDP gives only the device's index, which is -1 for the CPU."""
+        return device < 0 if isinstance(device, int) else device.type == "cpu"
+
+    def allocate_tensor(self, size: int, *, dtype: torch.dtype, device: torch.device) -> Any:
+        if device.type != "cpu":
+            return torch.empty(size, dtype=dtype, device=device)
+        with _errors.raised_by_backend():
+            return self.communicator.zeros(size, dtype)
 
     def allreduce(self, tensors: list[Tensor] | Tensor, opts: Any = None) -> Any:
         if not isinstance(tensors, Tensor) and len(tensors) > 1:

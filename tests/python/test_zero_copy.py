@@ -1,0 +1,108 @@
+"""Arrays of Communicator.zeros."""
+
+import gc
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import muster
+from harness import PREFIX, assert_blames
+
+PEER_MAPPING = r" r--s .*muster-buffer"
+
+
+def buffer_files():
+    links = []
+    for descriptor in Path("/proc/self/fd").iterdir():
+        if descriptor.exists():
+            links.append(str(descriptor.readlink()))
+    return sum("muster-buffer" in link for link in links)
+
+
+def test_ranks_may_mix_kinds_of_array(ranks):
+    def act(comm):
+        shape = (3, 100_001)
+        data = np.zeros(shape, "float32") if comm.rank == 1 else comm.zeros(shape, "float32")
+        assert (data.shape, data.dtype, data.any()) == (shape, np.float32, False)
+        for step in range(3):
+            data[:] = comm.rank + step
+            assert (comm.all_reduce(data) == 3 + 3 * step).all()
+        return data
+
+    # The arrays outlive their communicators.
+    assert all((data == 9).all() for data in ranks(3, act))
+
+
+def test_shapes_and_mistakes(ranks):
+    def act(comm):
+        assert [comm.zeros(shape, int).shape for shape in (5, (), [2, 0])] == [(5,), (), (2, 0)]
+        for shape, dtype, text in (
+            (-1, "int8", "each of shape"),
+            (1.5, "int8", "each of shape"),
+            ((2**40, 2**40), "int8", "size in bytes"),
+            (1, "pigeon", "dtype"),
+            (1, object, "Python objects"),
+        ):
+            with pytest.raises(muster.ArgumentError, match=text):
+                comm.zeros(shape, dtype)
+
+    ranks(1, act)
+
+
+def test_dropped_arrays_give_their_descriptors_back(native):
+    def act(comm):
+        for _ in range(100):
+            comm.all_reduce(comm.zeros(1 << 18, "float32"))
+        comm.barrier()
+        held = buffer_files()
+        comm.barrier()
+        return held
+
+    gc.collect()
+    before = buffer_files()
+    assert max(native(2, act)) <= before + 2
+    assert buffer_files() == before
+
+
+def test_a_forked_child_that_drops_an_array_leaves_it_to_its_parent(run, package):
+    code = """
+import os, muster
+with muster.init() as comm:
+    data = comm.zeros(1 << 20, "int8")
+    data[:] = 7
+    if (child := os.fork()) == 0:
+        seen = int(data[-1])
+        del data
+        os._exit(seen)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), data.min())
+"""
+    done = run(
+        [PREFIX / "bin/muster", "run", "-n", 1, "--", sys.executable, "-c", code], env=package
+    )
+    assert done.stdout.endswith("7 7\n"), done.stderr
+
+
+def test_the_death_of_a_rank_whose_array_is_being_read_is_named(new_job, spawn, package):
+    code = f"""
+import json, os, re, muster
+comm = muster.init()
+data = comm.zeros(1 << 20, "float32")
+try:
+    for step in range(1000):
+        data[:] = step
+        assert (comm.all_reduce(data) == 3 * step).all()
+        if step == 5:
+            assert re.search({PEER_MAPPING!r}, open("/proc/self/maps").read())
+        if (step, comm.rank) == (9, 1):
+            os.kill(os.getpid(), 9)
+except muster.PeerFailedError as error:
+    print(json.dumps(error.report))
+"""
+    job = new_job(3)
+    command = [sys.executable, "-c", code]
+    ranks = [spawn(command, env=package | job.env | {"MUSTER_RANK": rank}) for rank in range(3)]
+    for rank in ranks[0], ranks[2]:
+        assert rank.wait() == 0, rank.stderr
+        assert_blames(rank.json, "exited", "1")
