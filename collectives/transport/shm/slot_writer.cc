@@ -28,6 +28,10 @@ void SlotWriter::WriteLarge(std::byte* slot, const std::byte* payload, size_t by
   using Clock = std::chrono::steady_clock;
   const uint32_t turn = writes_++ % kWritesPerTrial;
   const bool timed = IsTrial(turn);
+  // A payload that had to come from main memory would hide the difference between the two ways.
+  for (size_t i = 0; timed && i < bytes; i += kCacheLine) {
+    [[maybe_unused]] const std::byte read = *static_cast<const volatile std::byte*>(payload + i);
+  }
   const Clock::time_point start = timed ? Clock::now() : Clock::time_point();
   if (timed ? turn == kWritesPerTrial - 1 : votes_ > 0) {
     kernels_.stream(slot, payload, bytes);
