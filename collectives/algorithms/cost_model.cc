@@ -47,7 +47,7 @@ constexpr Path kCrowdedMemory{.round = 2.1, .message = 0.4, .byte = 1.0 / 5200, 
 constexpr Path kCrowdedLoopback{.round = 2.1, .message = 12, .byte = 1.0 / 1700, .footprint = 0.02};
 // From edition 1, the buffers for this many peers of each rank fit the caches of a crowded host.
 constexpr int kCachedPeers = 7;
-// A mesh of more ranks than this is not worth a link between every two.
+// For more ranks than this, a board is not worth a link between every two.
 constexpr int kMostFannedRanks = 16;
 constexpr Path Network(double byte) { return {.round = 15, .message = 5, .byte = byte}; }
 // 10 Gbit/s, for TCP and for providers whose devices give no rate.
@@ -91,7 +91,13 @@ Load FlatLoad(Kind kind, Algorithm algorithm, bool eager, int size) {
                                       : Load{1, peers, peers / size, peers};
 }
 
-// The load of a mesh whose ranks copy each payload only once, for all its readers.
+// Whether a rank copies each payload only once, to its board, for all the other ranks.
+bool FansOut(Kind kind, Algorithm algorithm, bool eager, int size) {
+  return (kind == Kind::kBroadcast || kind == Kind::kAllGather) && algorithm == Algorithm::kMesh &&
+         !eager && size > 2 && size <= kMostFannedRanks;
+}
+
+// The load of a mesh that fans out.
 Load Fanned(Load load, Kind kind) {
   load.bytes = kind == Kind::kBroadcast ? 1 : load.bytes * (load.peers + 1) / (2 * load.peers);
   load.peers = 1;
@@ -185,14 +191,13 @@ double CostModel::Cost(Kind kind, double bytes, Algorithm algorithm, Protocol pr
   const bool eager = protocol == Protocol::kEager;
   const bool rooted = kind == Kind::kBroadcast || kind == Kind::kReduce;
   const bool shm = within_host_ == TransportKind::kShm;
-  const bool fans_out = edition_ > 0 && shm && !eager && algorithm == Algorithm::kMesh &&
-                        graph_.size() > 2 && graph_.size() <= kMostFannedRanks &&
-                        graph_.hosts() == 1 &&
-                        (kind == Kind::kBroadcast || kind == Kind::kAllGather);
+  // Whether the ranks' only medium is shared memory, with the rings and the board of edition 1.
+  const bool has_board = edition_ > 0 && shm && graph_.hosts() == 1;
+  const bool fans_out = has_board && FansOut(kind, algorithm, eager, graph_.size());
   if (graph_.hosts() == 1 && graph_.size() > cores_ && !rooted) {
     Load mean = MeanLoad(graph_, kind, algorithm, eager);
     if (fans_out) mean = Fanned(mean, kind);
-    if (edition_ > 0 && shm && !eager) mean.peers = std::max(mean.peers - kCachedPeers + 1, 1.0);
+    if (has_board && !eager) mean.peers = std::max(mean.peers - kCachedPeers + 1, 1.0);
     return (shm ? kCrowdedMemory : kCrowdedLoopback).Cost(mean, bytes) * graph_.size() / cores_;
   }
   const Path& local = shm ? kSharedMemory : kLoopback;

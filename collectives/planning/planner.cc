@@ -162,8 +162,8 @@ void Planner::Stagger(Plan& plan, bool deep) const {
     const int peers = to_all ? graph_.size() - 1 : 1;
     wanted = std::max(DivideUp(kFabricDepth, std::max(peers, 1)), 2);
   }
-  // Hosts of unequal size finish a segment of an all-to-all at different times, and their links must
-  // not idle meanwhile.
+  // Hosts of unequal size finish a segment of an all-to-all at different times, and their links
+  // must not idle meanwhile.
   const bool by_hosts = plan.choice.algorithm == Algorithm::kHier;
   if (deep || (by_hosts && plan.signature.kind == Kind::kAllToAll)) {
     plan.lag = DivideUp(wanted, span);

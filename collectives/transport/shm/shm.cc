@@ -1,9 +1,6 @@
 #include "collectives/transport/shm/shm.h"
 
-#include <fcntl.h>
 #include <linux/futex.h>
-#include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
@@ -15,28 +12,15 @@
 #include <vector>
 
 #include "collectives/transport/shm/board.h"
-#include "collectives/transport/shm/envelope.h"
 #include "collectives/transport/shm/handoff.h"
+#include "collectives/transport/shm/peer_socket.h"
 #include "collectives/transport/shm/shares.h"
 #include "collectives/transport/shm/slot_ring.h"
 #include "collectives/transport/shm/slot_writer.h"
-#include "collectives/transport/system_error.h"
 
 namespace muster::collectives {
 namespace {
 
-// The slots of a ring without buffers, which is all that edition 0 knows.
-constexpr uint32_t kPlainSlots = 16;
-constexpr uint32_t kLargestPiece = 32 << 10;
-constexpr uint32_t kSmallestPiece = 128;
-// The memory for the large pieces of all the rings that one rank writes on one lane. The rank maps
-// as much again for the rings that it reads.
-constexpr size_t kBudget = size_t{6} << 20;
-// What a slot holds in a ring with buffers.
-constexpr uint32_t kSmallPiece = 1024;
-constexpr uint32_t kMostBuffers = 16;
-// Where ranks take turns on the cores, the buffers of all links share the same caches.
-constexpr uint32_t kCrowdedBufferBytes = 128 << 10;
 // Up to this size, a copy through the ring costs less than the sender's wait for its reader.
 constexpr size_t kMostAlwaysCopied = size_t{64} << 10;
 // A smaller payload is copied for each reader, which costs less than naming a place on the board.
@@ -50,21 +34,10 @@ void Prefetch(const std::byte* data, size_t bytes) {
   }
 }
 
-// On a link's Unix socket, kBell wakes a sleeping peer, and every other byte comes with a
-// descriptor. A byte that is not named here stands for a ring without buffers, and is the logarithm
-// of that ring's slot size.
-constexpr uint8_t kBell = 0;
+// The labels of the files that the socket passes. Any other label stands for a ring without
+// buffers, and is the logarithm of that ring's slot size.
 constexpr uint8_t kRingWithBuffers = 254;
 constexpr uint8_t kAllocation = 255;
-
-bool IsValid(const RingLayout& layout) {
-  const auto fits = [](uint32_t bytes) {
-    return std::has_single_bit(bytes) && bytes >= kSmallestPiece && bytes <= kMaxMessageBytes;
-  };
-  return std::has_single_bit(layout.slots) && fits(layout.slot_bytes) &&
-         (layout.buffers == 0 ||
-          (std::has_single_bit(layout.buffers) && fits(layout.buffer_bytes)));
-}
 
 class ShmLink final : public Link {
  public:
@@ -112,7 +85,7 @@ class ShmLink final : public Link {
 
   Progress Flush() override {
     if (HasFreed(lent_)) return Progress::kDone;
-    return broken_ ? Fail(*broken_) : Progress::kBlocked;
+    return Blocked();
   }
 
   void Abandon() override {
@@ -143,7 +116,7 @@ class ShmLink final : public Link {
   Progress Peek() override {
     if (!in_.mapped() || heard_) return AwaitRing();
     if (received_ != 0 || HasData()) return Progress::kDone;
-    return broken_ ? Fail(*broken_) : Progress::kBlocked;
+    return Blocked();
   }
 
   // The fast path has no fence, so the peer may miss that this rank has just gone to sleep. The
@@ -151,7 +124,7 @@ class ShmLink final : public Link {
   Wakeup Arm(Direction direction) override {
     ReadSocket();
     std::atomic<uint32_t>* sleep = SleepOf(direction);
-    Wakeup wakeup{socket_.get(), POLLIN};
+    Wakeup wakeup{socket_.fd(), POLLIN};
     if (sleep != nullptr && sleep->exchange(kOnSocket) != kOnSocket) {
       wakeup.at_most = std::chrono::milliseconds(1);
     }
@@ -191,12 +164,12 @@ class ShmLink final : public Link {
 
   Progress SendByBoard(const Header& header, const std::byte* payload) {
     uint64_t& oldest = board_slots_[board_messages_ % board_slots_.size()];
-    if (!HasSlot() || !HasFreed(oldest))
-      return Conclude(Progress::kBlocked, out_.control().receiver);
+    if (!HasSlot() || !HasFreed(oldest)) return Blocked();
     if (!board_->is_open()) {
       Fd file;
       Mapping memory;
-      if (auto error = MakeMemory(Board::kBytes, file, memory)) return Fail(*std::move(error));
+      if (auto error = MakeSharedMemory(Board::kBytes, file, memory))
+        return Fail(*std::move(error));
       board_->Open(std::move(file), std::move(memory));
     }
     if (board_->current() == nullptr) {
@@ -211,11 +184,12 @@ class ShmLink final : public Link {
   }
 
   Progress Share(const Header& header, const std::byte* payload, const OwnShares::Share& share) {
-    if (!HasSlot()) return Conclude(Progress::kBlocked, out_.control().receiver);
+    if (!HasSlot()) return Blocked();
     if (passed_.size() <= share.index) passed_.resize(share.index + 1);
     const bool fresh = std::exchange(passed_[share.index], share.serial) != share.serial;
     if (fresh) {
-      if (auto error = Pass(kAllocation, share.allocation->file())) return Fail(*std::move(error));
+      if (auto error = socket_.Pass(kAllocation, share.allocation->file()))
+        return Fail(*std::move(error));
     }
     const auto offset = static_cast<uint64_t>(payload - share.allocation->bytes().data());
     Slot& slot = out_.slot(written_);
@@ -231,7 +205,7 @@ class ShmLink final : public Link {
     // ReadSocket may have consumed a byte that was meant to wake this rank, so the engine must look
     // again before it sleeps.
     if (std::exchange(heard_, false)) return Progress::kMoved;
-    return broken_ ? Fail(*broken_) : Progress::kBlocked;
+    return Blocked();
   }
 
   // Whether the receiver has emptied that many slots.
@@ -253,17 +227,18 @@ class ShmLink final : public Link {
     return in_.mapped() ? &in_.control().receiver : nullptr;
   }
 
+  Progress Blocked() { return socket_.broken() ? Fail(*socket_.broken()) : Progress::kBlocked; }
+
   Progress Conclude(Progress progress, std::atomic<uint32_t>& peer) {
-    if (progress == Progress::kBlocked) return broken_ ? Fail(*broken_) : progress;
+    if (progress == Progress::kBlocked) return Blocked();
     if (peer.load(std::memory_order_relaxed) != kAwake) Wake(peer);
     return progress;
   }
 
-  // A failure here is harmless: a full socket wakes the peer too, and a closed one has no peer.
   void Wake(std::atomic<uint32_t>& peer) {
     const uint32_t sleep = peer.exchange(kAwake);
     if (sleep == kOnFutex) syscall(SYS_futex, &peer, FUTEX_WAKE, 1);
-    if (sleep == kOnSocket) send(socket_.get(), &kBell, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (sleep == kOnSocket) socket_.Ring();
   }
 
   [[gnu::noinline]] std::optional<LinkError> ReadShare(const Slot& slot, Sink& sink) {
@@ -271,7 +246,8 @@ class ShmLink final : public Link {
     if (where.fresh != 0) ReadSocket();
     const std::byte* payload = peer_shares_.Locate(where, slot.header.bytes);
     if (payload == nullptr) {
-      return broken_.value_or(LinkError{.what = "the peer named memory that it has not shared"});
+      return socket_.broken().value_or(
+          LinkError{.what = "the peer named memory that it has not shared"});
     }
     sink.Take(0, {payload, slot.header.bytes});
     if (where.index == kBoardIndex || !Handoff::WasWithdrawn(in_.control().withdrawn)) {
@@ -280,68 +256,30 @@ class ShmLink final : public Link {
     return LinkError{.what = "the peer gave up its call"};
   }
 
-  static std::optional<LinkError> MakeMemory(size_t bytes, Fd& file, Mapping& memory) {
-    file = Fd(memfd_create("muster", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-    if (!file.valid()) return LocalError("memfd_create");
-    if (ftruncate(file.get(), static_cast<off_t>(bytes)) != 0 ||
-        fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK) != 0) {
-      return LocalError("sizing shared memory");
-    }
-    memory = Mapping(bytes, file.get());
-    if (memory.data() == nullptr) return LocalError("mmap");
-    return std::nullopt;
-  }
-
   std::optional<LinkError> CreateRing() {
     Fd file;
     Mapping memory;
-    if (auto error = MakeMemory(layout_.bytes(), file, memory)) return error;
+    if (auto error = MakeSharedMemory(layout_.bytes(), file, memory)) return error;
     out_ = SlotRing(layout_, std::move(memory));
     out_.control().layout = layout_;
-    return Pass(layout_.buffers != 0 ? kRingWithBuffers : std::countr_zero(layout_.slot_bytes),
-                file.get());
+    return socket_.Pass(
+        layout_.buffers != 0 ? kRingWithBuffers : std::countr_zero(layout_.slot_bytes), file.get());
   }
 
-  std::optional<LinkError> Pass(uint8_t byte, int file) {
-    Envelope envelope;
-    envelope.byte() = byte;
-    envelope.Enclose(file);
-    if (sendmsg(socket_.get(), envelope.message(), MSG_NOSIGNAL | MSG_DONTWAIT) != 1) {
-      return SystemError("passing shared memory", errno);
-    }
-    return std::nullopt;
-  }
-
-  // A broken socket is only noted in `broken_`, since the slots may still hold what the peer sent
-  // before it went.
   void ReadSocket() {
-    while (!broken_) {
-      Envelope envelope;
-      const ssize_t got =
-          recvmsg(socket_.get(), envelope.message(), MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-      if (got < 0 && (errno == EAGAIN || errno == EINTR)) return;
-      heard_ = heard_ || (got > 0 && !in_.mapped());
-      if (got <= 0) {
-        broken_ = got == 0 || errno == ECONNRESET ? PeerClosed() : SystemError("recvmsg", errno);
-      } else if (envelope.byte() != kBell) {
-        broken_ = Attach(envelope.Enclosed(), envelope.byte());
-      }
-    }
+    const bool awaits_ring = !in_.mapped();
+    const bool came = socket_.Read(
+        [this](uint8_t label, Mapping memory) { return Attach(label, std::move(memory)); });
+    heard_ = heard_ || (came && awaits_ring);
   }
 
-  std::optional<LinkError> Attach(const Fd& file, uint8_t byte) {
-    // The kernel drops a descriptor that the receiver has no room for.
-    if (!file.valid()) return SystemError("receiving shared memory", EMFILE);
-    struct stat facts{};
-    if (fstat(file.get(), &facts) != 0) return LocalError("fstat");
-    Mapping memory(facts.st_size, file.get());
-    if (memory.data() == nullptr) return LocalError("mmap");
-    if (byte == kAllocation) {
+  std::optional<LinkError> Attach(uint8_t label, Mapping memory) {
+    if (label == kAllocation) {
       peer_shares_.Attach(std::move(memory));
       return std::nullopt;
     }
-    RingLayout layout{kPlainSlots, uint32_t{1} << (byte % 32U)};
-    if (byte == kRingWithBuffers && memory.size() >= sizeof(Control)) {
+    RingLayout layout{kPlainSlots, uint32_t{1} << (label % 32U)};
+    if (label == kRingWithBuffers && memory.size() >= sizeof(Control)) {
       layout = reinterpret_cast<const Control*>(memory.data())->layout;
     }
     if (in_.mapped() || !IsValid(layout) || memory.size() != layout.bytes()) {
@@ -351,17 +289,7 @@ class ShmLink final : public Link {
     return std::nullopt;
   }
 
-  static LinkError LocalError(const char* call) {
-    const int cause = errno;
-    LinkError error = SystemError(call, cause);
-    if (error.kind != Fault::Kind::kResource) {
-      error.kind = Fault::Kind::kUnavailable;
-      error.advice = "set MUSTER_TRANSPORT=tcp where shared memory is forbidden";
-    }
-    return error;
-  }
-
-  Fd socket_;
+  PeerSocket socket_;
   const RingLayout layout_;
   const OwnShares& shares_;
   Board* const board_;
@@ -385,22 +313,7 @@ class ShmLink final : public Link {
   size_t received_ = 0;
   PeerShares peer_shares_;
   bool heard_ = false;  // The socket was read while the incoming ring was still awaited.
-  std::optional<LinkError> broken_;
 };
-
-// Transfers keep to a ring without buffers, in which more of an early message fits.
-RingLayout LayoutFor(const EngineOptions& options, size_t host_ranks, Lane lane) {
-  const size_t part = std::bit_floor(kBudget / kPlainSlots / std::max<size_t>(host_ranks - 1, 1));
-  const auto piece = static_cast<uint32_t>(std::clamp<size_t>(part, kSmallestPiece, kLargestPiece));
-  // The slots of a ring with buffers have a quarter of the room of kMostBuffers buffers.
-  const uint32_t slots = kMostBuffers * piece / 4 / kSmallPiece;
-  if (options.edition == 0 || lane != kCollectiveLane || slots <= kPlainSlots) {
-    return {kPlainSlots, piece};
-  }
-  const bool crowded = host_ranks > static_cast<size_t>(options.cores);
-  return {slots, kSmallPiece,
-          crowded ? std::min(kCrowdedBufferBytes / piece, kMostBuffers) : kMostBuffers, piece};
-}
 
 class ShmTransport final : public Transport {
  public:

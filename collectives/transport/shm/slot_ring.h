@@ -33,6 +33,15 @@ struct RingLayout {
   uint32_t buffer_bytes = 0;
 };
 
+// The slots of a ring without buffers, which is all that edition 0 knows.
+inline constexpr uint32_t kPlainSlots = 16;
+inline constexpr uint32_t kMostBuffers = 16;
+
+// For the rings that a rank writes on that lane, if its host has that many ranks.
+RingLayout LayoutFor(const EngineOptions& options, size_t host_ranks, Lane lane);
+// For a layout that a peer has given.
+bool IsValid(const RingLayout& layout);
+
 struct Control {
   alignas(kApart) std::atomic<uint64_t> consumed;  // How many slots the receiver has emptied.
   // How each of the two ends is to be woken: a Sleep. These need no order, since they tell nothing
