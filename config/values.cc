@@ -27,7 +27,7 @@ absl::StatusOr<std::string> ParseName(absl::string_view text) {
 
 absl::StatusOr<std::string> ParseTopology(absl::string_view text) {
   std::vector<absl::string_view> switches;
-  for (const absl::string_view name : absl::StrSplit(text, absl::ByAnyChar("./"))) {
+  for (const absl::string_view name : absl::StrSplit(text, absl::ByAnyChar("./,:"))) {
     if (!Trim(name).empty()) switches.push_back(Trim(name));
   }
   return ParseName(absl::StrJoin(switches, "."));

@@ -54,7 +54,7 @@ def test_no_block_leaves_a_host_more_often_than_it_must(network, new_job, call, 
 
 
 def test_topo_shows_each_hosts_place_and_a_subgroup_follows_it(new_job, muster):
-    places = ["s1.l1", "s2.l1", "s1/l2", None, " s1 . l1 ", "s2.l1"]
+    places = ["s1.l1", "s2.l1", "s1/l2", None, " s1, l1 ", "s2:l1"]
     job = new_job(6)
     for rank, place in enumerate(places):
         child = ["subgroup ranks=5,4,1,0 as=some", "topo comm=some"] if rank not in (2, 3) else []

@@ -44,6 +44,7 @@ def test_shapes_and_mistakes(ranks):
             ((2**40, 2**40), "int8", "size in bytes"),
             (1, "pigeon", "dtype"),
             (1, object, "Python objects"),
+            (2, ("f4", 3), "shape of its own"),
         ):
             with pytest.raises(muster.ArgumentError, match=text):
                 comm.zeros(shape, dtype)
@@ -53,8 +54,9 @@ def test_shapes_and_mistakes(ranks):
 
 def test_dropped_arrays_give_their_descriptors_back(native):
     def act(comm):
-        for _ in range(100):
-            comm.all_reduce(comm.zeros(1 << 18, "float32"))
+        arrays = [comm.zeros(1 << 18, "float32") for _ in range(20)]
+        while arrays:
+            comm.all_reduce(arrays.pop())
         comm.barrier()
         held = buffer_files()
         comm.barrier()
@@ -62,21 +64,23 @@ def test_dropped_arrays_give_their_descriptors_back(native):
 
     gc.collect()
     before = buffer_files()
-    assert max(native(2, act)) <= before + 2
-    assert buffer_files() == before
+    assert native(2, act) == [before, before]
 
 
-def test_a_forked_child_that_drops_an_array_leaves_it_to_its_parent(run, package):
+def test_after_a_fork_each_process_keeps_the_array_that_the_other_drops(run, package):
     code = """
 import os, muster
 with muster.init() as comm:
-    data = comm.zeros(1 << 20, "int8")
-    data[:] = 7
+    parents, childs = comm.zeros(1 << 20, "int8"), comm.zeros(1 << 20, "int8")
+    parents[:] = childs[:] = 7
+    dropped, tell = os.pipe()
     if (child := os.fork()) == 0:
-        seen = int(data[-1])
-        del data
-        os._exit(seen)
-    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), data.min())
+        del parents
+        os.read(dropped, 1)
+        os._exit(int(childs.min()))
+    del childs
+    os.write(tell, b"x")
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), parents.min())
 """
     done = run(
         [PREFIX / "bin/muster", "run", "-n", 1, "--", sys.executable, "-c", code], env=package

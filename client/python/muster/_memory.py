@@ -43,8 +43,10 @@ def _as_numpy(dtype: Any) -> tuple[Any, Any]:
         import numpy  # noqa: PLC0415
 
         dtype = numpy.dtype(dtype)
-    except (ImportError, TypeError) as error:
+    except (ImportError, TypeError, ValueError) as error:
         raise ArgumentError(f"dtype must be a type of NumPy or PyTorch: {error}") from None
     if dtype.hasobject:
         raise ArgumentError("dtype holds Python objects, which mean nothing to another rank")
+    if dtype.shape:
+        raise ArgumentError(f"dtype {dtype} has a shape of its own; make that part of shape")
     return numpy, dtype

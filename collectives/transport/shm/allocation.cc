@@ -17,6 +17,7 @@ namespace {
 
 struct Allocations {
   std::mutex mutex;
+  std::atomic<uint64_t> forks = 0;
   std::map<const void*, std::shared_ptr<Allocation>> by_start;
 };
 
@@ -24,7 +25,11 @@ struct Allocations {
 Allocations& All() {
   static Allocations* const all = [] {
     const auto unlock = [] { All().mutex.unlock(); };
-    pthread_atfork([] { All().mutex.lock(); }, unlock, unlock);
+    const auto prepare = [] {
+      All().mutex.lock();
+      ++All().forks;
+    };
+    pthread_atfork(prepare, unlock, unlock);
     return new Allocations;
   }();
   return *all;
@@ -40,7 +45,12 @@ absl::Status Failure(size_t bytes, const char* call, int cause) {
 }  // namespace
 
 Allocation::Allocation(Fd file, Mapping memory)
-    : file_(std::move(file)), memory_(std::move(memory)), owner_(getpid()) {}
+    : file_(std::move(file)), memory_(std::move(memory)), forks_before_(All().forks) {}
+
+void Allocation::WithFile(absl::FunctionRef<void(int)> use) const {
+  const std::scoped_lock lock(All().mutex);
+  use(file_.get());
+}
 
 absl::StatusOr<std::byte*> Allocation::Make(size_t bytes) {
   if (bytes == 0) return absl::InvalidArgumentError("bytes is 0");
@@ -73,14 +83,15 @@ absl::StatusOr<std::byte*> Allocation::Make(size_t bytes) {
 absl::Status Allocation::Free(const void* start) {
   std::unique_lock lock(All().mutex);
   const auto entry = All().by_start.extract(start);
-  lock.unlock();
   if (entry.empty()) {
     return absl::InvalidArgumentError("the memory is not of muster_mem_alloc, or is already free");
   }
   Allocation& allocation = *entry.mapped();
   allocation.freed_ = true;
-  // A forked child must leave the pages to its parent.
-  if (allocation.owner_ == getpid()) {
+  allocation.file_ = {};
+  const bool forked = allocation.forks_before_ != All().forks;
+  lock.unlock();
+  if (!forked) {
     madvise(allocation.memory_.data(), allocation.memory_.size(), MADV_REMOVE);
   }
   return absl::OkStatus();

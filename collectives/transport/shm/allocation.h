@@ -1,13 +1,13 @@
 // The memory of muster_mem_alloc: a nameless file, which a link can pass to its peer.
 #pragma once
 
-#include <sys/types.h>
-
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "collectives/transport/fd.h"
 #include "collectives/transport/mapping.h"
@@ -20,21 +20,23 @@ namespace muster::collectives {
 class Allocation {
  public:
   static absl::StatusOr<std::byte*> Make(size_t bytes);
-  // Gives the pages back to the system at once, although peers may still have them mapped.
+  // Closes the file. Also gives the pages back at once, although peers may still have them mapped,
+  // unless a fork has given them to a second process that may still need them.
   static absl::Status Free(const void* start);
   // The allocation that holds `address`, or null.
   static std::shared_ptr<const Allocation> Holding(const void* address);
 
   Allocation(Fd file, Mapping memory);
 
-  int file() const { return file_.get(); }
+  // Keeps Free from closing the descriptor during `use`. After Free the descriptor is -1.
+  void WithFile(absl::FunctionRef<void(int)> use) const;
   std::span<const std::byte> bytes() const { return {memory_.data(), memory_.size()}; }
   bool freed() const { return freed_; }
 
  private:
-  const Fd file_;
+  Fd file_;
   const Mapping memory_;
-  const pid_t owner_;
+  const uint64_t forks_before_;
   std::atomic<bool> freed_ = false;
 };
 

@@ -188,8 +188,9 @@ class ShmLink final : public Link {
     if (passed_.size() <= share.index) passed_.resize(share.index + 1);
     const bool fresh = std::exchange(passed_[share.index], share.serial) != share.serial;
     if (fresh) {
-      if (auto error = socket_.Pass(kAllocation, share.allocation->file()))
-        return Fail(*std::move(error));
+      std::optional<LinkError> error;
+      share.allocation->WithFile([&](int file) { error = socket_.Pass(kAllocation, file); });
+      if (error) return Fail(*std::move(error));
     }
     const auto offset = static_cast<uint64_t>(payload - share.allocation->bytes().data());
     Slot& slot = out_.slot(written_);

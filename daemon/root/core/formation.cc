@@ -220,9 +220,10 @@ void Formation::BuildTable() {
       const auto domain = domains.try_emplace(member.memory_domain, domains.size()).first;
       table.hosts.push_back(
           {member.host, address, domain->second, census_.CoresOf(member.memory_domain)});
-      // A rank of edition 0 would not follow the topology, and so would build other rings.
-      if (table.edition > 0) table.hosts.back().topology = member.profile->topology();
     }
+    // A rank of edition 0 would not follow the topology, and so would build other rings.
+    std::string& topology = table.hosts[record->second].topology;
+    if (table.edition > 0 && topology.empty()) topology = member.profile->topology();
     table.host_of.push_back(record->second);
     table.ports.push_back(member.port);
     table.efa &= member.profile->efa();

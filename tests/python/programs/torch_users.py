@@ -59,6 +59,10 @@ def check_zero_copy_tensors_and_ddp_buckets(rank):
         assert (own == 3 + 3 * step).all()
     with pytest.raises(muster.UsageError, match="CPU backend"):
         muster.torch.zeros(1, torch.int8, dist.new_group(backend="gloo"))
+    with pytest.raises(muster.UsageError, match="a member"):
+        muster.torch.zeros(1, torch.int8, dist.GroupMember.NON_GROUP_MEMBER)
+    with pytest.raises(muster.ArgumentError, match=r"torch\.dtype"):
+        muster.torch.zeros(1, "int8")
     torch.manual_seed(rank)
     before = peers_buffers()
     assert before > 0

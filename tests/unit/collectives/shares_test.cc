@@ -121,10 +121,11 @@ TEST(SharesTest, FreeReturnsThePagesThatAPeerHasMapped) {
   cluster.Run([&](Rank rank, Engine& engine) {
     EXPECT_TRUE(engine.Run(Broadcast(rank == 0 ? memory.get() : got.data())).ok());
   });
-  const auto allocation = Allocation::Holding(memory.get());
+  Fd copy;
+  Allocation::Holding(memory.get())->WithFile([&](int file) { copy = Fd(dup(file)); });
   memory.reset();
   struct stat file{};
-  ASSERT_EQ(fstat(allocation->file(), &file), 0);
+  ASSERT_EQ(fstat(copy.get(), &file), 0);
   EXPECT_EQ(PeerMappings(), 1);
   EXPECT_EQ(file.st_blocks, 0);
 }

@@ -170,6 +170,8 @@ TEST(Launcher, SlurmsAddressGivesTheSwitchesWithoutTheNode) {
   EXPECT_EQ(topology("top..leaf.n1", "switch.switch.switch.node"), "top.leaf");
   EXPECT_EQ(topology("top.leaf.n1", ""), "top.leaf");
   EXPECT_EQ(topology("top.n1", "switch.node", "a/b"), "a.b");
+  EXPECT_THAT(Load({{"MUSTER_TOPO", "a"}}).warnings,
+              testing::ElementsAre(testing::HasSubstr("did you mean MUSTER_TOPOLOGY?")));
   EXPECT_FALSE(topology((std::string(300, 's') + ".n1").c_str(), "switch.node").empty());
 }
 
