@@ -65,7 +65,9 @@ provide_environment() {
   say "installing $list into $prefix"
   rm -rf "$prefix"
   mapfile -t packages < <(listed "$2.conda" | sed "s/PLATFORM/${3:-}/")
-  micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "${@:4}" "${packages[@]}" >&2
+  # The packages stay in Muster's cache, where `micromamba clean` leaves their licences alone.
+  CONDA_PKGS_DIRS=$cache/packages micromamba create -q -y -p "$prefix" \
+    --override-channels -c conda-forge "${@:4}" "${packages[@]}" >&2
   [[ $pip == /dev/null ]] || "$prefix/bin/pip" install -q -r "$pip" >&2
   cat "$list" "$pip" >"$prefix/.list"
 }
