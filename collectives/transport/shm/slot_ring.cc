@@ -12,7 +12,7 @@ constexpr uint32_t kSmallestPiece = 128;
 constexpr size_t kBudget = size_t{6} << 20;
 // What a slot holds in a ring with buffers.
 constexpr uint32_t kSmallPiece = 1024;
-// Where ranks take turns on the cores, the buffers of all links share the same caches.
+// Where ranks take turns on the cores, the slots and buffers of all links share the same caches.
 constexpr uint32_t kCrowdedBufferBytes = 128 << 10;
 
 }  // namespace
@@ -35,9 +35,10 @@ RingLayout LayoutFor(const EngineOptions& options, size_t host_ranks, Lane lane)
   if (options.edition == 0 || lane != kCollectiveLane || slots <= kPlainSlots) {
     return {kPlainSlots, piece};
   }
-  const bool crowded = host_ranks > static_cast<size_t>(options.cores);
-  return {slots, kSmallPiece,
-          crowded ? std::min(kCrowdedBufferBytes / piece, kMostBuffers) : kMostBuffers, piece};
+  if (host_ranks <= static_cast<size_t>(options.cores)) {
+    return {slots, kSmallPiece, kMostBuffers, piece};
+  }
+  return {slots, kSmallestPiece, std::min(kCrowdedBufferBytes / piece, kMostBuffers), piece};
 }
 
 }  // namespace muster::collectives
