@@ -39,8 +39,8 @@ def new_fabric(stage):
 def share_of_link(stage, prefix, collective, version, nics, ranks_on_host):
     # Release 0.1 moves one message at a time, at any size, and would take minutes with these.
     size = BUFFERS[collective] // (1 if prefix == PREFIX else 16)
-    # What leaves each of the two hosts. An all-gather's ring takes all blocks but one across.
-    sent = size if collective == "all_reduce" else size - size / (2 * ranks_on_host)
+    # What must leave each of the two hosts.
+    sent = size if collective == "all_reduce" else size / 2
     command = [prefix / "bin/muster", "bench", collective, "-b", size, "-e", size, "--json"]
     for _ in range(TRIES):
         efa = new_fabric(stage)
