@@ -1,7 +1,7 @@
 """Muster's collectives on one host, against five MPIs and a bare loop, in alternating runs.
 
 Prints median microseconds, and the best peer's time over Muster's. Results collect in
-build/bench/collectives.json, so that cases can be run apart, and are drawn in collectives.svg.
+build/bench/collective_runs.json, so that cases can be run apart. collectives.svg draws them.
 """
 
 import argparse
@@ -166,7 +166,7 @@ def compare_with_osu(stage, runs):
 
 
 def save(results):
-    (OUT / "collectives.json").write_text(json.dumps(results))
+    (OUT / "collective_runs.json").write_text(json.dumps(results))
     series = {}
     for case in CASES:
         if case.collective != "all_reduce" or case.name not in results:
@@ -188,7 +188,7 @@ def main():
     chosen = [name for name in names if any(part in name for part in options.only or [""])]
     if not chosen:
         parser.error(f"no such case; there are: {' '.join(names)}")
-    stored = OUT / "collectives.json"
+    stored = OUT / "collective_runs.json"
     results = json.loads(stored.read_text()) if stored.exists() else {}
     print(f"{'microseconds':30}" + "".join(f"{label:>11}" for label in [*SIZES, "geo. mean"]))
     for case in CASES:
