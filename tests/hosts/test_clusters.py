@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -113,7 +114,10 @@ def test_the_health_check_drains_a_node_that_three_jobs_blame_and_only_once(
         fail_on_n3(number)
     assert drained(slurm) == {}
     fail_on_n3(2)
+    ended = time.time()
     assert drained(slurm) == {"n3": "muster hosts: 3 of 3 jobs blame this node"}
+    # As if the drain had followed the last job at once.
+    hosts[2].sh(f"touch -d @{ended} /var/lib/muster-last-drain")
     slurm.run("sleep 2; scontrol update NodeName=n3 State=RESUME")
     wait_until(lambda: slurm.run("sleep 0.2; sinfo -ho %t").stdout == "idle\n", "n3 to be back")
     assert drained(slurm) == {}
