@@ -20,6 +20,9 @@ using collectives::Operation;
 // waited meanwhile.
 constexpr std::chrono::microseconds kDoze(500);
 constexpr uint64_t kMostSmallBytes = uint64_t{4} << 20;
+// Built for glibc 2.28, a condition variable converts its deadline to the system's clock. A far
+// deadline overflows there, and the wait then returns at once, without giving up the lock.
+constexpr std::chrono::hours kLongestWait(1);
 
 bool OnlyReceives(const std::shared_ptr<Request>& request) {
   return std::ranges::all_of(request->parts, [](const Operation::Part& part) {
@@ -80,7 +83,7 @@ absl::Status RequestQueue::Wait(Request& request, std::optional<Duration> timeou
   if (in_turn_) Disturb();
   do {
     if (in_turn_ || claimants_ != 0 || closed_) {
-      turn_ended_.wait_until(lock, deadline);
+      turn_ended_.wait_until(lock, std::min(deadline, Clock::now() + kLongestWait));
     } else {
       TakeTurn(lock, deadline, /*background=*/false);
     }
