@@ -32,6 +32,7 @@ cc_library(
         ":choice",
         "//collectives:call",
         "//collectives/topology",
+        "//third_party:absl",
     ],
 )
 

@@ -1,7 +1,6 @@
 // The hier schedules of all-gather, reduce-scatter, broadcast and all-to-all. No block enters or
 // leaves a host twice, and a host talks to the hosts in the order of the rings.
 #include <algorithm>
-#include <bit>
 #include <vector>
 
 #include "collectives/algorithms/schedule_builder.h"
@@ -102,23 +101,10 @@ Shape ReduceScatter(ScheduleBuilder& b) {
   return {.scratch = 2 * most_carried, .span = b.round()};
 }
 
-// Where a broadcast's data is on this rank, once the rank has it.
-Place Held(const ScheduleBuilder& b) { return b.self() == b.root() ? Input() : Output(); }
-
-int TreeRounds(int size) { return std::bit_width(size - 1U); }
-
-// Spreads the data from the first of `ranks` in a binomial tree. Does nothing on other ranks.
-void SpreadInTree(ScheduleBuilder& b, const std::vector<Rank>& ranks) {
-  const auto size = static_cast<int>(ranks.size());
+// Spreads the data from the first of `ranks`. Does nothing on other ranks.
+void SpreadAmong(ScheduleBuilder& b, const std::vector<Rank>& ranks) {
   const auto me = static_cast<int>(std::ranges::find(ranks, b.self()) - ranks.begin());
-  for (int level = TreeRounds(size); level-- > 0; b.Advance()) {
-    const int distance = 1 << level;
-    if (me < size && me % (2 * distance) == distance) {
-      b.Recv(ranks[me - distance], Buffer::kOutput, Output());
-    } else if (me % (2 * distance) == 0 && me + distance < size) {
-      b.Send(ranks[me + distance], Held(b));
-    }
-  }
+  SpreadInTree(b, static_cast<int>(ranks.size()), me, [&](int index) { return ranks[index]; });
 }
 
 // The data passes from the root's host to one carrier on each other host, and on from there within
@@ -138,8 +124,8 @@ Shape Broadcast(ScheduleBuilder& b) {
   std::ranges::rotate(local, std::ranges::find(local, host == 0 ? b.root() : carriers[host]));
   if (b.self() == b.root()) b.Keep(0, 0);
   if (b.eager()) {
-    SpreadInTree(b, carriers);
-    SpreadInTree(b, local);
+    SpreadAmong(b, carriers);
+    SpreadAmong(b, local);
     return {.span = TreeRounds(graph.hosts()) + TreeRounds(graph.largest_host())};
   }
   const auto me = static_cast<int>(std::ranges::find(local, b.self()) - local.begin());

@@ -107,19 +107,10 @@ Shape HalvingReduceScatter(ScheduleBuilder& b) {
   return {.scratch = n, .widest = n / 2, .span = b.round() + 1};
 }
 
-// Each round doubles the ranks that have the data, the furthest first.
 Shape DoublingBroadcast(ScheduleBuilder& b) {
-  const Position me = b.ring().Find(b.self());
-  const int hops = HopsFromRoot(b);
-  if (hops == 0) b.Keep(0, 0);
-  for (int distance = LastDistance(b.size()); distance > 0; distance /= 2, b.Advance()) {
-    if (hops % (2 * distance) == distance) {
-      b.Recv(b.ring().At(me, -distance), hops == distance ? Buffer::kInput : Buffer::kOutput,
-             Output());
-    } else if (hops % (2 * distance) == 0 && hops + distance < b.size()) {
-      b.Send(b.ring().At(me, distance), hops == 0 ? Input() : Output());
-    }
-  }
+  const Position root = b.ring().Find(b.root());
+  if (b.self() == b.root()) b.Keep(0, 0);
+  SpreadInTree(b, b.size(), HopsFromRoot(b), [&](int hops) { return b.ring().At(root, hops); });
   return {.span = b.round()};
 }
 
@@ -254,6 +245,20 @@ void MarkLastUses(Schedule& schedule, int size) {
 }
 
 }  // namespace
+
+int TreeRounds(int size) { return std::bit_width(size - 1U); }
+
+void SpreadInTree(ScheduleBuilder& b, int size, int me, absl::FunctionRef<Rank(int)> rank_at) {
+  for (int level = TreeRounds(size); level-- > 0; b.Advance()) {
+    const int distance = 1 << level;
+    if (me < size && me % (2 * distance) == distance) {
+      const Rank parent = rank_at(me - distance);
+      b.Recv(parent, parent == b.root() ? Buffer::kInput : Buffer::kOutput, Output());
+    } else if (me % (2 * distance) == 0 && me + distance < size) {
+      b.Send(rank_at(me + distance), Held(b));
+    }
+  }
+}
 
 Place SetAsideBlocks(ScheduleBuilder& builder) {
   for (Rank peer = 0; peer < builder.size() && builder.in_place(); ++peer) {

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "collectives/algorithms/schedule.h"
 
 namespace muster::collectives {
@@ -69,6 +70,15 @@ class ScheduleBuilder {
 Shape AddAllReduce(ScheduleBuilder& builder, Algorithm algorithm);
 // Adds one rank's steps of hier for another collective that Offers it.
 Shape AddAcrossHosts(ScheduleBuilder& builder, Kind kind);
+
+// The rounds of SpreadInTree among `size` ranks.
+int TreeRounds(int size);
+// Spreads a broadcast's data in a binomial tree: each round doubles the ranks that have the data,
+// the furthest first. `rank_at` gives the tree's `size` ranks, of which the first has the data.
+// `me` is this rank's index among those, or `size` if this rank only lets the rounds pass.
+void SpreadInTree(ScheduleBuilder& builder, int size, int me, absl::FunctionRef<Rank(int)> rank_at);
+// Where a broadcast's data is on this rank, once the rank has it.
+inline Place Held(const ScheduleBuilder& b) { return b.self() == b.root() ? Input() : Output(); }
 
 // The first round of an all-to-all. In place, it moves the blocks that are to be sent out of the
 // way of those that will arrive. Returns where the block for rank 0 then is.

@@ -1,6 +1,7 @@
 cc_library(
     name = "transport",
     hdrs = [
+        "containing.h",
         "fd.h",
         "mapping.h",
         "system_error.h",

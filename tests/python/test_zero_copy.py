@@ -88,6 +88,28 @@ with muster.init() as comm:
     assert done.stdout.endswith("7 7\n"), done.stderr
 
 
+def test_arrays_are_read_by_peers_on_this_host_and_over_efa(new_job, spawn, package, efa):
+    code = f"""
+import re, muster
+with muster.init() as comm:
+    for _ in range(3):
+        data = comm.zeros(3 << 20, "float32")
+        for step in range(3):
+            data[:] = comm.rank + step
+            assert (comm.all_reduce(data) == 6 + 4 * step).all()
+    print(comm.rank_info(comm.rank ^ 1).transport, comm.rank_info(comm.rank ^ 2).transport)
+    print(bool(re.search({PEER_MAPPING!r}, open("/proc/self/maps").read())))
+"""
+    job = new_job(4)
+    hosts = [package | job.env | efa.env(host, nics=2, version="2") for host in range(2)]
+    for env in hosts:
+        env["LD_LIBRARY_PATH"] += f":{package['LD_LIBRARY_PATH']}"
+    command = [sys.executable, "-c", code]
+    ranks = [spawn(command, env=hosts[rank // 2] | {"MUSTER_RANK": rank}) for rank in range(4)]
+    assert [rank.wait() for rank in ranks] == [0] * 4
+    assert [rank.stdout for rank in ranks] == ["shm ofi\nTrue\n"] * 4
+
+
 def test_the_death_of_a_rank_whose_array_is_being_read_is_named(new_job, spawn, package):
     code = f"""
 import json, os, re, muster

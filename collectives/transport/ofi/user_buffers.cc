@@ -3,8 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <iterator>
 #include <utility>
+
+#include "collectives/transport/containing.h"
 
 namespace muster::collectives::ofi {
 namespace {
@@ -37,11 +38,7 @@ absl::Status UserBuffers::Register(const Rails& rails, std::span<const std::byte
 }
 
 const UserBuffers::Buffer* UserBuffers::Find(std::span<const std::byte> bytes) const {
-  const auto after = buffers_.upper_bound(bytes.data());
-  if (after == buffers_.begin()) return nullptr;
-  const Buffer& buffer = std::prev(after)->second;
-  const bool covers = bytes.data() + bytes.size() <= buffer.bytes.data() + buffer.bytes.size();
-  return covers ? &buffer : nullptr;
+  return FindContaining(buffers_, bytes);
 }
 
 }  // namespace muster::collectives::ofi

@@ -2,8 +2,9 @@
 
 #include <sys/mman.h>
 
-#include <iterator>
 #include <utility>
+
+#include "collectives/transport/containing.h"
 
 namespace muster::collectives {
 
@@ -22,10 +23,7 @@ void OwnShares::Remove(const std::byte* start) {
 }
 
 const OwnShares::Share* OwnShares::Find(std::span<const std::byte> bytes) const {
-  const auto after = shares_.upper_bound(bytes.data());
-  if (after == shares_.begin()) return nullptr;
-  const Share& share = std::prev(after)->second;
-  return std::to_address(bytes.end()) <= std::to_address(share.bytes.end()) ? &share : nullptr;
+  return FindContaining(shares_, bytes);
 }
 
 void PeerShares::Attach(Mapping memory) {
