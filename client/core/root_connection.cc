@@ -56,8 +56,10 @@ RootConnection::RootConnection(Context& context, JoinState& join)
 void RootConnection::Begin(const event::Listening& listening) {
   search_.Begin(listening);
   hello_.set_port(listening.port);
-  // A shorter deadline would pass before this rank had got past a relay that freezes.
+  // A root ends with its holder's process, so a relay that freezes must not keep that rank's last
+  // words from it. And a shorter deadline would pass before a rank had got past such a relay.
   tries_relay_ = context_.config().has_relay && !listening.root_port_error &&
+                 !search_.dials_own_root() &&
                  context_.config().connect_timeout > timeouts::kRecovery;
   if (!retired_) Dial();
 }
@@ -285,7 +287,9 @@ void RootConnection::CheckOwnAddress() {
 void RootConnection::Beat() {
   if (relayed_ && unanswered_beats_ > 0)
     relay_doubted_until_ = context_.now() + timeouts::kRecovery;
-  if (relayed_ && ++unanswered_beats_ > timeouts::kMaxUnansweredBeats) {
+  // Close to the deadline, waiting longer for the relay would fail the init.
+  const bool hurried = join_.forming() && join_.deadline() - context_.now() < timeouts::kRecovery;
+  if (relayed_ && ++unanswered_beats_ > (hurried ? 1 : timeouts::kMaxUnansweredBeats)) {
     AbandonRelay("musterd has stopped answering");
     return;
   }
@@ -325,8 +329,14 @@ void RootConnection::OnError(const net::DialError& error) {
   RootSearch::Next next = search_.OnError(error);
   wake_at_ = next.dial_at;
   if (daemon_port() != 0) search_.AskAboutRoot(daemon_port());
+  if (!next.give_up) return;
+  if (relay_in_doubt() && proto::HasCause(*next.give_up, Cause::kExited)) {
+    next.give_up->set_confidence(proto::confidence::kUnknown);
+    absl::StrAppend(next.give_up->mutable_detail(),
+                    ", perhaps over a failure that this host's musterd has not passed on");
+  }
   // The root's rank may have left because of an earlier death, which is then the cause.
-  if (next.give_up) GiveUp({context_.config().predecessors.FindDead().value_or(*next.give_up)});
+  GiveUp({context_.config().predecessors.FindDead().value_or(*next.give_up)});
 }
 
 void RootConnection::GiveUp(Setback setback) {

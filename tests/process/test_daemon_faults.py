@@ -66,6 +66,24 @@ def test_a_job_outlives_its_relay(musterd, new_job, fault, phase):
     job.assert_succeeds()
 
 
+def test_a_job_that_fails_behind_a_frozen_relay_is_not_called_finished(
+    musterd, new_job, muster, tmp_path
+):
+    daemon = musterd()
+    env = {"MUSTER_DAEMON": daemon.socket, "XDG_STATE_HOME": tmp_path}
+    ranks = form(new_job(3, MUSTER_JOB="train", **env))
+    daemon.signal(signal.SIGSTOP)
+    ranks[2].kill()
+    tell(ranks[:2], "all_reduce")
+    for rank in ranks[:2]:
+        assert_blames(rank.result("all_reduce"), "exited", "2")
+        rank.stdin.close()
+        assert rank.wait() > 0
+    report = muster("why", "train", "--json", env=env).json
+    assert report["state"] == "failed"
+    assert_blames(report, "exited", "2")
+
+
 def test_a_daemon_with_a_full_backlog_delays_no_rank(new_job):
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as sockets:
         listener, caller = (sockets.enter_context(socket.socket(socket.AF_UNIX)) for _ in range(2))

@@ -134,7 +134,7 @@ class Rank : public testing::Test {
     std::vector<v1::Frame> frames;
     for (const effect::Send& send : All<effect::Send>()) {
       v1::Frame frame;
-      frame.ParseFromString(*send.payload);
+      EXPECT_TRUE(frame.ParseFromString(*send.payload));
       if (send.connection == connection && frame.body_case() == kind) frames.push_back(frame);
     }
     return frames;
@@ -347,6 +347,27 @@ TEST_F(Rank, GoesPastAFrozenRelayAndKeepsItOpenUntilWelcomed) {
   Welcome();
   EXPECT_EQ(Sent(Root(), v1::Frame::kHello).at(0).hello().phase(), v1::Hello::RUNNING);
   EXPECT_EQ(All<effect::Close>().at(0).connection, relay);
+}
+
+TEST_F(Rank, GoesPastARelayThatFreezesJustBeforeTheDeadlineWhileThereIsTime) {
+  config_.has_relay = true;
+  welcome_.set_remaining_ms(500);
+  Start();
+  Welcome();
+  Advance(2s);
+  EXPECT_FALSE(All<effect::DialRoot>().back().relay);
+  EXPECT_EQ(Outcome(kJoin), "pending");
+}
+
+TEST_F(Rank, BehindAFrozenRelayDoubtsThatTheRootsRankWasTheFirstToEnd) {
+  config_.has_relay = true;
+  welcome_.set_root_rank("0");
+  welcome_.set_remaining_ms(500);
+  Start();
+  Welcome();
+  Advance(2s);
+  RefuseDial();
+  EXPECT_EQ(Outcome(kJoin), "exited 0 unknown");
 }
 
 TEST_F(Rank, UsesNoRelayThatItsDeadlineCouldNotOutwait) {
