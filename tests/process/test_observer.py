@@ -253,11 +253,12 @@ def test_a_deputy_names_the_first_host_when_that_falls_silent_and_then_gives_way
         assert (report["root"], report["lost_root"]) == (before["root"], "")
 
 
-def test_an_heir_that_is_itself_cut_off_names_nobody_with_confidence(four_hosts, why):
+@pytest.mark.parametrize("cut", [0, 1], ids=["root", "heir"])
+def test_an_observer_that_is_itself_cut_off_names_nobody_with_confidence(four_hosts, why, cut):
     hosts, ranks, _ = four_hosts
-    hosts[1].drop("iifname eth0")
-    tell(ranks[1:2], "enter")
-    report = why("stuck", '"cause":"silent"', host=hosts[1])
+    hosts[cut].drop("iifname eth0")
+    tell([ranks[cut]], "enter")
+    report = why("stuck", '"cause":"silent"', host=hosts[cut])
     assert {finding["confidence"] for finding in report["findings"]} == {"unknown"}
 
 

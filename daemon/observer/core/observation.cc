@@ -7,6 +7,7 @@
 #include "daemon/observer/core/endings.h"
 #include "daemon/observer/core/stacks.h"
 #include "daemon/observer/core/times.h"
+#include "proto/diagnosis/partition.h"
 #include "proto/history/accounts.h"
 #include "proto/history/first_cause.h"
 #include "proto/report/render.h"
@@ -132,12 +133,18 @@ void Observation::Judge(Instant now) {
 }
 
 void Observation::DoubtSilence(Findings& findings) const {
-  if (standing_.deputy_at.empty()) return;
+  const auto silence = std::ranges::find_if(findings, [](const v1::Finding& finding) {
+    return proto::HasCause(finding, Cause::kSilent);
+  });
+  if (silence == findings.end()) return;
   const Ranks seen = scene_.RanksWhere([](const RankView& rank) { return rank.seen(); });
-  for (v1::Finding& finding : findings) {
-    if (proto::HasCause(finding, Cause::kSilent) && 2 * seen.size() <= scene_.ranks().size())
-      finding.set_confidence(proto::confidence::kUnknown);
-  }
+  const Ranks silent = scene_.RanksWhere(
+      [](const RankView& rank) { return rank.sight == RankView::Sight::kSilent; });
+  const bool may_be_cut_off =
+      standing_.deputy_at.empty()
+          ? !diagnosis::BeyondAPartition(scene_.roster(), seen, silent).empty()
+          : 2 * seen.size() <= scene_.ranks().size();
+  if (may_be_cut_off) silence->set_confidence(proto::confidence::kUnknown);
 }
 
 // Taking a stack interrupts a thread of the rank, so a short wait in a healthy job takes none.

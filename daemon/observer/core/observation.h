@@ -47,7 +47,8 @@ class Observation {
   bool Wants(v1::Query::Kind kind) const;
   bool TimedOut() const;
   void Judge(Instant now);
-  // A deputy that sees no more than half of the ranks may be the one that is cut off.
+  // Lowers the confidence of `silent` if this observer may be the one that is cut off: as the root,
+  // by diagnosis::BeyondAPartition; as a deputy, if it sees no more than half of the ranks.
   void DoubtSilence(Findings& findings) const;
   Ranks WhoseStacks();
   void Conclude(Instant now);

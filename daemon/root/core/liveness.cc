@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "proto/diagnosis/joining.h"
+#include "proto/diagnosis/partition.h"
 #include "proto/wire/timeouts.h"
 
 namespace muster::root {
@@ -112,29 +113,17 @@ void Liveness::AllowForSuspension(Instant now) {
 
 void Liveness::OnBacklog(Instant now) { caught_up_at_ = now + timeouts::kWatchPeriod; }
 
-std::set<uint32_t> Liveness::BeyondAPartition(Instant now) const {
-  std::set<std::string> heard_hosts;
-  size_t heard = 0;
+diagnosis::Ranks Liveness::Heard(Instant now) const {
+  diagnosis::Ranks heard;
   for (const auto& [rank, member] : roster_.members()) {
-    if (member.presence != Presence::kHere || attendance_.Silent(rank, now)) continue;
-    heard_hosts.insert(member.host);
-    ++heard;
+    if (member.presence == Presence::kHere && !attendance_.Silent(rank, now)) heard.push_back(rank);
   }
-  std::set<std::string> hosts;
-  std::set<uint32_t> ranks;
-  for (const uint32_t rank : Silent(now)) {
-    const std::string host = roster_.HostOf(rank);
-    if (heard_hosts.contains(host)) continue;
-    hosts.insert(host);
-    ranks.insert(rank);
-  }
-  // A job of which no rank is heard is probably suspended, and no host is blamed for that.
-  return heard > 0 && hosts.size() > 1 && ranks.size() >= heard ? ranks : std::set<uint32_t>();
+  return heard;
 }
 
 proto::RankSet Liveness::CutOff(diagnosis::Ranks unheard, Instant now) const {
   if (unheard.empty() || now < caught_up_at_) return proto::RankSet::Of(std::move(unheard));
-  const std::set<uint32_t> beyond = BeyondAPartition(now);
+  const std::set<uint32_t> beyond = diagnosis::BeyondAPartition(roster_, Heard(now), Silent(now));
   const bool has_majority = summoner_ != nullptr && summoner_->HasMajority(now);
   std::erase_if(unheard, [&](uint32_t rank) {
     if (beyond.contains(rank)) return false;

@@ -54,9 +54,7 @@ class Liveness {
     bool doubtful;
   };
 
-  // The ranks on hosts from which nothing is heard, if those are several hosts with half of the job
-  // or more. The root is then the likelier to be cut off.
-  std::set<uint32_t> BeyondAPartition(Instant now) const;
+  diagnosis::Ranks Heard(Instant now) const;
   void Suspect(const diagnosis::Ranks& ranks, bool orderly, bool doubtful, Instant now);
 
   diagnosis::Roster& roster_;

@@ -180,6 +180,17 @@ TEST_F(SevenRanks, AStallThatMostHaveNotReachedNamesNobodyWithConfidence) {
   EXPECT_EQ(job_.Why().findings(0).confidence(), "unknown");
 }
 
+TEST_F(SevenRanks, SilentHostsAreNamedWithConfidenceOnlyWhileMostRanksAreHeard) {
+  job_.Complete({0, 1, 2, 3, 4, 5, 6}, world_);
+  for (const int rank : {4, 5, 6}) job_.FreezeObserverOf(rank);
+  for (const int rank : {0, 1, 2, 3}) job_.Enter(rank, world_);
+  EXPECT_EQ(After(job_, 10s), "stuck: silent 4-6");
+  EXPECT_EQ(job_.Why().findings(0).confidence(), "likely");
+  job_.FreezeObserverOf(3);
+  EXPECT_EQ(After(job_, 10s), "stuck: silent 3-6");
+  EXPECT_EQ(job_.Why().findings(0).confidence(), "unknown");
+}
+
 TEST_F(SevenRanks, AVoteStandsWhenItsObserverStopsAnswering) {
   job_.Complete({6}, world_, {.op = "max"});
   job_.Complete({0, 1, 2, 3}, world_);

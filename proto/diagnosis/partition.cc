@@ -1,0 +1,23 @@
+#include "proto/diagnosis/partition.h"
+
+#include <string>
+
+namespace muster::diagnosis {
+
+std::set<uint32_t> BeyondAPartition(const Roster& roster, const Ranks& heard, const Ranks& silent) {
+  std::set<std::string> heard_hosts;
+  for (const uint32_t rank : heard) heard_hosts.insert(roster.HostOf(rank));
+  std::set<std::string> hosts;
+  std::set<uint32_t> ranks;
+  for (const uint32_t rank : silent) {
+    const std::string host = roster.HostOf(rank);
+    if (heard_hosts.contains(host)) continue;
+    hosts.insert(host);
+    ranks.insert(rank);
+  }
+  // A job of which no rank is heard is probably suspended, and no host is blamed for that.
+  if (heard.empty() || hosts.size() < 2 || ranks.size() < heard.size()) return {};
+  return ranks;
+}
+
+}  // namespace muster::diagnosis
