@@ -1,6 +1,7 @@
 #include "proto/history/accounts.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <vector>
 
@@ -19,6 +20,8 @@ using proto::HasEnded;
 
 // A launcher may start one wrapper this long after another has ended.
 constexpr double kLaunchSeconds = 1;
+// A root may hear of a process's end this long after a witness has seen it.
+constexpr double kTellingSeconds = 10;
 constexpr int kMaxAbridgedHosts = 64;
 
 const std::string& NameOf(const v1::Report& report) {
@@ -42,6 +45,15 @@ bool SameName(const v1::Report& a, const v1::Report& b) {
 bool ShareAnEnding(const v1::Report& a, const v1::Report& b) {
   return std::ranges::any_of(
       a.endings(), [&](const v1::Ending& each) { return FindEnding(b.endings(), each.rank()); });
+}
+
+bool SawOneProcessEnd(const v1::Report& a, const v1::Report& b) {
+  return std::ranges::any_of(a.endings(), [&](const v1::Ending& ours) {
+    const v1::Ending* theirs = FindEnding(b.endings(), ours.rank());
+    return theirs != nullptr && ours.pid() != 0 && ours.pid() == theirs->pid() &&
+           ours.host() == theirs->host() &&
+           std::abs(ours.unix_seconds() - theirs->unix_seconds()) <= kTellingSeconds;
+  });
 }
 
 bool BlamesOnlyAnExit(const v1::Report& report) {
@@ -164,6 +176,8 @@ bool Outlives(const v1::Report& other, const v1::Report& finished) {
 bool SameRun(const v1::Report& a, const v1::Report& b) {
   if (!SameName(a, b) || Outlives(a, b) || Outlives(b, a)) return false;
   if (IsFirsthand(a) && a.source() == b.source()) return a.run() == b.run();
+  // A rank may end before any other reaches the root, and so before the root's account begins.
+  if (IsWitness(a) != IsWitness(b) && SawOneProcessEnd(a, b)) return true;
   // A daemon of release 0.1.0 gives no times.
   if (a.started_unix_seconds() == 0 || b.started_unix_seconds() == 0) {
     return HasEnded(a) == HasEnded(b);

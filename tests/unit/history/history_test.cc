@@ -221,6 +221,23 @@ TEST(Accounts, RerunsAndOtherUsersRunsStayApart) {
   EXPECT_EQ(runs.back().report().endings_size(), 1);
 }
 
+TEST(Accounts, ARankThatEndedBeforeTheRootsAccountBeganIsOfThatRun) {
+  const auto of_process = [](v1::Report report, int pid) {
+    report.mutable_endings(0)->set_pid(pid);
+    return report;
+  };
+  const auto root = [&](double time, int pid) {
+    return of_process(With(Account("root", "failed", time, time, {Blame(Cause::kExited, {1})}),
+                           {{1, time, "was killed by SIGKILL"}}),
+                      pid);
+  };
+  const v1::Report witness = of_process(Wrapper({1, 2, "was killed by SIGKILL"}), 78);
+  EXPECT_EQ(Verdict(RunOf({witness, root(2.02, 78)})), "exited 1");
+  EXPECT_EQ(RunsOf({witness, root(2.02, 79)}).size(), 2);
+  // A container that starts again has the same process ids.
+  EXPECT_EQ(RunsOf({witness, root(60, 78)}).size(), 2);
+}
+
 TEST(Accounts, AProcessThatFailsAfterAnInitHasFinishedDoesNotFailThatInit) {
   const auto runs =
       RunsOf({Account("root", "finished", 2, 3), Wrapper({1, 50, "exited with status 7"})});
