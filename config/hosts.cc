@@ -50,6 +50,9 @@ constexpr auto kNodeStates = std::to_array<absl::string_view>(
      "plnd",    "ready",     "reserved", "resv",          "unavail",    "unk",
      "unknown", "up"});
 
+// What stands between two hosts in a list that is written as prose.
+constexpr auto kProse = std::to_array<absl::string_view>({"-", "--", "and", "through", "to"});
+
 // No host has a name like "10.0.0.2-4" or "10.0.0.256", although all of its characters are allowed.
 bool IsBrokenAddress(absl::string_view name) {
   return absl::StrContains(name, '.') &&
@@ -204,9 +207,17 @@ absl::Status HostList::Add(absl::string_view text) {
     if (std::ranges::count(kNodeStates, absl::AsciiStrToLower(item)) != 0) {
       return Malformed(item, "is a node's state or a heading, not a host; list only the hosts");
     }
+    if (std::ranges::count(kProse, absl::AsciiStrToLower(item)) != 0) {
+      return Malformed(item, "is not a host; write a range as n[1-4], and a list as n1,n2");
+    }
     const bool counted = IsNumber(next) && !IsNumber(item);
     if (counted) text = rest;
     if (absl::Status status = AddItem(item, counted ? next : ""); !status.ok()) return status;
+    // An unset variable leaves such a gap, which would move every later host up.
+    const size_t gap = text.find_first_not_of(", \t");
+    if (gap != absl::string_view::npos && std::ranges::count(text.substr(0, gap), ',') > 1) {
+      return Malformed(item, "is followed by an empty item");
+    }
   }
   return absl::OkStatus();
 }

@@ -48,13 +48,6 @@ constexpr auto kNcclNames = std::to_array<absl::string_view>(
 
 bool IsKnown(absl::string_view name) { return std::ranges::find(kNames, name) != kNames.end(); }
 
-// A name that was cut short is often fewer edits away from a short name than from its own.
-std::string Meant(absl::string_view name) {
-  const auto whole = std::ranges::find_if(
-      kNames, [&](absl::string_view known) { return absl::StartsWith(known, name); });
-  return whole != kNames.end() ? std::string(*whole) : Nearest(name, kNames);
-}
-
 std::string KeyOf(absl::string_view name) {
   return absl::AsciiStrToLower(absl::StripPrefix(name, "MUSTER_"));
 }
@@ -113,7 +106,7 @@ void Sources::WarnOfUnknownNames(const Variables& environment) {
   for (const auto& [name, text] : environment) {
     if (!absl::StartsWith(name, "MUSTER_") || IsKnown(name)) continue;
     warnings_.push_back(absl::StrCat(Quote(name), " is not a setting; did you mean ",
-                                     Meant(absl::AsciiStrToUpper(name)), "?"));
+                                     Nearest(absl::AsciiStrToUpper(name), kNames), "?"));
   }
 }
 
@@ -141,8 +134,8 @@ Sources::Layer Sources::ReadConfigFile() {
       layer[name] = {entry.value(), entry.where};
     } else {
       // An unknown key is only a warning, because one file serves every release on the machine.
-      warnings_.push_back(
-          absl::StrCat(entry.where, " is not a setting; did you mean ", KeyOf(Meant(name)), "?"));
+      warnings_.push_back(absl::StrCat(entry.where, " is not a setting; did you mean ",
+                                       KeyOf(Nearest(name, kNames)), "?"));
     }
   }
   return layer;

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/match.h"
 #include "absl/strings/string_view.h"
 
 namespace muster::config {
@@ -32,12 +33,14 @@ bool ExceedsYear(absl::string_view text);
 
 size_t EditDistance(absl::string_view a, absl::string_view b);
 
-// The one of `names` that is fewest edits away from `word`, for a "did you mean".
+// The one of `names` for a "did you mean": the first that begins with `word`, or else the one that
+// is fewest edits away. A name that was cut short is often fewer edits away from another name.
 template <typename Names>
 std::string Nearest(absl::string_view word, const Names& names) {
   absl::string_view nearest;
   size_t fewest = SIZE_MAX;
   for (const auto& name : names) {
+    if (absl::StartsWith(name, word)) return std::string(name);
     if (const size_t edits = EditDistance(word, name); edits < fewest) {
       fewest = edits;
       nearest = name;

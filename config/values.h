@@ -16,7 +16,7 @@ namespace muster::config {
 absl::Status Invalid(absl::string_view text, absl::string_view why);
 
 absl::StatusOr<std::string> ParseName(absl::string_view text);
-// Takes "spine1.leaf3", also with slashes, and gives that form.
+// Takes "spine1.leaf3", also with slashes, commas or colons for its dots, and gives that form.
 absl::StatusOr<std::string> ParseTopology(absl::string_view text);
 absl::StatusOr<Family> ParseFamily(absl::string_view text);
 absl::StatusOr<std::chrono::milliseconds> ParseConnectTimeout(absl::string_view text);

@@ -108,6 +108,15 @@ TEST(Settings, FollowsPrecedence) {
   EXPECT_EQ(Load(environment, {{"MUSTER_CONNECT_TIMEOUT", "4"}}).connect_timeout, 4s);
 }
 
+TEST(Settings, ANameThatLooksLikeADecimalNeedsNoQuotes) {
+  const std::string text =
+      "# Zürich\r\ntopology = 1.10\r\n\tjob=20270101.50 # ü\nconnect_timeout = 1_0e1";
+  const Settings settings = Load({{"MUSTER_CONFIG", WriteFile("decimals.toml", text)}});
+  EXPECT_EQ(settings.topology, "1.10");
+  EXPECT_EQ(settings.job, "20270101.50");
+  EXPECT_EQ(settings.connect_timeout, 100s);
+}
+
 TEST(Settings, FollowsHcclsPrecedence) {
   Variables environment = {
       {"HCCL_IF_IP", "10.0.0.1"}, {"HCCL_SOCKET_IFNAME", "eth"}, {"HCCL_IF_BASE_PORT", "50000"}};
@@ -132,6 +141,9 @@ TEST(Settings, BadValueNamesItsVariable) {
   }
   EXPECT_THAT(Message(TryLoad({{"MUSTER_CONFIG", WriteFile("bad.toml", "\nalgo = 3")}}).status()),
               HasSubstr("bad.toml:2: algo: "));
+  const std::string unquoted = WriteFile("unquoted.toml", "\n port_range = 60000-60031");
+  EXPECT_THAT(Message(TryLoad({{"MUSTER_CONFIG", unquoted}}).status()),
+              testing::ContainsRegex("unquoted.toml:2: .*write port_range = \"...\""));
 }
 
 TEST(Settings, WarnsOfNcclsValuesAndMisspeltNames) {

@@ -119,6 +119,16 @@ TEST(Hosts, InventsNoHostFromAFilesName) {
   EXPECT_THAT(settings.warnings, ElementsAre(HasSubstr("write @ before its name")));
 }
 
+TEST(Hosts, ReadsNeitherProseNorAGapAsAList) {
+  for (const char* prose : {"n1 - n4", "n1 to n4", "n1, n2 and n3"}) {
+    EXPECT_THAT(Placed(prose, 4), HasSubstr("write a range as n[1-4]")) << prose;
+  }
+  for (const char* gap : {"n1,,n3,n4", "n1 2, ,n3"}) {
+    EXPECT_THAT(Placed(gap, 4), HasSubstr("\"n1\" is followed by an empty item")) << gap;
+  }
+  EXPECT_EQ(Placed("n1, n2,,", 4), "n[1-2]:2");
+}
+
 TEST(Hosts, InventsNoHostFromAColumn) {
   for (const char* states : {"n1 idle", "n1 idle n2 alloc", "n[1-2] MIXED", "NODELIST\nn1\nn2"}) {
     EXPECT_THAT(HostFile(states, 4), HasSubstr("list only the hosts")) << states;
