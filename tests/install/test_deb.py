@@ -39,7 +39,9 @@ def test_installs_runs_the_main_job_and_purges(network, run, tmp_path):
     sh(f"dpkg --no-triggers --path-include='/usr/share/*' --install {deb}")
     sh("test -L /etc/systemd/system/sockets.target.wants/musterd.socket")
     sh("musterd --config /etc/muster/musterd.toml --check-config")
-    assert "roll\\-call" in sh("zcat /usr/share/man/man1/muster-run.1.gz")
+    page = sh("zcat /usr/share/man/man1/muster-run.1.gz")
+    assert "roll\\-call" in page
+    assert "launcher\n.SH SYNOPSIS\n.nf\n\\&muster run [" in page
     assert "suspect\\-hosts" in sh("zcat /usr/share/man/man1/muster-hosts.1.gz")
     assert "MusterJobStuck" in sh("cat /usr/share/muster/alerts.yml")
     sh("test -s /usr/share/man/man8/musterd.8.gz; bash -n /usr/share/bash-completion/*/muster")

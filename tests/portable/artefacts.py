@@ -55,6 +55,8 @@ def test_the_wheel(inside, system):
 def test_the_deb(inside):
     script = f"""
         dpkg --install /src/dist/{the("*_amd64.deb").name} >&2
+        grep -q "WIDE Project" /usr/share/doc/muster/copyright
+        LD_LIBRARY_PATH=/usr/lib/x86_64-linux-gnu musterd --version >&2
         {MAIN_JOB}
         dpkg --purge muster >&2
         test ! -e /usr/lib/muster
@@ -105,13 +107,17 @@ def test_nothing_is_needed_but_glibc_2_28_and_nothing_of_others_is_exported(arch
         assert others <= (own if may_bundle else {"libmuster.so.0"}), file
         assert all(int(minor) <= 28 for minor in re.findall(r"GLIBC_2\.(\d+)", facts)), file
         assert all(path.startswith("$ORIGIN") for path in re.findall(r"PATH.*\[(.*)\]", facts))
+        # LD_LIBRARY_PATH would come before a RUNPATH, with a cluster's own libstdc++.
+        assert not may_bundle or "(RUNPATH)" not in facts, file
 
     symbols = run(["readelf", "--dyn-syms", "-W", install / "lib/libmuster.so.0"]).stdout
     defined = re.findall(r"(?:GLOBAL|WEAK|UNIQUE) +DEFAULT +\d+ (\S+)", symbols)
     assert defined
     assert [name for name in defined if not name.startswith("muster_")] == []
 
-    carried = {"libabseil", "libprotobuf", "boringssl", "libgrpc", "libhwy", "libstdc++", "openssl"}
+    carried = {"libabseil", "libprotobuf", "boringssl", "libgrpc", "libhwy", "libstdcxx", "openssl"}
+    carried |= {"address_sorting", "libgcc", "utf8_range"}
+    assert "GNU GENERAL PUBLIC" in (install / "share/doc/muster/notices/libgcc/COPYING").read_text()
     assert carried <= {path.name for path in install.glob("share/doc/muster/notices/*")}
     in_wheel = zipfile.ZipFile(the(f"*_{arch}.whl")).namelist()
     assert all(any(f"licenses/{name}/" in each for each in in_wheel) for name in carried)

@@ -13,7 +13,7 @@ stage_release() {
   programs=${release%-*}-$native_arch/bin
   rm -rf "$release"
   stage "$release" "${product[@]}"
-  find "$release"/{bin,lib,libexec} -maxdepth 1 -type f \
+  find "$release"/{bin,lib,libexec} -type f \( -executable -o -name '*.so*' \) \
     -exec "${binutils:-}strip" --strip-unneeded --remove-section=.comment {} +
   stage_notices "$release" "$1"
   tools/package/documents.sh "$programs" "$release"

@@ -21,15 +21,16 @@ product=(lib muster musterd observer profiler tuners)
 
 version() { sed -n 's/^#define MUSTER_VERSION "\(.*\)"/\1/p' client/include/muster/muster.h; }
 
-# place MODE FILE DESTINATION [SEARCH_PATH]. The pinned toolchain leaves its own folders in a file's
-# search path, and SEARCH_PATH, which is relative to the file, replaces them.
+# place MODE FILE DESTINATION [SEARCH_PATH [FLAG]]. The pinned toolchain leaves its own folders in a
+# file's search path, and SEARCH_PATH, which is relative to the file, replaces them. With the FLAG
+# --force-rpath, SEARCH_PATH comes before LD_LIBRARY_PATH, where a cluster may have an older libstdc++.
 place() {
   if [[ $toolchain == debian ]]; then
     install -CD -m "$1" "$2" "$3"
   else
     install -D -m "$1" "$2" "$3.new"
     patchelf --remove-rpath "$3.new"
-    [[ -z ${4:-} ]] || patchelf --set-rpath "\$ORIGIN${4#.}" "$3.new"
+    [[ -z ${4:-} ]] || patchelf "${@:5}" --set-rpath "\$ORIGIN${4#.}" "$3.new"
     mv "$3.new" "$3"
   fi
 }
@@ -39,7 +40,7 @@ bundle() {
   local name
   for name in $(patchelf --print-needed "$1"); do
     [[ -e $shared_libraries/$name && ! -e $2/$name ]] || continue
-    place 644 "$shared_libraries/$name" "$2/$name" .
+    place 644 "$shared_libraries/$name" "$2/$name" . --force-rpath
     bundle "$2/$name" "$2"
   done
 }
@@ -57,7 +58,7 @@ stage_library() {
 }
 
 stage_daemon() {
-  place 755 bazel-bin/daemon/musterd "$1/bin/musterd" ./../lib/muster
+  place 755 bazel-bin/daemon/musterd "$1/bin/musterd" ./../lib/muster --force-rpath
   rm -rf "$1/lib/muster"
   [[ $toolchain == debian ]] || bundle "$1/bin/musterd" "$1/lib/muster"
 }

@@ -32,6 +32,9 @@ add_control() {
 }
 
 lay_out "$tree" lib/systemd/system
+# Slim images install nothing in /usr/share/doc but the files of this name.
+(cd "$tree/usr/share/doc/muster" && find . -path './notices/*' -type f -print0 | sort -z |
+  xargs -0r tail -v -n +1 >copyright)
 add_control
 # By hand, since only Debian has dpkg-deb; and with gzip, since an older dpkg reads no zstd.
 cd "$work" || exit

@@ -34,4 +34,5 @@ cp -r examples "$share/doc/muster"
 rm -rf "$share"/doc/muster/examples/{BUILD,__pycache__}
 install -D -m 644 -t "$share/muster" config/{musterd.toml,prometheus/alerts.yml,systemd/*}
 install -D -m 644 -t "$share/muster/kubernetes" config/kubernetes/*
+install -D -m 644 -t "$share/muster/proto" proto/{admin,report,wire}.proto
 install -D -t "$share/muster" config/slurm/muster-health-check

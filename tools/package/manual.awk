@@ -6,12 +6,15 @@ function text(line) {
   return "\\&" line
 }
 
-NR == 1 {
+# The description comes first, and ends at the usage, which only older releases of CLI11 label.
+!described && /^(Usage: )?muster[a-z ]* \[OPTIONS\]/ {
+  described = 1
+  sub(/^Usage: /, "")
   printf ".TH %s %d \"\" \"Muster %s\"\n.SH NAME\n", toupper(name), section, version
-  print name " \\- " text($0)
+  print name " \\- " text(substr(description, 2)) "\n.SH SYNOPSIS\n.nf\n" text($0)
   next
 }
-/^Usage: / { print ".SH SYNOPSIS\n.nf\n" text(substr($0, 8)); next }
+!described { if (NF) description = description " " $0; next }
 /^[A-Z][A-Za-z ]*:$/ { print ".SH " toupper(substr($0, 1, length($0) - 1)) "\n.nf"; next }
 { print text($0) }
 END { print ".SH SEE ALSO\n.BR muster (1),\n.BR musterd (8),\n.I /usr/share/doc/muster" }
