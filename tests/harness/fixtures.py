@@ -19,6 +19,7 @@ from harness.observers import end_observers
 from harness.ports import claim_port
 from harness.process import PATIENCE, PREFIX, Process, wait_until
 from harness.slurm import Slurm
+from harness.systemd import Systemd
 
 DAEMON_PORT = 29700
 
@@ -98,6 +99,15 @@ def new_job(spawn, free_port, rank_program):
         return Job(spawn, rank_program, size, root or f"127.0.0.1:{free_port()}", env)
 
     return make
+
+
+@pytest.fixture
+def systemd(spawn, run, tmp_path):
+    """A Systemd that has yet to boot. A failed test shows musterd's log."""
+    system = Systemd(spawn, run, tmp_path)
+    yield system
+    if system.log.exists():
+        print(system.log.read_text())
 
 
 @pytest.fixture

@@ -36,9 +36,9 @@ def cache():
 def inside(run, cache, tmp_path):
     """inside(system, script) runs a script that must succeed, and gives its output.
 
-    `system` is "debian-11", or "glibc-2.28", which is the C library of the pinned compiler and
-    nothing else. Both get a shell and a Python. `outside` runs first, in the new root's folder.
-    Without `env`, there is no network but loopback.
+    `system` is "debian-11"; "glibc-2.28", which is the C library of the pinned compiler and nothing
+    else; or a folder. Each gets a shell and a Python. `outside` runs first, in the new root's
+    folder. Without `env`, there is no network but loopback.
     """
     systems = {
         "debian-11": cache / "bullseye",
@@ -50,7 +50,7 @@ def inside(run, cache, tmp_path):
         path = f"export PATH=/usr/bin:/bin:/usr/sbin:/sbin:{bare}/bin; "
         setup = ENTER.format(
             work=tmp_path / "mounts",
-            lower=systems[system],
+            lower=systems.get(system, system),
             repository=REPOSITORY,
             bare=bare,
             outside=outside if env else f"ip link set lo up; {outside}",

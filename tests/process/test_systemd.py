@@ -6,7 +6,6 @@ import shutil
 import socket
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 
@@ -14,24 +13,14 @@ from harness.fixtures import staged
 from harness.process import PATIENCE, REPOSITORY, wait_until
 
 UNITS = REPOSITORY / "config/systemd"
-UNSHARE = ["unshare", "-Urmpfiun", "--mount-proc", "--kill-child"]
 
-# The namespace has one user, no journal and no right to make devices.
-# The build may be in a home or in /tmp.
 OVERRIDES = """
-[Unit]
-DefaultDependencies=no
 [Service]
-DynamicUser=no
-PrivateDevices=no
-PrivateTmp=no
-ProtectHome=no
-LimitNOFILE=1024
+ExecStart=
+ExecStart={musterd} --config {folder}/musterd.toml
 WatchdogSec=4
 RestartSec=0
 TimeoutAbortSec=100ms
-StandardOutput=append:{folder}/log
-StandardError=inherit
 LoadCredential=cluster.key:{folder}/key
 """
 
@@ -42,52 +31,23 @@ admin.cluster_key_file = "/run/credentials/musterd.service/cluster.key"
 """
 
 
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
 def test_hardening_is_rated_2_5_or_better(run):
     done = run(["systemd-analyze", "security", "--offline=true", UNITS / "musterd.service"])
     assert float(re.search(r"exposure level for musterd.service: ([\d.]+)", done.stdout)[1]) <= 2.5
 
 
-@pytest.fixture
-def inside(spawn, run, tmp_path):
-    """Boots systemd with musterd.socket; inside(*command) runs a command beside it."""
-    if os.geteuid() != 0 or subprocess.run([*UNSHARE, "true"], capture_output=True).returncode:
-        pytest.skip("systemd needs root, with the right to make namespaces")
-    units = tmp_path / "units"
-    shutil.copytree(UNITS, units)
-    service = units / "musterd.service"
-    (tmp_path / "key").write_text("k" * 32)
-    config = tmp_path / "musterd.toml"
-    config.write_text(CONFIG)
-    text = service.read_text().replace(
-        "/usr/bin/musterd", f"{staged('bin/musterd')} --config {config}"
-    )
-    service.write_text(text + OVERRIDES.format(folder=tmp_path))
-    with (units / "musterd.socket").open("a") as unit:
-        unit.write("[Unit]\nDefaultDependencies=no\n")
-    (units / "test.target").write_text("[Unit]\nDefaultDependencies=no\nWants=musterd.socket\n")
-    outer = spawn([*UNSHARE, Path(__file__).with_name("boot_systemd.sh"), tmp_path])
-    children = Path(f"/proc/{outer.pid}/task/{outer.pid}/children")
-    init = wait_until(lambda: children.read_text().strip(), "systemd")
-
-    def up():
-        assert outer.returncode is None, outer.stderr
-        return (
-            Path(f"/proc/{init}/comm").read_text() == "systemd\n"
-            and Path(f"/proc/{init}/root/run/muster/musterd.sock").exists()
-        )
-
-    wait_until(up, "musterd.socket")
-    enter = ["nsenter", "--target", init, "--user", "--mount", "--pid", "--net"]
-    yield lambda *command, **env: run([*enter, *command], env={"MUSTER_DAEMON": None} | env)
-    if (tmp_path / "log").exists():
-        print((tmp_path / "log").read_text())
-
-
 @pytest.mark.unsanitized
-def test_socket_activation_reload_and_watchdog(inside, rank_program, tmp_path):
-    def show(name):
-        return inside("systemctl", "show", "--value", "-p", name, "musterd.service").stdout.strip()
+def test_socket_activation_reload_and_watchdog(systemd, rank_program, tmp_path):
+    shutil.copytree(UNITS, systemd.units, dirs_exist_ok=True)
+    (tmp_path / "key").write_text("k" * 32)
+    (tmp_path / "musterd.toml").write_text(CONFIG)
+    overrides = OVERRIDES.format(musterd=staged("bin/musterd"), folder=tmp_path)
+    systemd.override("musterd.service", "test", overrides)
+    systemd.boot()
+    inside, show = systemd.run, systemd.show
 
+    assert inside("systemctl", "start", "musterd.socket").returncode == 0
     assert show("ActiveState") == "inactive"
     job = {"MUSTER_ROOT": "musterd://127.0.0.1", "MUSTER_JOB": "train"}
     rank = inside(rank_program, "init", "barrier", MUSTER_RANK=0, MUSTER_WORLD_SIZE=1, **job)
@@ -100,7 +60,7 @@ def test_socket_activation_reload_and_watchdog(inside, rank_program, tmp_path):
     wait_until(lambda: show("WatchdogTimestampMonotonic") != beat, "a watchdog ping")
 
     assert inside("systemctl", "reload", "musterd.service").returncode == 0
-    wait_until(lambda: "reloading the config" in (tmp_path / "log").read_text())
+    wait_until(lambda: "reloading the config" in systemd.log.read_text())
     assert show("MainPID") == first
 
     wait_until(lambda: inside("ls", "/var/lib/muster").stdout.strip().endswith(".report"))

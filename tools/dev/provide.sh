@@ -46,6 +46,14 @@ debian_mirror() {
   apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Codename: bookworm' | sort -u | head -n 1
 }
 
+# provide_debian CODENAME: a minimal root file system of that release, in $cache/CODENAME.
+provide_debian() {
+  [[ ! -d $cache/$1 ]] || return 0
+  say "installing Debian $1 into $cache/$1"
+  debootstrap --variant=minbase "$1" "$cache/$1.new" "$(debian_mirror)" >/dev/null
+  mv "$cache/$1"{.new,}
+}
+
 # provide_pip NAME: a virtual environment in $cache/NAME, from tools/packages/NAME.pip.
 provide_pip() {
   local list=tools/packages/$1.pip prefix=$cache/$1

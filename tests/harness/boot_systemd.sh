@@ -1,8 +1,9 @@
 #!/bin/sh
-# Runs systemd as PID 1 of new namespaces, on stand-in cgroups. $1 is a folder with units/ in it,
-# and the only one that stays writable.
+# boot_systemd.sh FOLDER [OVERLAID...]: runs systemd as PID 1 of new namespaces, on stand-in cgroups.
+# Only FOLDER stays writable. Changes to the OVERLAID folders go to memory.
 set -eu
 folder=$1
+shift
 [ $$ = 1 ] || exit 1
 
 ip link set lo up
@@ -18,6 +19,11 @@ mount -t tmpfs tmpfs /var/lib
 mount -t tmpfs tmpfs /var/tmp
 mount -t tmpfs tmpfs /var/log
 mount --rbind /run/dev /dev
+for path; do
+  changes=/run/overlays$path
+  mkdir -p "$changes/upper" "$changes/work"
+  mount -t overlay none -o "userxattr,lowerdir=$path,upperdir=$changes/upper,workdir=$changes/work" "$path"
+done
 
 mount -t tmpfs tmpfs /sys/fs/cgroup
 mkdir /sys/fs/cgroup/systemd
@@ -30,6 +36,5 @@ done
 mount --bind /proc/sys /proc/sys
 for path in /proc/sys /sys /; do mount -o remount,bind,ro "$path"; done
 
-export SYSTEMD_UNIT_PATH="$folder/units" SYSTEMD_GENERATOR_PATH=/none
-export SYSTEMD_ENVIRONMENT_GENERATOR_PATH=/none container=test
+export SYSTEMD_GENERATOR_PATH=/none SYSTEMD_ENVIRONMENT_GENERATOR_PATH=/none container=test
 exec /lib/systemd/systemd --unit=test.target --log-target=console
