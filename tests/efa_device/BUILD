@@ -36,5 +36,7 @@ cc_library(
         ":libefa_device.so",
     ],
     hdrs = ["control.h"],
+    # The pinned toolchain's GNU linker does not find the device's libgcc_s, which the loader does.
+    linkopts = ["-Wl,--allow-shlib-undefined"],
     alwayslink = True,
 )

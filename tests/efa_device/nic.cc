@@ -16,6 +16,10 @@
 namespace muster::efa_device {
 namespace {
 
+// MADV_POPULATE_READ and MADV_POPULATE_WRITE, which the pinned toolchain's headers are too old for.
+constexpr int kPopulateRead = 22;
+constexpr int kPopulateWrite = 23;
+
 // Everything that a child of fork must not share with its parent.
 struct Generation {
   const Generation* parent = nullptr;  // Keeps the parent's reachable, for LeakSanitizer.
@@ -83,7 +87,7 @@ int Nic::Register(uint32_t domain, void* start, size_t size, unsigned access, ui
   const iovec pages = Pages(reinterpret_cast<uintptr_t>(start), size);
   // Like pinning, this faults the pages in, and fails if they are unmapped or lack the access.
   const bool writes = (access & IBV_ACCESS_LOCAL_WRITE) != 0;
-  if (madvise(pages.iov_base, pages.iov_len, writes ? MADV_POPULATE_WRITE : MADV_POPULATE_READ)) {
+  if (madvise(pages.iov_base, pages.iov_len, writes ? kPopulateWrite : kPopulateRead)) {
     return EFAULT;
   }
   const std::lock_guard lock(mutex_);

@@ -5,11 +5,15 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
+from harness.fabric import HAS_DEBIANS_LIBFABRIC
 from harness.process import PATIENCE, PREFIX
 
 DEVICE = PREFIX / "libexec/libefa_device.so"
 STRICT = PREFIX / "libexec/strict"
 VERSIONS = ["1.17", "2"]
+USUAL_VERSION = "1.17" if HAS_DEBIANS_LIBFABRIC else "2"
 ALL = -1
 
 
@@ -52,12 +56,14 @@ class Efa:
         self._device = ctypes.CDLL(str(DEVICE))
         self._nics = {}
 
-    def env(self, host=0, nics=4, version="1.17", strict=False, **switches):
+    def env(self, host=0, nics=4, version=USUAL_VERSION, strict=False, **switches):
         """A rank's settings. Keywords are the ends of EFA_DEVICE_* variables, as in loss=0.1.
 
         `strict` puts tests/strict_fabric in front of the library.
         """
         assert version in VERSIONS
+        if version == "1.17" and not HAS_DEBIANS_LIBFABRIC:
+            pytest.skip("needs Debian 12's libfabric")
         self._nics[host] = max(nics, self._nics.get(host, 0))
         settings = {"dir": self.folder, "host": host, "nics": nics} | switches
         env = {

@@ -1,11 +1,12 @@
 """What tests of jobs that have already formed share."""
 
+from harness.fabric import any_libfabric
 from harness.process import wait_until
 
 TRANSPORTS = {
     "shm": {"MUSTER_TRANSPORT": "shm"},
     "tcp": {"MUSTER_TRANSPORT": "tcp"},
-    "ofi": {"MUSTER_TRANSPORT": "ofi", "MUSTER_PROVIDER": "tcp;ofi_rxm"},
+    "ofi": {"MUSTER_TRANSPORT": "ofi", "MUSTER_PROVIDER": "tcp;ofi_rxm"} | any_libfabric(),
 }
 
 FOREVER = "all_reduce count=20000 repeat=2000000000"

@@ -10,6 +10,14 @@ PREAMBLE = b"MSTR" + struct.pack("<HHI", 1, 1, 0) + b"\r\n\r\n"
 HEADER = struct.Struct("<II")
 
 
+def message_class(descriptor):
+    if hasattr(message_factory, "GetMessageClass"):
+        return message_factory.GetMessageClass(descriptor)
+    return message_factory.MessageFactory(descriptor.file.pool).GetPrototype(
+        descriptor
+    )  # Debian's.
+
+
 class Schema:
     """Turns frames into dicts and back, by a descriptor set that protoc wrote."""
 
@@ -17,10 +25,9 @@ class Schema:
         self._pool = descriptor_pool.DescriptorPool()
         for file in descriptor_pb2.FileDescriptorSet.FromString(path.read_bytes()).file:
             self._pool.Add(file)
-        self._factory = message_factory.MessageFactory(self._pool)
 
     def _new(self, name):
-        return self._factory.GetPrototype(self._pool.FindMessageTypeByName(f"muster.v1.{name}"))()
+        return message_class(self._pool.FindMessageTypeByName(f"muster.v1.{name}"))()
 
     def decode(self, payload, name="Frame"):
         message = self._new(name)

@@ -20,6 +20,8 @@ KILL = f"raise signal={signal.SIGKILL.value}"
 
 @pytest.fixture
 def promtool():
+    if "MUSTERTEST_PROMETHEUS" not in os.environ:
+        pytest.skip("./dev test provides Prometheus on Debian 12")
     program = Path(os.environ["MUSTERTEST_PROMETHEUS"]) / "usr/bin/promtool"
 
     def check(*args, stdin=""):

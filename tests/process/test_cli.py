@@ -205,7 +205,7 @@ def test_cannot_tell(muster, free_port, command):
         (["why", "--root-info", "/nonexistent"], "No such file"),
         (["why", "--root-info", "/dev/zero"], "--root-info"),
         (["why", "--root", "127.0.0.1:1", "--root-info", "x"], "only one"),
-        (["why", "--\x1b[2J"], r"\x1b[2J"),
+        (["why", "--x\x1b[2J"], r"\x1b[2J"),
         (["jobs", "--host", "n[1-"], "--host"),
         (["jobs", "--state", "hung"], "joining, running, stuck, failed, finished"),
         (["hosts", "--since", "01/02/2026"], "year first"),

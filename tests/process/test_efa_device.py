@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness.efa import VERSIONS
-from harness.fabric import newer_libfabric
+from harness.fabric import HAS_DEBIANS_LIBFABRIC, newer_libfabric
 from harness.process import wait_until
 
 FAULTS = {"reorder": 0.5, "loss": 0.05, "rnr": 0.05}
@@ -18,6 +18,7 @@ def domains(run, env):
     return set(re.findall(r"name: (\S+)-rdm", listing)), listing
 
 
+@pytest.mark.skipif(not HAS_DEBIANS_LIBFABRIC, reason="needs Debian 12's fi_info")
 @pytest.mark.parametrize("version", VERSIONS)
 def test_the_provider_lists_the_nics(efa, run, version):
     found, listing = domains(run, efa.env(nics=32, version=version, part="0xefa1"))
@@ -53,7 +54,7 @@ def test_libfabric_1_17_moves_data_under_every_fault(efa, spawn, free_port, rdma
         "-S",
         1 << 21,
     ]
-    envs = [efa.env(host, 1, rdma=rdma, **FAULTS) | SMALL_QUEUES for host in range(2)]
+    envs = [efa.env(host, 1, "1.17", rdma=rdma, **FAULTS) | SMALL_QUEUES for host in range(2)]
     server = spawn([*command, "-B", port], env=envs[0])
     wait_until(lambda: f":{port:04X} 00000000:0000 0A" in Path("/proc/net/tcp").read_text())
     client = spawn([*command, "-P", port, "127.0.0.1"], env=envs[1])

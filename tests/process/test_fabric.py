@@ -6,12 +6,13 @@ import pytest
 
 from harness import PREFIX, assert_blames
 from harness.fabric import PROVIDERS, newer_libfabric
+from harness.running import TRANSPORTS
 
 CALLS = ("init", "all_reduce count=3", "all_reduce count=700000", "all_to_all count=40000")
 
 
 def test_a_killed_rank_is_named_though_the_fabric_says_nothing(new_job):
-    job = new_job(3, MUSTER_TRANSPORT="ofi", MUSTER_PROVIDER="tcp;ofi_rxm")
+    job = new_job(3, **TRANSPORTS["ofi"])
     ranks = job.start_all("init", "barrier", "all_reduce count=700000 repeat=100000")
     ranks[1].result("barrier")
     time.sleep(0.2)
@@ -22,8 +23,7 @@ def test_a_killed_rank_is_named_though_the_fabric_says_nothing(new_job):
 
 
 def test_four_jobs_that_open_libfabric_at_once_all_form(new_job):
-    env = {"MUSTER_TRANSPORT": "ofi", "MUSTER_PROVIDER": "tcp;ofi_rxm"}
-    jobs = [new_job(5, MUSTER_CONNECT_TIMEOUT="200s", **env) for _ in range(4)]
+    jobs = [new_job(5, MUSTER_CONNECT_TIMEOUT="200s", **TRANSPORTS["ofi"]) for _ in range(4)]
     for job in jobs:
         job.start_all("init", "all_reduce count=3")
     for job in jobs:

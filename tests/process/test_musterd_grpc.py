@@ -9,11 +9,12 @@ from types import SimpleNamespace
 
 import grpc
 import pytest
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, descriptor_pool
 
 from harness.daemons import await_report, hosted, why
 from harness.fixtures import staged
 from harness.process import PATIENCE, REPOSITORY, wait_until
+from harness.wire import message_class
 
 OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.ssl_target_name_override", "musterd")]
 
@@ -32,10 +33,9 @@ def pool(tmp_path_factory):
 
 def stub(pool, channel, service="muster.v1.Admin"):
     """Its methods take a request's fields as keywords."""
-    factory = message_factory.MessageFactory(pool)
 
     def bind(method):
-        request, response = map(factory.GetPrototype, (method.input_type, method.output_type))
+        request, response = map(message_class, (method.input_type, method.output_type))
         kind = channel.unary_stream if method.name.startswith("Watch") else channel.unary_unary
         call = kind(f"/{service}/{method.name}", request.SerializeToString, response.FromString)
         return lambda **fields: call(request(**fields), timeout=PATIENCE)

@@ -16,6 +16,7 @@ from harness.running import form, tell, without
 from harness.users import as_user, needs_root
 
 WRAPPER = [PREFIX / "bin/muster", "run", "--"]
+SYSTEM_PYTHON = Path("/usr/bin/python3")
 
 
 @pytest.fixture
@@ -341,6 +342,7 @@ def test_an_out_of_memory_kill_is_told_from_another(small_cgroup, run, ask, code
 
 
 @needs_root
+@pytest.mark.skipif(not SYSTEM_PYTHON.exists(), reason="needs a Python that any user can run")
 def test_only_the_jobs_user_and_administrators_see_its_secrets(
     musterd, spawn, run, install, free_port
 ):
@@ -358,7 +360,7 @@ def test_only_the_jobs_user_and_administrators_see_its_secrets(
         for rank, command in enumerate(
             [
                 [install / "libexec/rank", "init name=1", "touch file=hunter2"],
-                [sys.executable, "-c", "input(); raise KeyError('hunter2')"],
+                [SYSTEM_PYTHON, "-c", "input(); raise KeyError('hunter2')"],
             ]
         )
     ]

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import PREFIX, assert_bench_is_right, assert_blames, wait_until
+from harness.running import TRANSPORTS
 
 # Waits a minute, whatever signals come. A signal to the group would kill a `seq`, and so end a loop
 # over its output at once.
@@ -198,10 +199,9 @@ def test_running_out_of_descriptors_is_an_error(run):
     assert "too many open files" in job.stderr
 
 
-@pytest.mark.parametrize("transport", ["shm", "tcp", "ofi"])
+@pytest.mark.parametrize("transport", TRANSPORTS)
 def test_main_job(muster, transport):
-    env = {"MUSTER_TRANSPORT": transport, "MUSTER_PROVIDER": "tcp;ofi_rxm"}
     bench = ["muster", "bench", "all_reduce", "-b", 8, "-e", "64M", "-f", 4, "-n", 1, "-w", 0]
-    job = muster("run", "-n", 4, "--", *bench, env=env, timeout=200)
+    job = muster("run", "-n", 4, "--", *bench, env=TRANSPORTS[transport], timeout=200)
     assert job.returncode == 0
     assert_bench_is_right(job.stdout.replace("[0] ", ""))

@@ -15,7 +15,8 @@ def test_the_protocol_holds_and_needs_each_of_its_orders(run, tmp_path):
     source = Path(__file__).with_name("weak_ordering.cc")
     # Relacy switches stacks with longjmp, which a fortified build forbids.
     flags = ["-std=c++20", "-O1", "-w", "-U_FORTIFY_SOURCE", f"-I{REPOSITORY}"]
-    assert run(["c++", *flags, source, "-o", model], timeout=200).returncode == 0
+    # The system's compiler, since the pinned one does not look in /usr/include.
+    assert run(["/usr/bin/c++", *flags, source, "-o", model], timeout=200).returncode == 0
     assert run([model, 0]).returncode == 0
     for number, access in enumerate(ACCESSES, 1):
         weakened = run([model, number])

@@ -72,7 +72,7 @@ def test_commands_in_the_text_parse(muster):
     assert commands
     for name, *words in commands:
         usage = muster(name, "--help").stdout
-        assert f"Usage: muster {name}" in usage
+        assert f"muster {name} [OPTIONS]" in usage
         for flag in [word for word in words if re.match(r"--?\w", word)]:
             assert re.search(rf"[ ,]{flag}[ ,]", usage), f"muster {name} has no {flag}"
 

@@ -52,13 +52,12 @@ def test_a_frozen_worker_under_a_healthy_torchrun_costs_its_node_the_seat(
     assert job.seats(2) == ["n1", "n2"]
     job.start("n3", hosts[2])
     why(lambda report: report["spares"] == ["n3"], host=hosts[0])
-    worker = os.pidfd_open(job.worker_of("n2"))
-    signal.pidfd_send_signal(worker, signal.SIGSTOP)
+    worker = job.worker_of("n2")
+    os.kill(worker, signal.SIGSTOP)
     since = job.events("stepped")[-1]["t"]
     assert job.seats(2, since) == ["n1", "n3"]
     assert changes(why(host=hosts[0])) == [(1, "n2", "hung")]
-    signal.pidfd_send_signal(worker, signal.SIGCONT)
-    os.close(worker)
+    os.kill(worker, signal.SIGCONT)
     why(lambda report: report["spares"] == ["n2"], host=hosts[0])
     job.finish("n1", "n2", "n3")
 

@@ -7,7 +7,8 @@ import pytest
 
 from harness import REPOSITORY
 
-SYSTEM_LIBRARIES = ("libc.", "libm.", "libgcc_s.", "libstdc++.", "libz.", "libatomic.")
+GLIBC = ("libc.", "libdl.", "libm.", "libpthread.", "libresolv.", "librt.")
+SYSTEM_LIBRARIES = (*GLIBC, "libgcc_s.", "libstdc++.", "libz.", "libatomic.")
 
 
 @pytest.mark.timeout(1200)

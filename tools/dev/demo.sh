@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # ./dev demo, on what build/ holds.
 
+# shellcheck source=tools/dev/toolchain.sh
+source tools/dev/toolchain.sh
+
 heading() { printf '\n== %s\n\n' "$*"; }
 
 # Keeps the demo on loopback, and away from the caller's settings and from a running musterd.
@@ -29,6 +32,10 @@ demo() {
 # Ranks 0 and 1 are on one simulated host, and ranks 2 and 3 on another. Each host has eight NICs.
 demo_efa() {
   isolate
+  if [[ $toolchain == pinned ]]; then
+    provide_conda libfabric
+    export LD_LIBRARY_PATH=$MUSTERTEST_LIBFABRIC/lib
+  fi
   export EFA_DEVICE_DIR=$PWD/build/efa_demo EFA_DEVICE_NICS=8
   rm -rf "$EFA_DEVICE_DIR"
   mkdir "$EFA_DEVICE_DIR"

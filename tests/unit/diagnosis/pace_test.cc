@@ -51,8 +51,10 @@ Paces Simulate(uint32_t ranks, microseconds duration,
 
 v1::Pace Steady(uint32_t busy, uint32_t starved = 0, uint64_t role = 0) {
   v1::Pace pace;
-  pace.mutable_busy()->Resize(12, busy);
-  if (starved > 0) pace.mutable_starved()->Resize(12, starved);
+  for (int window = 0; window < 12; ++window) {
+    pace.add_busy(busy);
+    if (starved > 0) pace.add_starved(starved);
+  }
   pace.set_step_us(60'000);
   pace.set_role(role);
   return pace;

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <boost/algorithm/hex.hpp>
 #include <list>
 
 #include "absl/strings/escaping.h"
@@ -13,32 +14,32 @@
 namespace muster::net {
 namespace {
 
-using absl::HexStringToBytes;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using Kind = DialError::Kind;
 using namespace std::chrono_literals;
+
+std::string FromHex(const std::string& digits) { return boost::algorithm::unhex(digits); }
 
 // These bytes passed between processes of release 0.1.0 whose token file held "s3cret\r\n".
 TEST(Credentials, AgreeWithTheFirstRelease) {
   const Credentials credentials("s3cret");
   v1::Challenge challenge;
   v1::Proof proof;
-  challenge.set_nonce(HexStringToBytes("45b4aeb3f350769bfdaa4853af78d0ae"));
-  proof.set_nonce(HexStringToBytes("a781e17f947ed0ab9ca115cd283924b2"));
-  proof.set_mac(
-      HexStringToBytes("147fedd5648ff435e5179bfc46efe23ada3911a0e5b1a12d6cd3115d7c5bfa70"));
+  challenge.set_nonce(FromHex("45b4aeb3f350769bfdaa4853af78d0ae"));
+  proof.set_nonce(FromHex("a781e17f947ed0ab9ca115cd283924b2"));
+  proof.set_mac(FromHex("147fedd5648ff435e5179bfc46efe23ada3911a0e5b1a12d6cd3115d7c5bfa70"));
   EXPECT_EQ(credentials.Verify(challenge, proof).value(), kSharedKey);
   EXPECT_EQ(absl::BytesToHexString(credentials.AcceptanceMac(challenge, proof)),
             "78c96fb37d94a9127c34a82d85adf21deea8746bc77b1af2e28d478dcad77acd");
 
-  challenge.set_nonce(HexStringToBytes("a3cf2debdb292f6ed820416731043c30"));
+  challenge.set_nonce(FromHex("a3cf2debdb292f6ed820416731043c30"));
   proof.Clear();
-  proof.set_nonce(HexStringToBytes("389c1eb2b2c9ba3253ca5e8991a929df"));
+  proof.set_nonce(FromHex("389c1eb2b2c9ba3253ca5e8991a929df"));
   proof.set_public_key(credentials.PublicKey());
   proof.set_signature(
-      HexStringToBytes("bbfbe89eae1e530d6038a2313787c40aaed1c42dc9e8c7ac323c2efad827be7a"
-                       "ec2bdb3c5fd50d46064762cb4bf4755055bb65e4f757fc397e76ce60d4c80703"));
+      FromHex("bbfbe89eae1e530d6038a2313787c40aaed1c42dc9e8c7ac323c2efad827be7a"
+              "ec2bdb3c5fd50d46064762cb4bf4755055bb65e4f757fc397e76ce60d4c80703"));
   EXPECT_EQ(absl::BytesToHexString(Credentials().Verify(challenge, proof).value()),
             "4a245eda0cf51965e300b62f774fc9b3bf3f72738d303fbbc282d9460dcdae02");
 }

@@ -11,6 +11,7 @@
 #include <stdexcept>
 #include <thread>
 
+#include "absl/strings/ascii.h"
 #include "proto/net/connection.h"
 
 namespace muster::net {
@@ -79,6 +80,15 @@ inline v1::Frame FrameOf(const std::string& text) {
   return frame;
 }
 
+// The inverse of FrameOf. ShortDebugString would add a marker in newer releases of protobuf.
+inline std::string TextOf(const v1::Frame& frame) {
+  google::protobuf::TextFormat::Printer printer;
+  printer.SetSingleLineMode(true);
+  std::string text;
+  if (!printer.PrintToString(frame, &text)) throw std::logic_error("a frame cannot be printed");
+  return std::string(absl::StripTrailingAsciiWhitespace(text));
+}
+
 inline std::pair<ForkClosedFd, ForkClosedFd> SocketPair() {
   int fds[2] = {-1, -1};
   socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds);
@@ -121,7 +131,7 @@ class TestPeer {
   }
 
   // The next frame, in the form that FrameOf takes.
-  std::string Next() { return Receive().frame.ShortDebugString(); }
+  std::string Next() { return TextOf(Receive().frame); }
 
   absl::Status AwaitClose() {
     loop_.Until([this] { return closed_.has_value(); });

@@ -1,6 +1,7 @@
 #include "tests/unit/observer/simulated_job.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "absl/strings/str_cat.h"
 #include "daemon/observer/core/times.h"
@@ -142,7 +143,7 @@ void SimulatedJob::KillObserverOf(uint32_t rank) {
 void SimulatedJob::Send(ObserverId host, const v1::ObserverFrame& frame) {
   if (frozen_.contains(host)) return;
   v1::ObserverFrame received;
-  received.ParseFromString(frame.SerializeAsString());
+  if (!received.ParseFromString(frame.SerializeAsString())) std::abort();
   root_.OnFrame(host, std::move(received), now_);
 }
 

@@ -40,6 +40,7 @@ cc_library(
             env,
             LD_LIBRARY_PATH = "tests/strict_fabric",
         ),
+        tags = ["debian_libfabric"],
         deps = [":provider_tests"],
     )
     for name, tests, env in [

@@ -53,7 +53,7 @@ class RelayTest : public testing::Test {
     for (int i = 0; i < 60; ++i) {
       const TestPeer::Received next = root.Receive();
       if (next.frame.has_heartbeat()) continue;
-      return std::to_string(next.stream) + ": " + next.frame.ShortDebugString();
+      return std::to_string(next.stream) + ": " + net::TextOf(next.frame);
     }
     return "only heartbeats";
   }
@@ -111,7 +111,7 @@ TEST_F(RelayTest, TheTableArrivesAsOneSealedFileAndEndsTheJoin) {
   root.Send("table_chunk { total: 5 data: 'ta' }");
   root.Send("table_chunk { offset: 2 total: 5 data: 'ble' }");
   const TestPeer::Received table = rank.Receive();
-  EXPECT_EQ(table.frame.ShortDebugString(), "table_chunk { total: 5 in_file: true }");
+  EXPECT_EQ(net::TextOf(table.frame), "table_chunk { total: 5 in_file: true }");
   std::array<char, 8> bytes{};
   EXPECT_EQ(pread(table.file.get(), bytes.data(), bytes.size(), 0), 5);
   EXPECT_STREQ(bytes.data(), "table");
@@ -134,7 +134,7 @@ TEST_F(RelayTest, EchoesHeartbeatsAndTellsTheRootWhoseAreMissing) {
   for (int i = 0; i < 30 && !silent_rank_was_listed; ++i) {
     const TestPeer::Received next = root.Receive();
     ASSERT_EQ(next.stream, 0) << "a rank's own heartbeat must not reach the root";
-    silent_rank_was_listed = next.frame.ShortDebugString() == "heartbeat { silent_streams: 2 }";
+    silent_rank_was_listed = net::TextOf(next.frame) == "heartbeat { silent_streams: 2 }";
   }
   EXPECT_TRUE(silent_rank_was_listed);
   EXPECT_EQ(live.Next(), "heartbeat { }");

@@ -1,6 +1,8 @@
 // Frames as a rank would send them.
 #pragma once
 
+#include <gtest/gtest.h>
+
 #include <string>
 
 #include "absl/strings/str_cat.h"
@@ -29,7 +31,7 @@ inline v1::Frame HelloFrame(uint32_t rank, uint32_t size, uint64_t incarnation) 
 
 inline v1::Frame Decode(const proto::Payload& payload) {
   v1::Frame frame;
-  frame.ParseFromString(*payload);
+  EXPECT_TRUE(frame.ParseFromString(*payload));
   return frame;
 }
 

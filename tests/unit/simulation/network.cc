@@ -1,5 +1,7 @@
 #include "tests/unit/simulation/network.h"
 
+#include <gtest/gtest.h>
+
 #include <iostream>
 #include <memory>
 
@@ -20,7 +22,7 @@ void Socket::Send(proto::Payload payload, uint32_t stream) {
   Deliver([to = peer_, stream, payload = std::move(payload)] {
     if (!to->open_ || to->reset_) return;
     v1::Frame frame;
-    frame.ParseFromString(*payload);
+    ASSERT_TRUE(frame.ParseFromString(*payload));
     if (!frame.has_heartbeat())
       to->owner_->Say([&] { return "gets " + frame.ShortDebugString().substr(0, 420); });
     // A copy, since a handler may replace itself.

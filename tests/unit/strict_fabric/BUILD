@@ -8,6 +8,7 @@ cc_test(
         "FI_EFA_TX_SIZE": "64",
         "LD_LIBRARY_PATH": "tests/strict_fabric",
     },
+    tags = ["debian_libfabric"],
     deps = [
         "//tests/efa_device:control",
         "//third_party:gtest",
