@@ -73,16 +73,18 @@ absl::StatusOr<std::vector<TomlEntry>> Flatten(const toml::table& top, const Lin
   return entries;
 }
 
-// Advice for a line that does not parse, if its value has no quotes. The advice leaves that value
-// out, since the value may be a secret.
+// Advice for a line that does not parse, if it has a key and a value without quotes. The advice
+// repeats nothing but the key, since the rest may be a secret.
 std::string AdviceOnQuotes(absl::string_view line) {
   const std::pair<absl::string_view, absl::string_view> sides =
       absl::StrSplit(line, absl::MaxSplits('=', 1));
-  if (sides.second.empty() || sides.second.find_first_of("\"'") != absl::string_view::npos) {
+  const absl::string_view key = absl::StripAsciiWhitespace(sides.first);
+  const auto is_of_a_key = [](char c) { return absl::ascii_islower(c) || c == '_' || c == '.'; };
+  if (!std::ranges::all_of(key, is_of_a_key) || sides.second.empty() ||
+      sides.second.find_first_of("\"'") != absl::string_view::npos) {
     return "";
   }
-  return absl::StrCat("; if the value is text, write ", absl::StripAsciiWhitespace(sides.first),
-                      " = \"...\"");
+  return absl::StrCat("; if the value is text, write ", key, " = \"...\"");
 }
 
 }  // namespace

@@ -13,9 +13,8 @@ HEADER = struct.Struct("<II")
 def message_class(descriptor):
     if hasattr(message_factory, "GetMessageClass"):
         return message_factory.GetMessageClass(descriptor)
-    return message_factory.MessageFactory(descriptor.file.pool).GetPrototype(
-        descriptor
-    )  # Debian's.
+    # Debian 12's protobuf is older than that function.
+    return message_factory.MessageFactory(descriptor.file.pool).GetPrototype(descriptor)
 
 
 class Schema:

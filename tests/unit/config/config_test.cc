@@ -144,6 +144,9 @@ TEST(Settings, BadValueNamesItsVariable) {
   const std::string unquoted = WriteFile("unquoted.toml", "\n port_range = 60000-60031");
   EXPECT_THAT(Message(TryLoad({{"MUSTER_CONFIG", unquoted}}).status()),
               testing::ContainsRegex("unquoted.toml:2: .*write port_range = \"...\""));
+  EXPECT_THAT(
+      Message(TryLoad({{"MUSTER_CONFIG", WriteFile("pasted.toml", "c2VjcmV0==")}}).status()),
+      testing::Not(HasSubstr("c2VjcmV0")));
 }
 
 TEST(Settings, WarnsOfNcclsValuesAndMisspeltNames) {
