@@ -49,12 +49,22 @@ def under_torchrun():
             return dist.destroy_process_group()
 
 
+def waiting(job):
+    """0 once the round is over. The next collective then fails too, and its error has a report."""
+    import muster
+
+    try:
+        return job.waiting()
+    except muster.PeerFailedError:
+        return 0
+
+
 def step_until_told(job, comm):
     """Returns whether the job is done."""
     import numpy as np
 
     for step, done in enumerate(pauses()):
-        size, done, newcomers = comm.all_reduce(np.array([1, done, job.waiting()]))
+        size, done, newcomers = comm.all_reduce(np.array([1, done, waiting(job)]))
         assert size == comm.size
         if step == 0:
             note("stepped", rank=comm.rank, size=comm.size)
