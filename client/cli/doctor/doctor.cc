@@ -15,7 +15,7 @@
 #include "absl/strings/str_format.h"
 #include "client/cli/doctor/check.h"
 #include "client/cli/doctor/fabric_checks.h"
-#include "client/cli/query/finder.h"
+#include "client/cli/query/exchange.h"
 #include "config/zone.h"
 #include "proto/net/socket.h"
 #include "proto/report/text.h"
@@ -162,8 +162,8 @@ Checks CheckSharedMemory() {
            "allow memfd_create, or set MUSTER_TRANSPORT=tcp"}};
 }
 
-Check CheckDaemon(const Finder& finder) {
-  const absl::StatusOr<v1::Answer> jobs = finder.AskDaemon(MakeQuery(v1::Query::JOBS));
+Check CheckDaemon(const Search& search) {
+  const absl::StatusOr<v1::Answer> jobs = AskDaemon(search, MakeQuery(v1::Query::JOBS));
   if (jobs.ok()) {
     return {Level::kOk, "daemon", absl::StrCat("answers; jobs known: ", jobs->reports_size())};
   }
@@ -172,13 +172,13 @@ Check CheckDaemon(const Finder& finder) {
           "jobs run without one; with one, reports say why a rank is missing and outlive the job"};
 }
 
-Check CheckRoot(const Finder& finder) {
-  const config::Settings& settings = finder.settings();
+Check CheckRoot(const Search& search) {
+  const config::Settings& settings = search.settings;
   if (!settings.root)
     return {Level::kNote, "root", "none is set, so none was tried", "pass --root"};
   const absl::StatusOr<config::RootAddress> root = WithZone(*settings.root, settings.interface);
   if (!root.ok()) return {Level::kFail, "root", std::string(root.status().message())};
-  const absl::StatusOr<v1::Answer> jobs = finder.AskRoot(*root, MakeQuery(v1::Query::JOBS));
+  const absl::StatusOr<v1::Answer> jobs = AskRoot(search, *root, MakeQuery(v1::Query::JOBS));
   if (jobs.ok()) return {Level::kOk, "root", config::ToString(*root) + " answers"};
   Check check = {Level::kFail, "root", std::string(jobs.status().message())};
   if (!absl::IsUnavailable(jobs.status())) return check;
@@ -193,12 +193,12 @@ Check CheckRoot(const Finder& finder) {
   return check;
 }
 
-std::vector<Section> Examine(const Finder& finder) {
-  const config::Settings& settings = finder.settings();
+std::vector<Section> Examine(const Search& search) {
+  const config::Settings& settings = search.settings;
   return {
       {"settings", CheckSettings(settings)}, {"network", CheckAddress(settings)},
       {"limits", CheckLimits(settings)},     {"memory", CheckSharedMemory()},
-      {"fabric", CheckFabric(settings)},     {"control", {CheckDaemon(finder), CheckRoot(finder)}},
+      {"fabric", CheckFabric(settings)},     {"control", {CheckDaemon(search), CheckRoot(search)}},
   };
 }
 
@@ -251,9 +251,9 @@ int Doctor(const JobFlags& flags) {
                  {{Level::kFail, "variable", std::string(settings.status().message()),
                    "correct it; the other checks depend on the settings"}}}};
   } else {
-    const absl::StatusOr<Finder> finder = Finder::Create(flags);
-    if (!finder.ok()) return Fail(finder.status());
-    sections = Examine(*finder);
+    const absl::StatusOr<Search> search = ReadSearch(flags);
+    if (!search.ok()) return Fail(search.status());
+    sections = Examine(*search);
   }
   const bool ok = std::ranges::all_of(sections, [](const Section& section) {
     return std::ranges::count(section.checks, Level::kFail, &Check::level) == 0;

@@ -6,16 +6,22 @@ package(default_visibility = [
 cc_library(
     name = "finder",
     srcs = [
+        "exchange.cc",
         "finder.cc",
         "own_jobs.cc",
+        "root_finder.cc",
         "rounds.cc",
         "rounds.h",
+        "search.cc",
         "slurm_steps.cc",
         "slurm_steps.h",
     ],
     hdrs = [
+        "exchange.h",
         "finder.h",
         "own_jobs.h",
+        "root_finder.h",
+        "search.h",
     ],
     deps = [
         "//client/cli:command",

@@ -2,39 +2,16 @@
 // the user's folder.
 #pragma once
 
-#include <chrono>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
-#include "client/cli/command.h"
+#include "client/cli/query/exchange.h"
 #include "client/cli/query/own_jobs.h"
-#include "config/settings.h"
-#include "proto/net/credentials.h"
-#include "proto/wire.pb.h"
+#include "client/cli/query/root_finder.h"
 #include "proto/wire/clock.h"
 
 namespace muster::cli {
-
-// The flags that all commands about a job share.
-struct JobFlags {
-  std::string job;
-  std::string step;
-  int attempt = 0;
-  std::string init;
-  std::string run;
-  std::string root;
-  std::string root_info;
-  std::string state_dir;
-  std::chrono::milliseconds timeout = std::chrono::seconds(3);
-  bool json = false;
-
-  // Those that say where to ask, and --json.
-  std::vector<Option> RootOptions();
-  // The same, and those that choose a job.
-  std::vector<Option> JobOptions();
-};
 
 class Finder {
  public:
@@ -51,18 +28,17 @@ class Finder {
   // From now on, passes over the runs in the user's folder that have ended by now.
   void IgnoreHistory() { history_from_ = UnixNow(); }
   void NameJob(const std::string& job);
-  bool names_job() const { return !identity_.job().empty(); }
 
   // Those on this host, unless a flag has named a root.
   std::vector<LiveObserver> Observers() const;
 
-  // These two ask one party, and send the query as it is.
-  absl::StatusOr<v1::Answer> AskRoot(const config::RootAddress& root, const v1::Query& query) const;
-  absl::StatusOr<v1::Answer> AskDaemon(const v1::Query& query) const;
-
-  const config::Settings& settings() const { return settings_; }
+  const Search& search() const { return search_; }
 
  private:
+  explicit Finder(Search search)
+      : search_(std::move(search)), observed_identity_(search_.identity) {}
+
+  RootFinder Roots() { return {search_, caveat_}; }
   // No flag picks one round of an elastic job.
   bool MeansWholeJob() const;
   // The live elastic job that is meant, if this host has a node of it.
@@ -80,26 +56,11 @@ class Finder {
   absl::StatusOr<v1::Answer> AddHistory(v1::Query query, absl::StatusOr<v1::Answer> answer);
   // Whether a run in the user's folder can be the one that is asked about.
   bool Means(const v1::Report& stored) const;
-  // Asks a root of Muster's own, or the daemon.
-  absl::StatusOr<v1::Answer> AskRoots(v1::Query query);
-  // Nothing unless a rank on this host has joined a deputy of the job, and that answers.
-  std::optional<v1::Answer> AskDeputy(v1::Query query) const;
-  absl::StatusOr<v1::Answer> AskByAddress(v1::Query query);
-  absl::StatusOr<v1::Answer> RootFirst(const config::RootAddress& root, v1::Query query);
-  absl::StatusOr<v1::Answer> DaemonFirst(v1::Query query);
-  absl::StatusOr<v1::Answer> StandIn(v1::Answer answer, const absl::Status& root_error);
 
-  config::Settings settings_;
-  std::string state_dir_;
-  bool root_was_named_ = false;  // By a flag.
-  net::Credentials credentials_;
-  v1::Identity identity_;
+  Search search_;
   v1::Identity observed_identity_;
-  std::chrono::milliseconds timeout_{};
   std::string caveat_;
   double history_from_ = 0;
 };
-
-v1::Query MakeQuery(v1::Query::Kind kind);
 
 }  // namespace muster::cli

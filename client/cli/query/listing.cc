@@ -14,8 +14,8 @@ namespace {
 absl::StatusOr<v1::Answer> AskForJobs(Finder& finder, FirstAsked first) {
   finder.Pin({});
   const v1::Query query = MakeQuery(v1::Query::JOBS);
-  if (first == FirstAsked::kDaemon && finder.settings().root) {
-    absl::StatusOr<v1::Answer> answer = finder.AskDaemon(query);
+  if (first == FirstAsked::kDaemon && finder.search().settings.root) {
+    absl::StatusOr<v1::Answer> answer = AskDaemon(finder.search(), query);
     if (!absl::IsUnavailable(answer.status())) return answer;
   }
   return finder.Ask(query);

@@ -91,7 +91,7 @@ Outcome Why(Finder& finder, const Flags& flags) {
     PrintHostList(proto::SuspectHosts(*report), flags.json);
   } else {
     Print(flags.json ? proto::RenderJson(*report) + "\n" : proto::RenderText(*report, UseColour()));
-    if (!finder.names_job() && !flags.json) MentionOtherJobs(finder, *report);
+    if (!finder.search().names_job() && !flags.json) MentionOtherJobs(finder, *report);
   }
   return ExitCodeOf(*report);
 }
@@ -200,7 +200,7 @@ absl::Status NameOnlyJob(Finder& finder) {
 }
 
 absl::StatusOr<v1::Report> Write(Finder& finder, const v1::Query& query) {
-  if (!finder.names_job()) {
+  if (!finder.search().names_job()) {
     if (absl::Status status = NameOnlyJob(finder); !status.ok()) return status;
   }
   const absl::StatusOr<v1::Answer> answer = finder.Ask(query);
@@ -222,8 +222,8 @@ Outcome Extend(Finder& finder, const Flags& flags) {
 Outcome Abort(Finder& finder, const Flags& flags) {
   v1::Query query = MakeQuery(v1::Query::ABORT);
   query.set_reason(proto::Printable(flags.reason));
-  query.set_requester(
-      absl::StrCat(process::UserName(), " on ", proto::Printable(finder.settings().host_id)));
+  query.set_requester(absl::StrCat(process::UserName(), " on ",
+                                   proto::Printable(finder.search().settings.host_id)));
   const absl::StatusOr<v1::Report> report = Write(finder, query);
   if (!report.ok()) return report.status();
   Print(flags.json ? proto::RenderJson(*report) + "\n"
