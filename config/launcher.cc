@@ -74,6 +74,9 @@ class Detector {
     } else if (Has("PMI_RANK") && !PmiRanksAreSlurmTasks()) {
       Begin("MPICH", "PMI_RANK", First({"PMI_SIZE"}));
       launch_.single_host = IsWorldSize("MPI_LOCALNRANKS");
+    } else if (Has("PMI_ID") && Has("PMI_PORT") && !Has("MUSTER_RANK") && !PmiIdIsSlurmTask()) {
+      // Under -pmi-port, Hydra gives the size only to a process that speaks PMI.
+      Begin("MPICH", "PMI_ID", {});
     } else if (Has("SLURM_PROCID")) {
       Slurm();
     } else if (Has("JOB_COMPLETION_INDEX")) {
@@ -117,6 +120,12 @@ class Detector {
     return !SlurmStep().text.empty() && Text("PMI_SIZE") == SlurmSize().text &&
            Text("PMI_RANK") == Text("SLURM_PROCID") &&
            (!Has("MPI_LOCALNRANKS") || Text("MPI_LOCALNRANKS") == "1");
+  }
+
+  // With one rank on each node, the ranks are numbered like Hydra's proxies, which srun starts.
+  [[nodiscard]] bool PmiIdIsSlurmTask() const {
+    return !SlurmStep().text.empty() && Text("PMI_ID") == Text("SLURM_PROCID") &&
+           Text("MPI_LOCALNRANKS") == "1";
   }
 
   [[nodiscard]] bool IsWorldSize(const char* name) const {

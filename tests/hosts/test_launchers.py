@@ -96,14 +96,28 @@ def test_a_batch_script_without_srun_is_told_so(slurm, rank_program):
     assert "srun did not start it" in init["error"]
 
 
+def hydra():
+    if "MUSTERTEST_MPICH" not in os.environ:
+        pytest.skip("./dev test provides MPICH")
+    return f"{os.environ['MUSTERTEST_MPICH']}/bin/mpiexec.hydra"
+
+
 @pytest.mark.parametrize(("launcher", "nodes"), [("fork", 1), ("slurm", 2)])
 def test_hydra_in_a_batch_script(slurm, rank_program, launcher, nodes):
-    mpich = os.environ.get("MUSTERTEST_MPICH")
-    if not mpich:
-        pytest.skip("./dev test provides MPICH")
-    mpiexec = f"MUSTER_ROOT=n1:29400 {mpich}/bin/mpiexec.hydra -launcher {launcher} -n 4"
+    mpiexec = f"MUSTER_ROOT=n1:29400 {hydra()} -launcher {launcher} -n 4"
     script = f"{mpiexec} {rank_program} init all_reduce"
     assert_four_ranks_ran(slurm.batch(f"-w n[1-{nodes}] -n4 --wrap '{script}'"))
+
+
+@pytest.mark.parametrize(("launcher", "nodes"), [("fork", 1), ("slurm", 2)])
+def test_hydra_with_a_pmi_port_asks_for_the_size(slurm, rank_program, launcher, nodes):
+    def run(variables):
+        mpiexec = f"MUSTER_ROOT=n1:29400 {variables} {hydra()} -pmi-port -launcher {launcher} -n 4"
+        script = f"{mpiexec} -disable-auto-cleanup {rank_program} init all_reduce"
+        return slurm.batch(f"-w n[1-{nodes}] -n4 --wrap '{script}'")
+
+    assert "under MPICH, set MUSTER_WORLD_SIZE" in results(run(""), "init")[0]["error"]
+    assert_four_ranks_ran(run("MUSTER_WORLD_SIZE=4"))
 
 
 def test_why_in_a_batch_script_finds_the_step_that_waits(slurm, rank_program, tmp_path):

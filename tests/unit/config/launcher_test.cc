@@ -131,6 +131,14 @@ TEST(Launchers, HydrasRanksCountInsideSlurm) {
   EXPECT_EQ(Load(environment).rank, 5);
 }
 
+TEST(Launchers, HydrasPmiIdIsTheRankUnlessSlurmsTasksAreTheSame) {
+  Variables environment = Srun();
+  environment.insert({{"PMI_ID", "6"}, {"PMI_PORT", "n1:4000"}, {"MPI_LOCALNRANKS", "1"}});
+  EXPECT_EQ(Load(environment).rank, 6);
+  environment["PMI_ID"] = environment["SLURM_PROCID"];
+  EXPECT_EQ(Load(environment).launcher, "srun");
+}
+
 TEST(Launchers, TorchrunsRestartCountHoldsForOneNodeOnly) {
   Variables environment = {{"RANK", "0"},
                            {"WORLD_SIZE", "4"},
