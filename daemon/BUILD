@@ -12,6 +12,7 @@ cc_binary(
         "//daemon/agent:listeners",
         "//daemon/agent:log",
         "//daemon/agent:systemd",
+        "//proto/report",
         "//third_party:absl",
         "//third_party:cli11",
     ],

@@ -19,6 +19,7 @@
 #include "daemon/agent/listeners.h"
 #include "daemon/agent/log.h"
 #include "daemon/agent/systemd.h"
+#include "proto/report/text.h"
 
 namespace muster {
 namespace {
@@ -108,6 +109,21 @@ class Service {
   std::chrono::microseconds interval_ = std::chrono::seconds(5);
 };
 
+void WarnOfLikelyMistakes(const Config& config) {
+  if (config::IsPaddedSecret(config.fixed.cluster_key)) {
+    Log(LogLevel::kWarn,
+        "admin.cluster_key_file: the key has white space, quotes or a byte-order mark around it, "
+        "which count as part of it");
+  }
+  // `max_age = 14` and `max_age = "6M"` are valid, and were probably meant as days and months.
+  if (config.reports.max_age < std::chrono::hours(1)) {
+    Log(LogLevel::kWarn,
+        absl::StrCat("reports.max_age: reports are deleted after only ",
+                     proto::FormatDuration(config.reports.max_age),
+                     "; a bare number is seconds, and days are written as \"14d\""));
+  }
+}
+
 void Reload(const Arguments& arguments, const Config::Fixed& running, agent::Agent& agent,
             admin::GrpcPeers& peers) {
   const absl::StatusOr<Config> config = arguments.Load();
@@ -117,6 +133,7 @@ void Reload(const Arguments& arguments, const Config::Fixed& running, agent::Age
   }
   Log(LogLevel::kInfo, "reloading the config");
   agent::SetLogLevel(config->log_level);
+  WarnOfLikelyMistakes(*config);
   agent.SetReportLimits(config->reports);
   if (config->fixed.cluster_key == running.cluster_key) peers.SetPeers(config->peers);
   if (config->fixed != running) {
@@ -217,11 +234,7 @@ int Main(int argc, char** argv) {
     Log(LogLevel::kError, config.status().message());
     return kUsageError;
   }
-  if (config::IsPaddedSecret(config->fixed.cluster_key)) {
-    Log(LogLevel::kWarn,
-        "admin.cluster_key_file: the key has white space, quotes or a byte-order mark around it, "
-        "which count as part of it");
-  }
+  WarnOfLikelyMistakes(*config);
   if (arguments.check_config) {
     std::cout << "the config is valid\n";
     return 0;

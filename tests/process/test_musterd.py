@@ -58,6 +58,15 @@ def test_config_error_gives_file_line_and_key(run, tmp_path, text, error):
     assert f"{config}{error}" in done.stderr
 
 
+@pytest.mark.parametrize(("age", "warns"), [("14", True), ('"6M"', True), ('"14d"', False)])
+def test_a_short_life_for_reports_gets_a_warning(run, tmp_path, age, warns):
+    config = tmp_path / "musterd.toml"
+    config.write_text(f"[reports]\nmax_age = {age}\n")
+    done = run([staged("bin/musterd"), "--config", config, "--check-config"])
+    assert done.returncode == 0
+    assert ("reports.max_age: reports are deleted after only" in done.stderr) == warns
+
+
 def test_sample_config_is_valid_and_version_is_the_clis(run, muster):
     program = staged("bin/musterd")
     sample = REPOSITORY / "config/musterd.toml"
