@@ -82,6 +82,12 @@ bool SkipToItem(absl::string_view& text) {
   return !text.empty();
 }
 
+// `text` follows an item, and begins with an empty one that is not the last.
+bool StartsWithGap(absl::string_view text) {
+  const size_t next = text.find_first_not_of(", \t");
+  return next != absl::string_view::npos && std::ranges::count(text.substr(0, next), ',') > 1;
+}
+
 // The numbers from `first` to `last`, padded with zeros to `width` digits.
 struct Range {
   uint32_t first = 0;
@@ -214,10 +220,7 @@ absl::Status HostList::Add(absl::string_view text) {
     if (counted) text = rest;
     if (absl::Status status = AddItem(item, counted ? next : ""); !status.ok()) return status;
     // An unset variable leaves such a gap, which would move every later host up.
-    const size_t gap = text.find_first_not_of(", \t");
-    if (gap != absl::string_view::npos && std::ranges::count(text.substr(0, gap), ',') > 1) {
-      return Malformed(item, "is followed by an empty item");
-    }
+    if (StartsWithGap(text)) return Malformed(item, "is followed by an empty item");
   }
   return absl::OkStatus();
 }
