@@ -10,6 +10,8 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 PREFIX = REPOSITORY / "build"
+# How the names of glibc's own libraries begin.
+GLIBC = ("ld-linux", "libc.", "libdl.", "libm.", "libpthread.", "libresolv.", "librt.")
 
 # How long anything may take that should happen "soon", on a loaded machine.
 PATIENCE = 40

@@ -29,8 +29,11 @@ def assert_blames(report, cause, ranks, hosts=None, confidence=None):
     return first
 
 
+BENCH = "muster bench all_reduce -b 8 -e 64M -f 4 -n 1 -w 0"
+
+
 def assert_bench_is_right(table):
-    """`muster bench -b 8 -e 64M -f 4` has printed all its sizes, each with #wrong 0."""
+    """BENCH has printed all its sizes, each with #wrong 0."""
     rows = [line.split() for line in table.splitlines() if line.strip()[:1].isdigit()]
     assert [int(row[0]) for row in rows] == [8 * 4**i for i in range(12)], table
     assert {(row[-5], row[-1]) for row in rows} == {("0", "0")}, table

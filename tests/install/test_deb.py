@@ -1,11 +1,12 @@
 """The Debian package, installed by dpkg on a simulated host whose changes go to an overlay."""
 
 import platform
+import re
 import shutil
 
 import pytest
 
-from harness import PREFIX, REPOSITORY, assert_bench_is_right
+from harness import BENCH, PREFIX, REPOSITORY, assert_bench_is_right
 
 
 @pytest.mark.skipif(not shutil.which("dpkg-shlibdeps"), reason="needs Debian's dpkg-dev")
@@ -14,6 +15,9 @@ def test_installs_runs_the_main_job_and_purges(network, run, tmp_path):
     for folder in ("bin", "include", "lib", "libexec"):
         shutil.copytree(PREFIX / folder, install / folder, symlinks=True)
     assert run([scripts / "documents.sh", install / "bin", install]).returncode == 0
+    for manual in (install / "share/doc/muster").rglob("*.md"):
+        for link in re.findall(r"\]\((?!https?:)([^)#]+)", manual.read_text()):
+            assert (manual.parent / link).exists(), f"{manual.name} links to {link}"
     packed = run([scripts / "deb.sh", install, tmp_path, platform.machine()], timeout=200)
     assert packed.returncode == 0
     [deb] = tmp_path.glob("muster_*.deb")
@@ -43,10 +47,11 @@ def test_installs_runs_the_main_job_and_purges(network, run, tmp_path):
     assert "roll\\-call" in page
     assert "launcher\n.SH SYNOPSIS\n.nf\n\\&muster run [" in page
     assert "suspect\\-hosts" in sh("zcat /usr/share/man/man1/muster-hosts.1.gz")
+    assert "minbytes" in sh("zcat /usr/share/man/man1/muster-bench-all_reduce.1.gz")
     assert "MusterJobStuck" in sh("cat /usr/share/muster/alerts.yml")
     sh("test -s /usr/share/man/man8/musterd.8.gz; bash -n /usr/share/bash-completion/*/muster")
 
-    table = sh("muster run -n 4 -- muster bench all_reduce -b 8 -e 64M -f 4 -n 1 -w 0")
+    table = sh(f"muster run -n 4 -- {BENCH}")
     assert_bench_is_right(table.replace("[0] ", ""))
     sh("cc /usr/share/doc/muster/examples/all_reduce.c $(pkg-config --cflags --libs muster)")
     assert sh("muster run -n 4 -- ./a.out").count(" 0 wrong") == 4

@@ -8,17 +8,16 @@ import zipfile
 
 import pytest
 
-from harness import REPOSITORY, assert_bench_is_right
+from harness import BENCH, GLIBC, REPOSITORY, assert_bench_is_right
 
 DIST = REPOSITORY / "dist"
 # With a daemon as the job's root, so that musterd is tried too.
-MAIN_JOB = """
+MAIN_JOB = f"""
     musterd --listen 127.0.0.1:29700 --socket /tmp/socket --state-dir /tmp/reports 2>log &
     export MUSTER_DAEMON=/tmp/socket MUSTER_ROOT=musterd://127.0.0.1 MUSTER_WORLD_SIZE=4
     export MUSTER_JOB=main MUSTER_CONNECT_TIMEOUT=60
-    bench="muster bench all_reduce -b 8 -e 64M -f 4 -n 1 -w 0"
-    for rank in 1 2 3; do MUSTER_RANK=$rank $bench >/dev/null & done
-    MUSTER_RANK=0 $bench
+    for rank in 1 2 3; do MUSTER_RANK=$rank {BENCH} >/dev/null & done
+    MUSTER_RANK=0 {BENCH}
     test -S /tmp/socket.admin
     unset MUSTER_ROOT MUSTER_WORLD_SIZE MUSTER_JOB
 """
@@ -98,12 +97,11 @@ def test_nothing_is_needed_but_glibc_2_28_and_nothing_of_others_is_exported(arch
     shutil.unpack_archive(the(f"*-linux-{arch}.tar.gz"), tmp_path / "install")
     (install,) = (tmp_path / "install").iterdir()
     own = {path.name for path in install.glob("lib/**/*.so*")}
-    glibc = re.compile(r"ld-linux|lib(c|m|dl|rt|pthread|resolv)\.so")
     for file in (*install.glob("bin/*"), *install.glob("libexec/*"), *install.glob("lib/**/*.so*")):
         facts = subprocess.check_output(["readelf", "-dVW", file], text=True)
         needed = set(re.findall(r"NEEDED.*\[(.*)\]", facts))
         may_bundle = file.name == "musterd" or file.parent.name == "muster"
-        others = {name for name in needed if not glibc.match(name)}
+        others = {name for name in needed if not name.startswith(GLIBC)}
         assert others <= (own if may_bundle else {"libmuster.so.0"}), file
         assert all(int(minor) <= 28 for minor in re.findall(r"GLIBC_2\.(\d+)", facts)), file
         assert all(path.startswith("$ORIGIN") for path in re.findall(r"PATH.*\[(.*)\]", facts))

@@ -1,9 +1,9 @@
 """The Dockerfile, built by Buildah. A minimal Debian 12 stands in for the base image."""
 
-from harness import REPOSITORY, assert_bench_is_right
+from harness import BENCH, REPOSITORY, assert_bench_is_right
 
 # The commands of config/kubernetes, with the DaemonSet's limits and the variables of a Job's pods.
-PODS = """
+PODS = f"""
     mkdir -p /run/muster /var/lib/muster
     mount -t tmpfs none /run/muster
     mount -t tmpfs none /var/lib/muster
@@ -13,7 +13,7 @@ PODS = """
     for try in $(seq 600); do [ -S /run/muster/musterd.sock.admin ] || sleep 0.1; done
     unset MUSTER_DAEMON
     export MUSTER_ROOT=127.0.0.1:29800 MUSTER_WORLD_SIZE=4 MUSTER_JOB=train MUSTER_TOKEN=secret
-    rank="muster run -- muster bench all_reduce -b 8 -e 64M -f 4 -n 1 -w 0"
+    rank="muster run -- {BENCH}"
     for index in 1 2 3; do JOB_COMPLETION_INDEX=$index $rank >/dev/null & done
     JOB_COMPLETION_INDEX=0 $rank
     for try in $(seq 600); do ls /var/lib/muster | grep -q report$ || sleep 0.1; done

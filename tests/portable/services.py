@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
-from harness import REPOSITORY, assert_bench_is_right, wait_until
+from harness import BENCH, REPOSITORY, assert_bench_is_right, wait_until
 
 UNITS = ["musterd.socket", "musterd.service"]
-JOB = "muster run -n 4 -- muster bench all_reduce -b 8 -e 64M -f 4 -n 1 -w 0"
+JOB = f"muster run -n 4 -- {BENCH}"
 
 
 def commands(kind, cache, folder):

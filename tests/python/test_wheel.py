@@ -5,9 +5,8 @@ import sys
 
 import pytest
 
-from harness import REPOSITORY
+from harness import GLIBC, REPOSITORY
 
-GLIBC = ("libc.", "libdl.", "libm.", "libpthread.", "libresolv.", "librt.")
 SYSTEM_LIBRARIES = (*GLIBC, "libgcc_s.", "libstdc++.", "libz.", "libatomic.")
 
 

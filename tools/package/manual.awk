@@ -7,7 +7,7 @@ function text(line) {
 }
 
 # The description comes first, and ends at the usage, which only older releases of CLI11 label.
-!described && /^(Usage: )?muster[a-z ]* \[OPTIONS\]/ {
+!described && /^(Usage: )?muster[a-z_ ]* \[OPTIONS\]/ {
   described = 1
   sub(/^Usage: /, "")
   printf ".TH %s %d \"\" \"Muster %s\"\n.SH NAME\n", toupper(name), section, version
