@@ -33,7 +33,14 @@ bool FailureDetector::SendProgress() {
   }
   if (auto pace = context_.config().pace(context_.now()))
     *progress.mutable_pace() = *std::move(pace);
+  if (join_.forming() && roots_.root.joined())
+    progress.set_remaining_ms(join_.RemainingAtRoot().count());
   return roots_.Send(std::move(frame));
+}
+
+void FailureDetector::RepeatToRoot() {
+  if (!communicators_.empty()) SendProgress();
+  for (const auto& [id, timeout] : timeouts_) roots_.SendTrouble(v1::Trouble::TIMEOUT, id);
 }
 
 void FailureDetector::OnNeighbourState(uint32_t peer, const v1::Frame& frame) {
@@ -150,7 +157,11 @@ void FailureDetector::OnStalled(OpenCommunicator& communicator) {
   if (communicator.Waited(now) < communicator.exec_timeout()) return;
   const auto [entry, is_new] = timeouts_.try_emplace(communicator.id(), Timeout{now});
   Timeout& timeout = entry->second;
-  if (is_new && roots_.SendTrouble(v1::Trouble::TIMEOUT, communicator.id())) {
+  // The verdict cannot come through a frozen relay. RepeatToRoot asks again on the direct way.
+  if (roots_.root.AbandonSilentRelay()) {
+    for (auto& [id, each] : timeouts_) each = {now + roots_.root.verdict_patience()};
+  } else if (is_new && (roots_.SendTrouble(v1::Trouble::TIMEOUT, communicator.id()) ||
+                        roots_.root.going_past_relay())) {
     timeout.decide_at += roots_.root.verdict_patience();
   }
   if (timeout.decide_at <= now) {

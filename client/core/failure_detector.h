@@ -24,6 +24,8 @@ class FailureDetector {
   void Start() { next_look_ = context_.now() + timeouts::kWatchPeriod; }
   // Sends the root the states of all communicators. False if the root may not get them.
   bool SendProgress();
+  // After a reconnect: the states, and the timeouts that still wait for a verdict.
+  void RepeatToRoot();
   // Takes the state in a neighbour's Progress or Goodbye.
   void OnNeighbourState(uint32_t peer, const v1::Frame& frame);
   void OnLinkFailed(const event::LinkFailed& failed);

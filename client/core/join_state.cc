@@ -14,6 +14,10 @@ void JoinState::OnWelcome(Duration remaining) {
   deadline_ = phase_ == Phase::kJoining ? deadline : std::max(deadline, deadline_);
 }
 
+Duration JoinState::RemainingAtRoot() const {
+  return std::max(Between(context_.now(), deadline_ - timeouts::kDeadlineGrace), Duration(0));
+}
+
 void JoinState::OnTable(proto::ClusterTable table) {
   context_.set_table(std::move(table));
   phase_ = Phase::kLinking;

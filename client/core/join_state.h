@@ -28,6 +28,8 @@ class JoinState {
   void AwaitTable(RequestId request) { table_request_ = request; }
   // The root's deadline replaces this rank's own.
   void OnWelcome(Duration remaining);
+  // After a welcome: the time to the root's deadline, by this rank's clock.
+  Duration RemainingAtRoot() const;
   void OnTable(proto::ClusterTable table);
   // To be ready, the rank needs a control link to its successor, and its engine's data links.
   void AwaitControlLink(uint32_t successor) { awaited_successor_ = successor; }

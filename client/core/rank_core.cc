@@ -80,12 +80,15 @@ class RankCore::Parts {
       const bool was_joined = root_.joined();
       const bool had_table = context_.table() != nullptr;
       if (!root_.OnFrame(frame)) OnRootFrame(frame);
-      if (!was_joined && root_.joined()) OnJoined(&frame.welcome());
+      if (!was_joined && root_.joined()) {
+        store_.OnJoined(frame.welcome().store_recovers());
+        RepeatAll();
+      }
       if (!had_table && context_.table()) peers_.Begin();
     } else if (deputy_.Owns(received.connection)) {
       const bool was_joined = deputy_.joined();
       if (!deputy_.OnFrame(frame)) OnDeputyFrame(frame);
-      if (!was_joined && deputy_.joined()) OnJoined(nullptr);
+      if (!was_joined && deputy_.joined()) RepeatAll();
     } else if (const auto neighbour = peers_.OnFrame(received.connection, frame)) {
       frame.has_verdict() ? verdicts_.Apply(frame.verdict(), VerdictLog::Source::kNeighbour)
                           : detector_.OnNeighbourState(*neighbour, frame);
@@ -94,12 +97,10 @@ class RankCore::Parts {
     }
   }
 
-  // The root may be a new one, or may have missed frames, so it is told everything again. `welcome`
-  // is null for a deputy, which keeps no store.
-  void OnJoined(const v1::Welcome* welcome) {
-    if (!communicators_.empty()) detector_.SendProgress();
+  // A root or a deputy that has just taken this rank may be a new one, or may have missed frames.
+  void RepeatAll() {
+    detector_.RepeatToRoot();
     verdicts_.RepeatToRoot();
-    if (welcome != nullptr) store_.OnJoined(welcome->store_recovers());
     goodbyes_.RepeatToRoot();
   }
 
@@ -171,8 +172,13 @@ class RankCore::Parts {
 
   void Handle(const event::Exhausted&) { detector_.OnExhausted(); }
   void Handle(const event::Woken&) {}
-  // For the root, time has gone on, and the next heartbeat is overdue.
-  void Handle(const event::Resumed&) { roots_.Send(HeartbeatFrame()); }
+
+  // For the root, time has gone on: the next heartbeat is overdue, and its deadline is too early.
+  void Handle(const event::Resumed&) {
+    if (join_.forming() && root_.joined()) detector_.SendProgress();
+    roots_.Send(HeartbeatFrame());
+  }
+
   void Handle(const event::Join& join) { join_.AwaitTable(join.request); }
 
   void Handle(const event::Open& open) {

@@ -287,14 +287,24 @@ void RootConnection::CheckOwnAddress() {
 void RootConnection::Beat() {
   if (relayed_ && unanswered_beats_ > 0)
     relay_doubted_until_ = context_.now() + timeouts::kRecovery;
-  // Close to the deadline, waiting longer for the relay would fail the init.
   const bool hurried = join_.forming() && join_.deadline() - context_.now() < timeouts::kRecovery;
-  if (relayed_ && ++unanswered_beats_ > (hurried ? 1 : timeouts::kMaxUnansweredBeats)) {
+  const int limit =
+      hurried ? timeouts::kMaxUnansweredBeatsNearDeadline : timeouts::kMaxUnansweredBeats;
+  if (relayed_ && ++unanswered_beats_ > limit) {
     AbandonRelay("musterd has stopped answering");
     return;
   }
   wake_at_ = context_.now() + timeouts::kHeartbeatPeriod;
   Send(HeartbeatFrame());
+}
+
+bool RootConnection::AbandonSilentRelay() {
+  if (!relayed_ || !joined() || retired_ || unanswered_beats_ == 0) return false;
+  const Instant first_unanswered = wake_at_ - unanswered_beats_ * timeouts::kHeartbeatPeriod;
+  if (context_.now() - first_unanswered < timeouts::kRelayAnswer) return false;
+  relay_doubted_until_ = context_.now() + timeouts::kRecovery;
+  AbandonRelay("musterd has stopped answering");
+  return true;
 }
 
 void RootConnection::AbandonRelay(absl::string_view why) {

@@ -26,6 +26,9 @@ class RootConnection {
   void OnClosed(absl::string_view why);
   void SetDaemonPort(uint32_t port);
   void OnTestimonies(const v1::Testimonies& testimonies) { search_.OnTestimonies(testimonies); }
+  // For a rank that cannot wait for several heartbeats: dials the root directly if the relay is
+  // late with one echo, and then returns true.
+  bool AbandonSilentRelay();
   // Never dials again. A connection that is open stays open.
   void Retire();
 
@@ -41,6 +44,7 @@ class RootConnection {
   bool joined() const { return state_ == State::kJoined; }
   // The connection has only just been lost, and the first try at another is under way.
   bool rejoining() const;
+  bool going_past_relay() const { return abandoned_ != 0 && rejoining(); }
   // There is no connection, and there will be no other.
   bool gone() const { return state_ == State::kIdle && wake_at_ == kNever; }
   bool retired() const { return retired_; }

@@ -1,12 +1,15 @@
 """A node's ranks share one connection to the root through its musterd."""
 
 import signal
+import time
 
 import pytest
 
-from harness import assert_blames, wait_until
+from harness import Status, assert_blames, wait_until
+from harness.running import tell
 
 PORT = 29500
+TIMEOUT = 6
 
 
 @pytest.fixture
@@ -22,10 +25,11 @@ def cluster(network, musterd, new_job):
     return job, daemon
 
 
-def start_running(job):
+def start_running(job, **env):
     """One at a time, since a rank goes direct if a loaded machine makes the daemon slow."""
+    env["MUSTER_DEBUG"] = "info"
     for rank, host in enumerate(job.hosts):
-        job.start(rank, "init", "all_reduce", "stdin", host=host, env={"MUSTER_DEBUG": "info"})
+        job.start(rank, "init", "all_reduce", "stdin", host=host, env=env)
         job.ranks[rank].wait_for_log("waiting for peers")
     assert all(rank.result("all_reduce").ok for rank in job.ranks.values())
 
@@ -65,6 +69,54 @@ def test_one_frozen_rank_is_told_from_the_others_behind_its_relay(cluster, muste
     assert_blames(wait_until(with_findings, "a finding"), "stopped", "3")
     job.ranks[3].signal(signal.SIGCONT)
     job.assert_succeeds()
+
+
+def test_why_names_nobody_for_a_frozen_relay(cluster, muster):
+    job, daemon = cluster
+    start_running(job)
+    daemon.signal(signal.SIGSTOP)
+
+    def ranks_are_direct():
+        report = muster("why", "--json", "--root", f"127.0.0.1:{PORT}", host=job.hosts[0]).json
+        assert (report["state"], report["findings"]) == ("running", [])
+        return job.connections(job.hosts[1]) >= 4
+
+    wait_until(ranks_are_direct, "the ranks to go direct")
+    job.assert_succeeds()
+
+
+@pytest.mark.parametrize("before_timeout", [0.2, 1.2, 2.6])
+@pytest.mark.parametrize("late", [0, 3, 6], ids=["holder", "relayed", "direct"])
+def test_a_relay_that_freezes_near_a_timeout_gets_only_the_late_rank_named(
+    cluster, late, before_timeout
+):
+    job, daemon = cluster
+    start_running(job, MUSTER_EXEC_TIMEOUT=TIMEOUT)
+    waiting = [process for rank, process in job.ranks.items() if rank != late]
+    tell(waiting, "barrier")
+    time.sleep(TIMEOUT - before_timeout)
+    daemon.signal(signal.SIGSTOP)
+    for rank in waiting:
+        result = rank.result("barrier")
+        assert result.status == Status.TIMEOUT
+        # A rank that is in no call has no reason to hurry past the relay, so it may be unheard.
+        unheard = late == 3 and result.report["findings"][0]["cause"] == "silent"
+        assert_blames(result, "silent" if unheard else "straggler", [late])
+
+
+@pytest.mark.parametrize("before_timeout", [0.2, 1.2])
+def test_a_timeout_gets_its_cause_when_all_who_wait_are_behind_a_frozen_relay(
+    cluster, before_timeout
+):
+    job, daemon = cluster
+    job.hosts[5:] = job.hosts[1:3]
+    start_running(job, MUSTER_EXEC_TIMEOUT=TIMEOUT)
+    waiting = [job.ranks[rank] for rank in range(1, 7)]
+    tell(waiting, "barrier")
+    time.sleep(TIMEOUT - before_timeout)
+    daemon.signal(signal.SIGSTOP)
+    for rank in waiting:
+        assert_blames(rank.result("barrier"), "straggler", "0", confidence="observed")
 
 
 def test_a_rank_killed_behind_a_relay_fails_the_join(cluster):

@@ -9,19 +9,21 @@ from harness import Status, assert_blames, wait_until
 from harness.running import form, tell
 
 TIMEOUT = 4
+# With 5 s or less, a rank uses no relay.
+DEADLINE = 6
 ROOTS = ["embedded", "relayed", "hosted", "hosted and relayed"]
 
 
 @pytest.fixture(params=ROOTS)
 def job(request, new_job, musterd):
-    env = {"MUSTER_EXEC_TIMEOUT": TIMEOUT, "MUSTER_CONNECT_TIMEOUT": TIMEOUT, "MUSTER_JOB": "train"}
+    env = {"MUSTER_EXEC_TIMEOUT": TIMEOUT, "MUSTER_CONNECT_TIMEOUT": DEADLINE, "MUSTER_JOB": "train"}
     daemon = None if request.param == "embedded" else musterd()
     if "relayed" in request.param:
         env["MUSTER_DAEMON"] = daemon.socket
     return new_job(3, root=daemon.root if "hosted" in request.param else None, **env)
 
 
-def suspend(processes, seconds=TIMEOUT + 4):
+def suspend(processes, seconds=DEADLINE + 4):
     for process in processes:
         process.signal(signal.SIGSTOP)
     time.sleep(seconds)
@@ -45,6 +47,18 @@ def test_a_suspension_does_not_count_towards_the_deadline_for_joining(job):
     job.await_joined(2)
     suspend([*ranks, last])
     time.sleep(0.5)
+    last.do("init", "barrier")
+    job.assert_succeeds()
+
+
+@pytest.mark.parametrize(("seconds", "times"), [(1, 12), (2.2, 6)])
+def test_short_suspensions_do_not_add_up_to_the_deadline(job, seconds, times):
+    last = job.start(2, "stdin")
+    ranks = job.start_all("init", "barrier", ranks=[0, 1])
+    job.await_joined(2)
+    for _ in range(times):
+        suspend(ranks, seconds)
+        time.sleep(0.1)
     last.do("init", "barrier")
     job.assert_succeeds()
 

@@ -27,6 +27,12 @@ proto::Payload GoFrame() {
   return proto::Encode(frame);
 }
 
+proto::Payload ProbeFrame() {
+  v1::Frame frame;
+  frame.mutable_probe();
+  return proto::Encode(frame);
+}
+
 }  // namespace
 
 Formation::Formation(const JobConfig& config, const diagnosis::Roster& roster,
@@ -49,8 +55,8 @@ void Formation::OnArrival(const v1::Hello& hello, Instant now) {
     const Instant own = now + BoundedDuration(hello.remaining_ms());
     earliest_ = std::min(earliest_, own);
     latest_ = std::max(latest_, own);
-    const Instant before = std::exchange(
-        deadline_, std::max(earliest_, std::min(latest_, started_ + timeouts::kGathering)));
+    const Instant before = deadline_;
+    SetDeadline(std::max(earliest_, std::min(latest_, started_ + timeouts::kGathering)));
     if (deadline_ > before) AnnounceDeadline(now);
   }
 }
@@ -120,7 +126,7 @@ std::optional<std::string> Formation::RingOrder() const {
 }
 
 void Formation::Extend(Duration time, Instant now) {
-  deadline_ += time;
+  SetDeadline(deadline_ + time);
   extended_ = true;
   AnnounceDeadline(now);
 }
@@ -129,6 +135,31 @@ void Formation::OnRankHeard(Instant now) {
   const auto silence = now - std::exchange(heard_, now);
   if (formed() || silence < timeouts::kRelayedSilence) return;
   Postpone(silence, now);
+}
+
+void Formation::OnHeartbeat(ConnectionId connection, Instant now) {
+  OnRankHeard(now);
+  if (formed() || !probed_ || confirmed_expiry_ != kNever) return;
+  // The rank that keeps the time has not answered. A heartbeat cannot stand in for that answer at
+  // once, since a relay goes on beating for ranks that have just been suspended.
+  if (now - deadline_ >= timeouts::kRelayedSilence) {
+    confirmed_expiry_ = now;
+  } else {
+    effects_.sends.push_back({{connection, proto::kAllStreams}, ProbeFrame()});
+  }
+}
+
+void Formation::OnRemaining(uint32_t rank, Duration remaining, Instant now) {
+  if (formed()) return;
+  // A smaller difference may be only the time that the frames have taken.
+  const bool has_longer =
+      now + remaining - std::max(deadline_, now) > timeouts::ProbeRound(attendance_.ranks());
+  if (has_longer && rank == last_arrived_) {
+    MoveDeadline(now + remaining - deadline_, now);
+  } else if (deadline_ <= now) {
+    confirmed_expiry_ =
+        std::min(confirmed_expiry_, has_longer ? now + timeouts::kResumptionSpread : now);
+  }
 }
 
 void Formation::OnResumed(Duration asleep, Instant now) {
@@ -141,9 +172,20 @@ void Formation::OnResumed(Duration asleep, Instant now) {
 
 void Formation::Postpone(Instant::duration time, Instant now) {
   // Ranks do not all resume at once, and a relay calls them silent until its next heartbeat.
-  time = std::max<Instant::duration>(time, now + timeouts::kSilence - deadline_);
-  for (Instant* each : {&deadline_, &earliest_, &latest_}) *each += time;
+  MoveDeadline(std::max<Instant::duration>(time, now + timeouts::kSilence - deadline_), now);
+}
+
+void Formation::MoveDeadline(Instant::duration time, Instant now) {
+  earliest_ += time;
+  latest_ += time;
+  SetDeadline(deadline_ + time);
   AnnounceDeadline(now);
+}
+
+void Formation::SetDeadline(Instant deadline) {
+  if (std::exchange(deadline_, deadline) == deadline) return;
+  probed_ = false;
+  confirmed_expiry_ = kNever;
 }
 
 void Formation::AnnounceDeadline(Instant now) {
@@ -152,14 +194,14 @@ void Formation::AnnounceDeadline(Instant now) {
 }
 
 Instant Formation::expiry() const {
-  if (heard_ >= deadline_) return deadline_;
+  if (confirmed_expiry_ != kNever) return confirmed_expiry_;
   // Suspended ranks whose relay has restarted cannot come back before they resume.
   return attendance_.ranks() == 0 ? std::max(deadline_, heard_ + timeouts::kAbandonment) : kNever;
 }
 
 Instant Formation::next_wake() const {
   if (formed()) return kNever;
-  return std::min(conflict_window_end_, probed_deadline_ == deadline_ ? kNever : deadline_);
+  return std::min(conflict_window_end_, probed_ ? kNever : deadline_);
 }
 
 diagnosis::Findings Formation::Advance(Instant now) {
@@ -176,16 +218,12 @@ diagnosis::Findings Formation::Advance(Instant now) {
     BuildTable();
     if (!formed()) {
       phase_ = JobPhase::kLinking;
-      deadline_ = std::max(deadline_, now + timeouts::kLinkingAllowance);
+      SetDeadline(std::max(deadline_, now + timeouts::kLinkingAllowance));
       SendTable();
     }
   }
-  if (!formed() && deadline_ <= now && std::exchange(probed_deadline_, deadline_) != deadline_) {
-    // Any frame shows that a rank is running, and the answer comes sooner than a heartbeat.
-    v1::Frame probe;
-    probe.mutable_probe();
-    attendance_.Send(last_arrived_, proto::Encode(probe), effects_);
-  }
+  if (!formed() && deadline_ <= now && !std::exchange(probed_, true))
+    attendance_.Send(last_arrived_, ProbeFrame(), effects_);
   if (phase_ == JobPhase::kLinking && ready_.size() == roster_.members().size()) {
     phase_ = JobPhase::kRunning;
     ready_.clear();

@@ -33,6 +33,11 @@ class Formation {
   // Time in which no rank is heard does not count towards the deadline: the whole job may have been
   // suspended, while its root, in a daemon, was not.
   void OnRankHeard(Instant now);
+  // A heartbeat for some rank that is not silent.
+  void OnHeartbeat(ConnectionId connection, Instant now);
+  // A short suspension leaves no gap in the heartbeats, so the deadline also follows the clock of
+  // one rank. The last to arrive keeps that time, since only its welcome is surely up to date.
+  void OnRemaining(uint32_t rank, Duration remaining, Instant now);
   // The root's time has stood still, and the ranks' may not have.
   void OnResumed(Duration asleep, Instant now);
 
@@ -48,8 +53,8 @@ class Formation {
   bool IsReady(uint32_t rank) const { return ready_.contains(rank); }
   Instant started() const { return started_; }
   Instant deadline() const { return deadline_; }
-  // When the job times out: at the deadline, once some rank has shown that it was still running
-  // then. Until then this is kNever, unless no rank is connected any more.
+  // When the job times out: at the deadline, once a rank has confirmed that the time is up. Until
+  // then this is kNever, unless no rank is connected any more.
   Instant expiry() const;
   Instant last_arrival() const { return last_arrival_; }
   uint32_t last_arrived() const { return last_arrived_; }
@@ -67,6 +72,8 @@ class Formation {
   proto::Payload WelcomeFrame(bool wants_hosts, Instant now) const;
   // After a suspension: by `time`, and by more if the deadline would be too near.
   void Postpone(Instant::duration time, Instant now);
+  void MoveDeadline(Instant::duration time, Instant now);
+  void SetDeadline(Instant deadline);
   void AnnounceDeadline(Instant now);
   void BuildTable();
   void SendTable();
@@ -82,7 +89,9 @@ class Formation {
   Instant deadline_ = kNever;
   bool extended_ = false;
   Instant heard_;
-  Instant probed_deadline_ = kNever;
+  // These two are for the present value of deadline_.
+  bool probed_ = false;
+  Instant confirmed_expiry_ = kNever;
   Duration unannounced_sleep_{0};
   // The earliest and the latest of the ranks' own deadlines.
   Instant earliest_ = kNever;

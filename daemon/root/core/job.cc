@@ -74,7 +74,7 @@ void Job::OnFrame(Stream stream, const v1::Frame& frame, Instant now) {
   attendance_.Hear(stream, now);
   if (frame.has_heartbeat()) {
     attendance_.SetSilentStreams(stream.connection, frame.heartbeat());
-    if (attendance_.AnyHeardOn(stream.connection)) formation_.OnRankHeard(now);
+    if (attendance_.AnyHeardOn(stream.connection)) formation_.OnHeartbeat(stream.connection, now);
     return;
   }
   const std::optional<uint32_t> rank = attendance_.RankOf(stream);
@@ -88,6 +88,7 @@ void Job::OnFrame(Stream stream, const v1::Frame& frame, Instant now) {
       formation_.OnRingOrder(frame.ring_order());
       break;
     case v1::Frame::kProgress:
+      formation_.OnRemaining(*rank, BoundedDuration(frame.progress().remaining_ms()), now);
       monitor_.OnProgress(*rank, frame.progress(), now);
       break;
     case v1::Frame::kTrouble:

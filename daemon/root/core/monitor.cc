@@ -53,6 +53,8 @@ void Monitor::OnProgress(uint32_t rank, const v1::Progress& progress, Instant no
   }
   if (progress.opening()) return;
   if (round_end_ != kNever) answered_.insert(rank);
+  const auto late = std::ranges::equal_range(unanswered_, rank);
+  unanswered_.erase(late.begin(), late.end());
   paces_.erase(rank);
   if (progress.has_pace() && progress.pace().ByteSizeLong() <= kMaxPaceBytes) {
     paces_.emplace(rank, progress.pace());
@@ -132,6 +134,14 @@ Duration Monitor::LongestWait() const {
     for (const auto& [rank, view] : communicator.ranks()) longest = std::max(longest, view.waited);
   }
   return longest;
+}
+
+bool Monitor::WasWaiting(uint32_t rank) const {
+  return std::ranges::any_of(communicators_, [&](const auto& each) {
+    const diagnosis::RankView* view = each.second.Find(rank);
+    return IsAlive(each.second) && view != nullptr && view->current &&
+           view->waited >= timeouts::kStalled;
+  });
 }
 
 bool Monitor::AnyCollective() const {

@@ -52,7 +52,7 @@ class Monitor {
   // Asks for fresh records, and returns the number of the round that will bring them.
   uint64_t RequestRound(Instant now);
   uint64_t rounds_done() const { return rounds_done_; }
-  // The ranks that have not departed, and did not answer in the latest round.
+  // The ranks that have not departed, and have not answered since the latest round began.
   const diagnosis::Ranks& unanswered() const { return unanswered_; }
 
   // Starts and ends rounds.
@@ -66,6 +66,8 @@ class Monitor {
   bool AnyAlive() const;
   bool AnyStalled() const { return LongestWait() >= timeouts::kStalled; }
   Duration LongestWait() const;
+  // The rank's last record, however old, shows a stalled call.
+  bool WasWaiting(uint32_t rank) const;
   // Whether some rank had entered a collective when it last reported.
   bool AnyCollective() const;
   // Names the ranks that are steadily late, among those that answered in the latest round.

@@ -75,6 +75,33 @@ void PutUnknownLast(Findings& findings) {
   });
 }
 
+// The unheard ranks whose relay has only just fallen silent, and for which nobody is known to wait.
+// A frozen musterd makes healthy ranks look like that until they have gone past it.
+proto::RankSet Bystanders(const Reporter& job, Ranks unheard, bool stuck) {
+  std::erase_if(unheard, [&](uint32_t rank) {
+    return !job.attendance.BehindSilentRelay(rank, job.now) ||
+           (stuck && !job.monitor.WasWaiting(rank));
+  });
+  return proto::RankSet::Of(std::move(unheard));
+}
+
+Ranks Without(const proto::RankSet& set, Ranks ranks) {
+  std::erase_if(ranks, [&](uint32_t rank) { return set.contains(rank); });
+  return ranks;
+}
+
+// What the ranks' records say of a job that is stuck.
+Findings ExplainWaits(const diagnosis::Stall& stall, bool formed) {
+  Findings findings;
+  if (stall.link_down) findings.push_back(*stall.link_down);
+  // Before the go, a rank that has not connected yet is late, and no straggler.
+  if (stall.stragglers && formed) findings.push_back(*stall.stragglers);
+  if (stall.differing_subgroups) findings.push_back(*stall.differing_subgroups);
+  if (stall.mutual_wait)
+    findings.emplace_back(*stall.mutual_wait).set_confidence(proto::confidence::kUnknown);
+  return findings;
+}
+
 // In a job that has failed, what is wrong now probably follows from the failure.
 void AddAsConsequences(const Findings& findings, v1::Report& report) {
   for (const v1::Finding& finding : findings) {
@@ -94,22 +121,27 @@ v1::Report Reporter::Summary() const {
 
 v1::Report Reporter::Diagnose() const {
   const bool formed = formation.formed();
+  const diagnosis::Stall stall = monitor.Graph(now).ExplainAll();
+  const bool stuck = stall.longest >= timeouts::kStuck;
+  const Findings waits = stuck ? ExplainWaits(stall, formed) : Findings();
+  const Ranks missing = formed ? Ranks() : roster.Missing();
   const Ranks silent = liveness.Silent(now);
-  diagnosis::Explanation explanation =
-      diagnosis::ExplainAbsence(roster, formed ? Ranks() : roster.Missing(), silent, testimonies,
-                                liveness.CutOff(silent, now));
+  proto::RankSet bystanders = Bystanders(*this, silent, stuck);
+  // With no other suspect, the silence of a whole host is the best explanation of a wait.
+  if ((stuck || !formed) && waits.empty() && missing.empty() && bystanders.size() == silent.size())
+    bystanders = {};
+  diagnosis::Explanation explanation = diagnosis::ExplainAbsence(
+      roster, missing, Without(bystanders, silent), testimonies, liveness.CutOff(silent, now));
+  if (!bystanders.empty()) {
+    explanation.not_checked.push_back(
+        absl::StrCat(bystanders.Phrase(), " (the musterd on ",
+                     proto::CompressHosts(roster.HostsOf(bystanders.ToVector())),
+                     " has just fallen silent; ask again in a few seconds)"));
+  }
   Findings& findings = explanation.findings;
   diagnosis::DoubtRootAddress(roster, config.root, findings);
   if (roster.conflicted()) findings = diagnosis::FindConflicts(roster);
-  const diagnosis::Stall stall = monitor.Graph(now).ExplainAll();
-  const bool stuck = stall.longest >= timeouts::kStuck;
-  if (stuck && stall.link_down) findings.push_back(*stall.link_down);
-  // Before the go, a rank that has not connected yet is late, and no straggler.
-  if (stuck && stall.stragglers && formed) findings.push_back(*stall.stragglers);
-  if (stuck && stall.differing_subgroups) findings.push_back(*stall.differing_subgroups);
-  if (stuck && stall.mutual_wait) {
-    findings.emplace_back(*stall.mutual_wait).set_confidence(proto::confidence::kUnknown);
-  }
+  findings.insert(findings.end(), waits.begin(), waits.end());
   if (!roster.conflicted()) PutUnknownLast(findings);
 
   if (failures.job_failed()) {
@@ -154,13 +186,17 @@ Findings Reporter::ExplainTimeout(const diagnosis::WaitGraph& graph, uint64_t co
                                      liveness.CutOff(involved, now))
         .findings;
   };
-  Findings findings = explain(silent);
+  const auto explain_all_but_bystanders = [&](const Ranks& absent) {
+    return explain(Without(Bystanders(*this, absent, /*stuck=*/true), absent));
+  };
+  Findings findings = explain_all_but_bystanders(silent);
   if (stall.link_down) findings.push_back(*stall.link_down);
   if (stall.stragglers) findings.push_back(*stall.stragglers);
   if (stall.differing_subgroups) findings.push_back(*stall.differing_subgroups);
   if (stall.mutual_wait) findings.push_back(*stall.mutual_wait);
   PutUnknownLast(findings);
   // A timeout may be shorter than the time that missed heartbeats take to tell.
+  if (findings.empty()) findings = explain_all_but_bystanders(monitor.unanswered());
   return findings.empty() ? explain(monitor.unanswered()) : findings;
 }
 

@@ -227,6 +227,15 @@ TEST_F(Rank, BeatsAtOnceWhenItResumes) {
   EXPECT_EQ(Sent(Root(), v1::Frame::kHeartbeat).size(), 1);
 }
 
+TEST_F(Rank, TellsTheRootItsTimeLeftWhenItResumesInAJoin) {
+  welcome_.set_remaining_ms(60'000);
+  Start();
+  Welcome();
+  Advance(10s);
+  On(event::Resumed{});
+  EXPECT_EQ(Sent(Root(), v1::Frame::kProgress).at(0).progress().remaining_ms(), 50'000);
+}
+
 TEST_F(Rank, DoesNotCallALinkDownForCertainWithoutTheRoot) {
   Form();
   On(event::Closed{Root(), "closed"});

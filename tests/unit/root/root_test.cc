@@ -7,6 +7,7 @@
 
 #include "proto/report/finding.h"
 #include "proto/wire/cluster_table.h"
+#include "proto/wire/timeouts.h"
 #include "tests/unit/root/messages.h"
 
 namespace muster::root {
@@ -36,6 +37,12 @@ class Story : public testing::Test {
   }
 
   void Say(ConnectionId id, const v1::Frame& frame) { On(event::Received{{id, 1}, frame}); }
+
+  void Tell(ConnectionId id, Duration remaining) {
+    v1::Frame frame;
+    frame.mutable_progress()->set_remaining_ms(remaining.count());
+    Say(id, frame);
+  }
 
   // Everyone beats meanwhile.
   void Advance(Duration time) {
@@ -121,10 +128,12 @@ class Story : public testing::Test {
 
 TEST_F(Story, TheDeadlineNamesTheMissingAndALatecomerIsToldByHowMuch) {
   const auto first = Join(0, 3);
-  Join(2, 3);
-  Advance(29s);
+  const auto last = Join(2, 3);
+  Advance(30s);
   EXPECT_EQ(Outcome(first), "");
-  Advance(3s);
+  EXPECT_TRUE(Heard(last, v1::Frame::kProbe).has_probe());
+  Tell(last, 0s);
+  Advance(2s);
   EXPECT_EQ(Outcome(first), "never_connected 1 observed");
   EXPECT_THAT(log_, HasSubstr("connected ranks: 0,2; missing ranks: 1"));
   const auto late = Join(1, 3);
@@ -565,8 +574,57 @@ TEST_F(Story, TheDeadlineStandsStillWhileNoRankIsHeard) {
   On(event::Woken{});
   Advance(19s);
   EXPECT_EQ(Outcome(first), "");
-  Advance(3s);
+  Advance(2s + timeouts::kRelayedSilence + timeouts::kInquiry);  // No rank answers the probe.
   EXPECT_EQ(Outcome(first), "never_connected 1 observed");
+}
+
+// Ranks 0 and 2 of 3 have 30 s to join. Rank 2 has arrived last.
+class ShortSuspension : public Story {
+ protected:
+  Duration Announced() {
+    return Duration(Heard(first_, v1::Frame::kWelcome).welcome().remaining_ms());
+  }
+
+  const ConnectionId first_ = Join(0, 3);
+  const ConnectionId timekeeper_ = Join(2, 3);
+};
+
+TEST_F(ShortSuspension, MovesTheDeadlineOnceHoweverManyRanksTellOfIt) {
+  Advance(10s);
+  for (const ConnectionId id : {first_, timekeeper_, timekeeper_}) Tell(id, 21s);
+  EXPECT_EQ(Announced(), 21s);
+  Advance(21s);
+  EXPECT_EQ(Outcome(first_), "");
+  Tell(timekeeper_, 0s);
+  Advance(timeouts::kInquiry);
+  EXPECT_EQ(Outcome(first_), "never_connected 1 observed");
+}
+
+TEST_F(ShortSuspension, IsNotAddedToAGapInTheHeartbeats) {
+  Advance(10s);
+  now_ += 2s;
+  Tell(timekeeper_, 20s);
+  EXPECT_EQ(Announced(), 20s);
+}
+
+TEST_F(ShortSuspension, MayHoldTheDeadlineThoughARelayStillBeatsAndAnotherRankResumesFirst) {
+  Advance(31s);
+  Tell(first_, 1s);
+  Advance(900ms);
+  Tell(timekeeper_, 1s);
+  Advance(900ms);
+  Join(1, 3);
+  EXPECT_EQ(Outcome(first_), "");
+  EXPECT_EQ(TableOf(first_).size(), 3);
+}
+
+TEST_F(ShortSuspension, IsNotWhatAnEarlierRanksLongerTimeoutMeans) {
+  Advance(10s);
+  Tell(first_, 10min);
+  Advance(20s);
+  Tell(first_, 10min);
+  Advance(timeouts::kResumptionSpread + timeouts::kInquiry);
+  EXPECT_EQ(Outcome(first_), "never_connected 1 observed");
 }
 
 TEST_F(Story, AFirstRankWithNoTimeLeftDoesNotGetThoseBlamedThatAreAboutToDialAgain) {
