@@ -157,12 +157,13 @@ void FailureDetector::OnStalled(OpenCommunicator& communicator) {
   if (communicator.Waited(now) < communicator.exec_timeout()) return;
   const auto [entry, is_new] = timeouts_.try_emplace(communicator.id(), Timeout{now});
   Timeout& timeout = entry->second;
+  if (is_new && (roots_.SendTrouble(v1::Trouble::TIMEOUT, communicator.id()) ||
+                 roots_.root.going_past_relay())) {
+    timeout.decide_at += roots_.root.verdict_patience();
+  }
   // The verdict cannot come through a frozen relay. RepeatToRoot asks again on the direct way.
   if (roots_.root.AbandonSilentRelay()) {
     for (auto& [id, each] : timeouts_) each = {now + roots_.root.verdict_patience()};
-  } else if (is_new && (roots_.SendTrouble(v1::Trouble::TIMEOUT, communicator.id()) ||
-                        roots_.root.going_past_relay())) {
-    timeout.decide_at += roots_.root.verdict_patience();
   }
   if (timeout.decide_at <= now) {
     if (!roots_.root.joined() && CompareWithNeighbours(communicator, communicator.Sample(now)))

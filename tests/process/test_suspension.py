@@ -16,7 +16,11 @@ ROOTS = ["embedded", "relayed", "hosted", "hosted and relayed"]
 
 @pytest.fixture(params=ROOTS)
 def job(request, new_job, musterd):
-    env = {"MUSTER_EXEC_TIMEOUT": TIMEOUT, "MUSTER_CONNECT_TIMEOUT": DEADLINE, "MUSTER_JOB": "train"}
+    env = {
+        "MUSTER_EXEC_TIMEOUT": TIMEOUT,
+        "MUSTER_CONNECT_TIMEOUT": DEADLINE,
+        "MUSTER_JOB": "train",
+    }
     daemon = None if request.param == "embedded" else musterd()
     if "relayed" in request.param:
         env["MUSTER_DAEMON"] = daemon.socket
