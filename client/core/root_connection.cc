@@ -285,23 +285,23 @@ void RootConnection::CheckOwnAddress() {
 }
 
 void RootConnection::Beat() {
-  if (relayed_ && unanswered_beats_ > 0)
-    relay_doubted_until_ = context_.now() + timeouts::kRecovery;
-  const bool hurried = join_.forming() && join_.deadline() - context_.now() < timeouts::kRecovery;
-  const int limit =
-      hurried ? timeouts::kMaxUnansweredBeatsNearDeadline : timeouts::kMaxUnansweredBeats;
-  if (relayed_ && ++unanswered_beats_ > limit) {
+  const Instant now = context_.now();
+  const bool hurried = relayed_ && join_.forming() && join_.deadline() - now < timeouts::kRecovery;
+  if (relayed_ && unanswered_beats_ > 0) relay_doubted_until_ = now + timeouts::kRecovery;
+  if (unanswered_beats_ == 0) first_unanswered_ = now;
+  if (relayed_ && ++unanswered_beats_ > (hurried ? 1 : timeouts::kMaxUnansweredBeats)) {
     AbandonRelay("musterd has stopped answering");
     return;
   }
-  wake_at_ = context_.now() + timeouts::kHeartbeatPeriod;
+  wake_at_ = now + (hurried ? timeouts::kHurriedHeartbeatPeriod : timeouts::kHeartbeatPeriod);
   Send(HeartbeatFrame());
 }
 
 bool RootConnection::AbandonSilentRelay() {
-  if (!relayed_ || !joined() || retired_ || unanswered_beats_ == 0) return false;
-  const Instant first_unanswered = wake_at_ - unanswered_beats_ * timeouts::kHeartbeatPeriod;
-  if (context_.now() - first_unanswered < timeouts::kRelayAnswer) return false;
+  if (!relayed_ || !joined() || retired_ || unanswered_beats_ == 0 ||
+      context_.now() - first_unanswered_ < timeouts::kRelayAnswer) {
+    return false;
+  }
   relay_doubted_until_ = context_.now() + timeouts::kRecovery;
   AbandonRelay("musterd has stopped answering");
   return true;

@@ -113,6 +113,7 @@ class RootConnection {
   bool tries_relay_ = false;
   bool relayed_ = false;
   int unanswered_beats_ = 0;
+  Instant first_unanswered_;
   Instant relay_doubted_until_;
   // The connection to a frozen relay. It stays open until the root has taken the direct one, since
   // the relay would otherwise tell the root, on thawing, that this rank has gone.

@@ -161,15 +161,15 @@ v1::Finding WaitGraph::BlameStragglers(const Laggards& laggards, Duration longes
   // A rank in a call of another init may be waiting there in turn, which this root cannot see.
   const bool elsewhere = std::ranges::any_of(
       stragglers, [&](uint32_t rank) { return in_foreign_call_.contains(rank); });
-  v1::Finding finding =
-      roster_.Blame(Cause::kStraggler, stragglers,
-                    unsure      ? confidence::kUnknown
-                    : elsewhere ? confidence::kLikely
-                                : confidence::kObserved,
-                    absl::StrCat(unsure ? "itself held up until a moment ago" : "alive",
-                                 ", and not yet in the call for which others have waited ",
-                                 proto::FormatDuration(longest), ": ",
-                                 communicator.Describe(*waiter->second.current)));
+  v1::Finding finding = roster_.Blame(
+      Cause::kStraggler, stragglers,
+      unsure      ? confidence::kUnknown
+      : elsewhere ? confidence::kLikely
+                  : confidence::kObserved,
+      absl::StrCat(
+          unsure ? "itself held up, or cut off from the root, until a moment ago" : "alive",
+          ", and not yet in the call for which others have waited ", proto::FormatDuration(longest),
+          ": ", communicator.Describe(*waiter->second.current)));
   if (elsewhere) proto::AddEvidence(finding, "busy", "in a communicator of another init");
   AddGroup(roster_, communicator, finding);
   if (const Member* first = roster_.Find(stragglers[0])) {

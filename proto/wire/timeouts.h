@@ -35,8 +35,9 @@ inline constexpr Duration kSilence{2000};
 inline constexpr Duration kRelayAnswer{200};
 // ...or has let this many heartbeats pass without an echo.
 inline constexpr int kMaxUnansweredBeats = 3;
-// The limit within kRecovery of an init's deadline, where waiting longer would fail the init.
-inline constexpr int kMaxUnansweredBeatsNearDeadline = 1;
+// Within kRecovery of an init's deadline, a rank beats this often and lets no heartbeat pass, so
+// that it is past a frozen relay before the root gives its verdict and ends.
+inline constexpr Duration kHurriedHeartbeatPeriod = kRelayAnswer;
 // A rank whose connection or relay has failed is back at the root within this time. Until then, the
 // root does not take the silence for the rank's own.
 inline constexpr Duration kRecovery{5000};
@@ -52,9 +53,10 @@ static_assert(kHeartbeatPeriod < kRelayedSilence && kRelayedSilence < kSilence,
 inline constexpr Duration kLinkingAllowance{15'000};
 // A rank waits this long past the root's deadline, so that it fails with the root's verdict.
 inline constexpr Duration kDeadlineGrace{3000};
-// Past the deadline, a root waits this long for the rank that keeps the time, if another rank says
-// that time is left. Ranks do not all resume at once from a suspension.
-inline constexpr Duration kResumptionSpread{1000};
+// Ranks are not all suspended and resumed at once. Between two suspensions of a job, its root moves
+// the deadline by at most this much for ranks that are out of step, since in a large job some rank
+// may always be starved.
+inline constexpr Duration kResumptionSpread{5000};
 // After two hellos conflict, the root waits this long for more ranks, to see who is the majority.
 inline constexpr Duration kConflictWindow{1000};
 // The root lets a job gather for this long, even if its first rank has almost no time left. By then
@@ -138,7 +140,7 @@ static_assert(kWatchPeriod + kTestimony < kRootInquiry && kRootInquiry < kVerdic
               "a rank asks about the root only after the root's time is up, and hears the answer");
 static_assert(ProbeRound(config::kMaxWorldSize) + kInquiry <= RootVerdict(config::kMaxWorldSize),
               "the root's verdict must come in time in the largest job");
-static_assert(kHeartbeatPeriod + kResumptionSpread + kInquiry < kDeadlineGrace,
+static_assert(kHeartbeatPeriod + kInquiry < kDeadlineGrace,
               "the root's inquiry at the deadline must end before the ranks give up");
 
 // Losing the root.

@@ -119,6 +119,33 @@ def test_a_timeout_gets_its_cause_when_all_who_wait_are_behind_a_frozen_relay(
         assert_blames(rank.result("barrier"), "straggler", "0", confidence="observed")
 
 
+@pytest.mark.parametrize("after_timeout", [0.1, 0.2])
+def test_a_relay_that_dies_just_after_a_timeout_gets_no_waiting_rank_named(cluster, after_timeout):
+    job, daemon = cluster
+    start_running(job, MUSTER_EXEC_TIMEOUT=TIMEOUT)
+    job.ranks[3].signal(signal.SIGSTOP)
+    waiting = [process for rank, process in job.ranks.items() if rank != 3]
+    tell(waiting, "barrier")
+    time.sleep(TIMEOUT + after_timeout)
+    daemon.kill()
+    for rank in waiting:
+        result = rank.result("barrier")
+        assert [finding["ranks"] for finding in result.report["findings"]] == ["3"]
+
+
+def test_why_names_only_the_straggler_beside_a_relay_that_froze_before_the_call(cluster, muster):
+    job, daemon = cluster
+    start_running(job)
+    daemon.signal(signal.SIGSTOP)
+    tell([job.ranks[rank] for rank in range(6)], "barrier")
+
+    def with_findings():
+        report = muster("why", "--json", "--root", f"127.0.0.1:{PORT}", host=job.hosts[0]).json
+        return report if report["findings"] else None
+
+    assert_blames(wait_until(with_findings, "a finding"), "straggler", "6")
+
+
 def test_a_rank_killed_behind_a_relay_fails_the_join(cluster):
     job, _ = cluster
     ranks = job.start_all("init", ranks=range(6), hosts=job.hosts, env={"MUSTER_DEBUG": "info"})

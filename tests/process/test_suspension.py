@@ -67,6 +67,20 @@ def test_short_suspensions_do_not_add_up_to_the_deadline(job, seconds, times):
     job.assert_succeeds()
 
 
+def test_ranks_that_resume_later_than_the_others_keep_their_time(job):
+    last = job.start(2, "stdin")
+    late = job.start(1, "init", "barrier")
+    early = job.start(0, "init", "barrier")
+    job.await_joined(2)
+    time.sleep(DEADLINE / 2)
+    late.signal(signal.SIGSTOP)
+    suspend([early], 2)
+    time.sleep(DEADLINE / 2 + 0.5)
+    late.signal(signal.SIGCONT)
+    last.do("init", "barrier")
+    job.assert_succeeds()
+
+
 def test_the_deadline_still_comes_after_a_suspension(job):
     ranks = job.start_all("init", ranks=[0, 1])
     job.await_joined(2)

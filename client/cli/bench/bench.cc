@@ -25,7 +25,7 @@ constexpr Collective kCollectives[] = {
     {"reduce", "Reduce to the root", Kind::kReduce, true, true},
     {"all_gather", "Gather to every rank", Kind::kAllGather, false, false, false, true},
     {"all_to_all", "Send a block to each rank", Kind::kAllToAll, false, false, true, true},
-    {"alltoall", "The same, as nccl-tests spells it", Kind::kAllToAll, false, false, true, true},
+    {"alltoall", "all_to_all, as nccl-tests spells it", Kind::kAllToAll, false, false, true, true},
     {"broadcast", "Copy from the root", Kind::kBroadcast, false, true},
     {"gather", "Gather to the root", Kind::kGather, false, true, false, true},
     {"scatter", "Deal out the root's blocks", Kind::kScatter, false, true, true},

@@ -139,11 +139,11 @@ void Formation::OnRankHeard(Instant now) {
 
 void Formation::OnHeartbeat(ConnectionId connection, Instant now) {
   OnRankHeard(now);
-  if (formed() || !probed_ || confirmed_expiry_ != kNever) return;
+  if (formed() || !probed_ || expired_) return;
   // The rank that keeps the time has not answered. A heartbeat cannot stand in for that answer at
   // once, since a relay goes on beating for ranks that have just been suspended.
   if (now - deadline_ >= timeouts::kRelayedSilence) {
-    confirmed_expiry_ = now;
+    Expire(now);
   } else {
     effects_.sends.push_back({{connection, proto::kAllStreams}, ProbeFrame()});
   }
@@ -152,14 +152,37 @@ void Formation::OnHeartbeat(ConnectionId connection, Instant now) {
 void Formation::OnRemaining(uint32_t rank, Duration remaining, Instant now) {
   if (formed()) return;
   // A smaller difference may be only the time that the frames have taken.
-  const bool has_longer =
-      now + remaining - std::max(deadline_, now) > timeouts::ProbeRound(attendance_.ranks());
+  const Duration tolerance = timeouts::ProbeRound(attendance_.ranks());
+  const bool has_longer = now + remaining - std::max(deadline_, now) > tolerance;
+  // Before the table and the deadline, a rank sends its time only when it resumes. Another rank may
+  // have told of the same suspension first, at the cost of leeway.
+  if (rank == last_arrived_ && phase_ == JobPhase::kJoining && remaining > tolerance) {
+    resumed_ = now;
+    leeway_ = timeouts::kResumptionSpread;
+  }
   if (has_longer && rank == last_arrived_) {
     MoveDeadline(now + remaining - deadline_, now);
-  } else if (deadline_ <= now) {
-    confirmed_expiry_ =
-        std::min(confirmed_expiry_, has_longer ? now + timeouts::kResumptionSpread : now);
+  } else if (has_longer && leeway_ > Duration(0)) {
+    SpendLeeway(Between(deadline_, now + remaining), now);
+  } else if (deadline_ <= now && !expired_) {
+    Expire(now);
   }
+}
+
+void Formation::Expire(Instant now) {
+  const auto is_silent = [&](const auto& each) { return attendance_.Silent(each.first, now); };
+  if (now < resumed_ + timeouts::kResumptionSpread && leeway_ > Duration(0) &&
+      std::ranges::any_of(roster_.members(), is_silent)) {
+    SpendLeeway(Between(deadline_, now + timeouts::kHeartbeatPeriod), now);
+  } else {
+    expired_ = true;
+  }
+}
+
+void Formation::SpendLeeway(Duration time, Instant now) {
+  time = std::min(time, leeway_);
+  leeway_ -= time;
+  MoveDeadline(time, now);
 }
 
 void Formation::OnResumed(Duration asleep, Instant now) {
@@ -171,6 +194,7 @@ void Formation::OnResumed(Duration asleep, Instant now) {
 }
 
 void Formation::Postpone(Instant::duration time, Instant now) {
+  resumed_ = now;
   // Ranks do not all resume at once, and a relay calls them silent until its next heartbeat.
   MoveDeadline(std::max<Instant::duration>(time, now + timeouts::kSilence - deadline_), now);
 }
@@ -185,7 +209,7 @@ void Formation::MoveDeadline(Instant::duration time, Instant now) {
 void Formation::SetDeadline(Instant deadline) {
   if (std::exchange(deadline_, deadline) == deadline) return;
   probed_ = false;
-  confirmed_expiry_ = kNever;
+  expired_ = false;
 }
 
 void Formation::AnnounceDeadline(Instant now) {
@@ -194,7 +218,7 @@ void Formation::AnnounceDeadline(Instant now) {
 }
 
 Instant Formation::expiry() const {
-  if (confirmed_expiry_ != kNever) return confirmed_expiry_;
+  if (expired_) return deadline_;
   // Suspended ranks whose relay has restarted cannot come back before they resume.
   return attendance_.ranks() == 0 ? std::max(deadline_, heard_ + timeouts::kAbandonment) : kNever;
 }

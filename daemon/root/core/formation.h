@@ -12,6 +12,7 @@
 #include "daemon/root/core/core_census.h"
 #include "daemon/root/core/job_config.h"
 #include "proto/diagnosis/roster.h"
+#include "proto/wire/timeouts.h"
 
 namespace muster::root {
 
@@ -72,6 +73,10 @@ class Formation {
   proto::Payload WelcomeFrame(bool wants_hosts, Instant now) const;
   // After a suspension: by `time`, and by more if the deadline would be too near.
   void Postpone(Instant::duration time, Instant now);
+  // A rank has shown that the time is up. Ranks that have yet to resume may still hold the
+  // deadline.
+  void Expire(Instant now);
+  void SpendLeeway(Duration time, Instant now);
   void MoveDeadline(Instant::duration time, Instant now);
   void SetDeadline(Instant deadline);
   void AnnounceDeadline(Instant now);
@@ -91,7 +96,9 @@ class Formation {
   Instant heard_;
   // These two are for the present value of deadline_.
   bool probed_ = false;
-  Instant confirmed_expiry_ = kNever;
+  bool expired_ = false;
+  Instant resumed_ = Instant::min();  // When the job was last seen to resume.
+  Duration leeway_ = timeouts::kResumptionSpread;
   Duration unannounced_sleep_{0};
   // The earliest and the latest of the ranks' own deadlines.
   Instant earliest_ = kNever;

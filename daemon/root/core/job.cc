@@ -147,6 +147,14 @@ void Job::OnTrouble(const v1::Trouble& trouble, Instant now) {
     if (phase() == Phase::kJoining) return;
     // A link also breaks when its other end dies, and the monitor's pause lets that be seen first.
     monitor_.OnMismatch(communicator, trouble.finding(), now);
+  } else if (!formed() && proto::HasCause(trouble.finding(), Cause::kRootUnreachable)) {
+    // The rank names itself, but its word has come through, so the root was the one that was away.
+    // The ranks that seem to be missing may only be waiting to be accepted.
+    Fail({proto::MakeFinding(
+             Cause::kRootUnreachable, {}, proto::confidence::kObserved,
+             absl::StrCat("the root at ", config_.root, " did not answer until the ranks gave up"),
+             "check whether the root's process was stopped, or its host overloaded")},
+         now);
   } else if (!formed()) {
     Fail({trouble.finding()}, now);
   } else if (communicator == 0) {

@@ -121,6 +121,12 @@ diagnosis::Ranks Liveness::Heard(Instant now) const {
   return heard;
 }
 
+bool Liveness::WayHasJustFailed(uint32_t rank, Instant now) const {
+  const auto since = disconnected_.find(rank);
+  return since == disconnected_.end() ? attendance_.BehindSilentRelay(rank, now)
+                                      : now - since->second < timeouts::kRecovery;
+}
+
 proto::RankSet Liveness::CutOff(diagnosis::Ranks unheard, Instant now) const {
   if (unheard.empty() || now < caught_up_at_) return proto::RankSet::Of(std::move(unheard));
   const std::set<uint32_t> beyond = diagnosis::BeyondAPartition(roster_, Heard(now), Silent(now));
@@ -128,9 +134,7 @@ proto::RankSet Liveness::CutOff(diagnosis::Ranks unheard, Instant now) const {
   std::erase_if(unheard, [&](uint32_t rank) {
     if (beyond.contains(rank)) return false;
     if (summoner_ != nullptr) return !summoner_->IsInDoubt(rank, has_majority);
-    const auto since = disconnected_.find(rank);
-    return since == disconnected_.end() ? !attendance_.BehindSilentRelay(rank, now)
-                                        : now - since->second >= timeouts::kRecovery;
+    return !WayHasJustFailed(rank, now);
   });
   return proto::RankSet::Of(std::move(unheard));
 }

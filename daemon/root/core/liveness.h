@@ -41,8 +41,11 @@ class Liveness {
   bool all_departed() const { return departed_ == roster_.members().size(); }
   // The ranks that have not departed, and are not heard.
   diagnosis::Ranks Silent(Instant now) const;
-  // Those of these unheard ranks whose way to the root has only just failed, so that they may be
-  // healthy and about to come back; and those that may be on the larger side of a partition.
+  // For an unheard rank: its relay or its connection has only just failed, so that the rank may be
+  // healthy and about to come back.
+  bool WayHasJustFailed(uint32_t rank, Instant now) const;
+  // Those of these unheard ranks of which that is true, and those that may be on the larger side of
+  // a partition.
   proto::RankSet CutOff(diagnosis::Ranks unheard, Instant now) const;
 
  private:

@@ -69,21 +69,24 @@ Ranks Among(const proto::RankSet& set, Ranks ranks) {
   return ranks;
 }
 
-void PutUnknownLast(Findings& findings) {
-  std::ranges::stable_partition(findings, [](const v1::Finding& finding) {
-    return finding.confidence() != proto::confidence::kUnknown;
-  });
+bool IsKnown(const v1::Finding& finding) {
+  return finding.confidence() != proto::confidence::kUnknown;
 }
 
-// The unheard ranks whose relay has only just fallen silent, and for which nobody is known to wait.
-// A frozen musterd makes healthy ranks look like that until they have gone past it.
-proto::RankSet Bystanders(const Reporter& job, Ranks unheard, bool stuck) {
-  std::erase_if(unheard, [&](uint32_t rank) {
-    return !job.attendance.BehindSilentRelay(rank, job.now) ||
-           (stuck && !job.monitor.WasWaiting(rank));
-  });
+void PutUnknownLast(Findings& findings) { std::ranges::stable_partition(findings, IsKnown); }
+
+// The unheard ranks that are not to be named, because a frozen or dead musterd makes healthy ranks
+// look the same until they have gone past it. If a suspect is `wanted`, and no other unheard rank
+// is one, then only those are spared that were themselves seen waiting.
+proto::RankSet Bystanders(const Reporter& job, Ranks unheard, bool wanted) {
+  const size_t suspects = std::erase_if(
+      unheard, [&](uint32_t rank) { return !job.liveness.WayHasJustFailed(rank, job.now); });
+  if (wanted && suspects == 0)
+    std::erase_if(unheard, [&](uint32_t rank) { return !job.monitor.WasWaiting(rank); });
   return proto::RankSet::Of(std::move(unheard));
 }
+
+bool AnyIsKnown(const Findings& findings) { return std::ranges::any_of(findings, IsKnown); }
 
 Ranks Without(const proto::RankSet& set, Ranks ranks) {
   std::erase_if(ranks, [&](uint32_t rank) { return set.contains(rank); });
@@ -126,7 +129,7 @@ v1::Report Reporter::Diagnose() const {
   const Findings waits = stuck ? ExplainWaits(stall, formed) : Findings();
   const Ranks missing = formed ? Ranks() : roster.Missing();
   const Ranks silent = liveness.Silent(now);
-  proto::RankSet bystanders = Bystanders(*this, silent, stuck);
+  proto::RankSet bystanders = Bystanders(*this, silent, stuck && !AnyIsKnown(waits));
   // With no other suspect, the silence of a whole host is the best explanation of a wait.
   if ((stuck || !formed) && waits.empty() && missing.empty() && bystanders.size() == silent.size())
     bystanders = {};
@@ -134,9 +137,9 @@ v1::Report Reporter::Diagnose() const {
       roster, missing, Without(bystanders, silent), testimonies, liveness.CutOff(silent, now));
   if (!bystanders.empty()) {
     explanation.not_checked.push_back(
-        absl::StrCat(bystanders.Phrase(), " (the musterd on ",
+        absl::StrCat(bystanders.Phrase(), " (the way from ",
                      proto::CompressHosts(roster.HostsOf(bystanders.ToVector())),
-                     " has just fallen silent; ask again in a few seconds)"));
+                     " to the root has just failed; ask again in a few seconds)"));
   }
   Findings& findings = explanation.findings;
   diagnosis::DoubtRootAddress(roster, config.root, findings);
@@ -151,7 +154,7 @@ v1::Report Reporter::Diagnose() const {
   }
   v1::Report report = Header(*this);
   // A rank that is stopped or silent holds the job up also in calls that this root cannot see.
-  const bool frozen = !findings.empty() && findings[0].confidence() != proto::confidence::kUnknown;
+  const bool frozen = !findings.empty() && IsKnown(findings[0]);
   if ((stuck || frozen) && formed) report.set_state(proto::state::kStuck);
   if (stuck && findings.empty()) {
     explanation.not_checked.emplace_back("why the ranks wait: their records name no source");
@@ -186,14 +189,15 @@ Findings Reporter::ExplainTimeout(const diagnosis::WaitGraph& graph, uint64_t co
                                      liveness.CutOff(involved, now))
         .findings;
   };
+  Findings waits = ExplainWaits(stall, /*formed=*/true);
+  // Waiting for the whole timeout has removed the doubt.
+  if (stall.mutual_wait) waits.back() = *stall.mutual_wait;
   const auto explain_all_but_bystanders = [&](const Ranks& absent) {
-    return explain(Without(Bystanders(*this, absent, /*stuck=*/true), absent));
+    const Ranks involved = Among(stall.involved, absent);
+    return explain(Without(Bystanders(*this, involved, !AnyIsKnown(waits)), involved));
   };
   Findings findings = explain_all_but_bystanders(silent);
-  if (stall.link_down) findings.push_back(*stall.link_down);
-  if (stall.stragglers) findings.push_back(*stall.stragglers);
-  if (stall.differing_subgroups) findings.push_back(*stall.differing_subgroups);
-  if (stall.mutual_wait) findings.push_back(*stall.mutual_wait);
+  findings.insert(findings.end(), waits.begin(), waits.end());
   PutUnknownLast(findings);
   // A timeout may be shorter than the time that missed heartbeats take to tell.
   if (findings.empty()) findings = explain_all_but_bystanders(monitor.unanswered());

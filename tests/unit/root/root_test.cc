@@ -618,13 +618,35 @@ TEST_F(ShortSuspension, MayHoldTheDeadlineThoughARelayStillBeatsAndAnotherRankRe
   EXPECT_EQ(TableOf(first_).size(), 3);
 }
 
-TEST_F(ShortSuspension, IsNotWhatAnEarlierRanksLongerTimeoutMeans) {
+TEST_F(ShortSuspension, OfOtherRanksThanTheTimekeeperMovesTheDeadlineOnlySoFar) {
   Advance(10s);
+  Tell(first_, 22s);
+  EXPECT_EQ(Announced(), 22s);
+  for (int i = 0; i < 3; ++i) Tell(first_, 10min);
+  EXPECT_EQ(Announced(), 20s + timeouts::kResumptionSpread);
+  Tell(timekeeper_, Announced());
   Tell(first_, 10min);
-  Advance(20s);
-  Tell(first_, 10min);
-  Advance(timeouts::kResumptionSpread + timeouts::kInquiry);
-  EXPECT_EQ(Outcome(first_), "never_connected 1 observed");
+  EXPECT_EQ(Announced(), 20s + 2 * timeouts::kResumptionSpread);
+}
+
+TEST_F(ShortSuspension, WaitsForARankThatResumesLaterButNotForGood) {
+  Advance(29s);
+  now_ += 3s;
+  Tell(timekeeper_, 1s);
+  const Instant resumed = now_;
+  for (; Outcome(timekeeper_).empty() && now_ < resumed + 1min; now_ += 100ms)
+    Tell(timekeeper_, 0s);
+  EXPECT_GE(now_ - resumed, timeouts::kResumptionSpread);
+  EXPECT_LE(now_ - resumed, timeouts::kResumptionSpread + 2s);
+}
+
+TEST_F(Story, ARankThatGaveUpOnAFrozenRootIsNoSuspect) {
+  const auto first = Join(0, 3);
+  v1::Frame frame;
+  *frame.mutable_trouble()->mutable_finding() =
+      proto::MakeFinding(proto::Cause::kRootUnreachable, proto::RankSet::Of({2}), "observed", "");
+  Say(Join(2, 3), frame);
+  EXPECT_EQ(Outcome(first), "root_unreachable  observed");
 }
 
 TEST_F(Story, AFirstRankWithNoTimeLeftDoesNotGetThoseBlamedThatAreAboutToDialAgain) {
