@@ -75,7 +75,8 @@ class Detector {
       Begin("MPICH", "PMI_RANK", First({"PMI_SIZE"}));
       launch_.single_host = IsWorldSize("MPI_LOCALNRANKS");
     } else if (Has("PMI_ID") && Has("PMI_PORT") && !Has("MUSTER_RANK") && !PmiIdIsSlurmTask()) {
-      // Under -pmi-port, Hydra gives the size only to a process that speaks PMI.
+      // Under -pmi-port, Hydra gives the size only to a process that speaks PMI. A script that
+      // sets MUSTER_RANK itself keeps what it gets from Slurm.
       Begin("MPICH", "PMI_ID", {});
     } else if (Has("SLURM_PROCID")) {
       Slurm();

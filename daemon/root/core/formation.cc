@@ -1,6 +1,7 @@
 #include "daemon/root/core/formation.h"
 
 #include <algorithm>
+#include <functional>
 #include <tuple>
 
 #include "absl/strings/match.h"
@@ -27,12 +28,6 @@ proto::Payload GoFrame() {
   return proto::Encode(frame);
 }
 
-proto::Payload ProbeFrame() {
-  v1::Frame frame;
-  frame.mutable_probe();
-  return proto::Encode(frame);
-}
-
 }  // namespace
 
 Formation::Formation(const JobConfig& config, const diagnosis::Roster& roster,
@@ -43,22 +38,15 @@ Formation::Formation(const JobConfig& config, const diagnosis::Roster& roster,
       effects_(effects),
       started_(now),
       started_unix_seconds_(config.calendar.UnixSeconds(now)),
-      heard_(now),
+      deadline_(phase_, roster, attendance, effects,
+                std::bind_front(&Formation::WelcomeAgain, this), now),
       last_arrival_(now) {}
 
 void Formation::OnArrival(const v1::Hello& hello, Instant now) {
   last_arrival_ = now;
   last_arrived_ = hello.rank();
   census_.Add(hello);
-  // The deadline is the earliest of the ranks', unless an operator has set a later one.
-  if (!extended_ && phase_ == JobPhase::kJoining) {
-    const Instant own = now + BoundedDuration(hello.remaining_ms());
-    earliest_ = std::min(earliest_, own);
-    latest_ = std::max(latest_, own);
-    const Instant before = deadline_;
-    SetDeadline(std::max(earliest_, std::min(latest_, started_ + timeouts::kGathering)));
-    if (deadline_ > before) AnnounceDeadline(now);
-  }
+  deadline_.OnArrival(hello, now);
 }
 
 void Formation::OnHello(const v1::Hello& hello, const Origin& origin, Instant now) {
@@ -67,7 +55,7 @@ void Formation::OnHello(const v1::Hello& hello, const Origin& origin, Instant no
   }
   if (hello.holds_root() && root_rank_.empty()) {
     root_rank_ = absl::StrCat(hello.rank());
-    attendance_.Broadcast(WelcomeFrame(false, now), effects_);
+    WelcomeAgain(now);
   }
   // A rank that is already running means that this root has restarted, and that its predecessor
   // gave the go. Ranks that missed that go get it now.
@@ -83,11 +71,15 @@ void Formation::Welcome(Stream stream, const v1::Hello& hello, Instant now) {
   effects_.sends.push_back({stream, WelcomeFrame(wants_hosts, now)});
 }
 
+void Formation::WelcomeAgain(Instant now) {
+  attendance_.Broadcast(WelcomeFrame(false, now), effects_);
+}
+
 proto::Payload Formation::WelcomeFrame(bool wants_hosts, Instant now) const {
   v1::Frame frame;
   v1::Welcome& welcome = *frame.mutable_welcome();
   welcome.set_attempt(config_.identity.attempt());
-  welcome.set_remaining_ms(std::max(Between(now, deadline_), Duration(0)).count());
+  welcome.set_remaining_ms(std::max(Between(now, deadline_.at()), Duration(0)).count());
   welcome.set_wants_hosts(wants_hosts);
   welcome.set_root_rank(root_rank());
   welcome.set_verdict_ms(timeouts::RootVerdict(roster_.world_size()).count());
@@ -125,107 +117,9 @@ std::optional<std::string> Formation::RingOrder() const {
   return "";
 }
 
-void Formation::Extend(Duration time, Instant now) {
-  SetDeadline(deadline_ + time);
-  extended_ = true;
-  AnnounceDeadline(now);
-}
-
-void Formation::OnRankHeard(Instant now) {
-  const auto silence = now - std::exchange(heard_, now);
-  if (formed() || silence < timeouts::kRelayedSilence) return;
-  Postpone(silence, now);
-}
-
-void Formation::OnHeartbeat(ConnectionId connection, Instant now) {
-  OnRankHeard(now);
-  if (formed() || !probed_ || expired_) return;
-  // The rank that keeps the time has not answered. A heartbeat cannot stand in for that answer at
-  // once, since a relay goes on beating for ranks that have just been suspended.
-  if (now - deadline_ >= timeouts::kRelayedSilence) {
-    Expire(now);
-  } else {
-    effects_.sends.push_back({{connection, proto::kAllStreams}, ProbeFrame()});
-  }
-}
-
-void Formation::OnRemaining(uint32_t rank, Duration remaining, Instant now) {
-  if (formed()) return;
-  // A smaller difference may be only the time that the frames have taken.
-  const Duration tolerance = timeouts::ProbeRound(attendance_.ranks());
-  const bool has_longer = now + remaining - std::max(deadline_, now) > tolerance;
-  // Before the table and the deadline, a rank sends its time only when it resumes. Another rank may
-  // have told of the same suspension first, at the cost of leeway.
-  if (rank == last_arrived_ && phase_ == JobPhase::kJoining && remaining > tolerance) {
-    resumed_ = now;
-    leeway_ = timeouts::kResumptionSpread;
-  }
-  if (has_longer && rank == last_arrived_) {
-    MoveDeadline(now + remaining - deadline_, now);
-  } else if (has_longer && leeway_ > Duration(0)) {
-    SpendLeeway(Between(deadline_, now + remaining), now);
-  } else if (deadline_ <= now && !expired_) {
-    Expire(now);
-  }
-}
-
-void Formation::Expire(Instant now) {
-  const auto is_silent = [&](const auto& each) { return attendance_.Silent(each.first, now); };
-  if (now < resumed_ + timeouts::kResumptionSpread && leeway_ > Duration(0) &&
-      std::ranges::any_of(roster_.members(), is_silent)) {
-    SpendLeeway(Between(deadline_, now + timeouts::kHeartbeatPeriod), now);
-  } else {
-    expired_ = true;
-  }
-}
-
-void Formation::SpendLeeway(Duration time, Instant now) {
-  time = std::min(time, leeway_);
-  leeway_ -= time;
-  MoveDeadline(time, now);
-}
-
-void Formation::OnResumed(Duration asleep, Instant now) {
-  // The ranks' grace covers a short sleep. And in a large job, a broadcast keeps the root so busy
-  // that it looks like one.
-  unannounced_sleep_ += asleep;
-  if (unannounced_sleep_ < 4 * timeouts::ProbeRound(attendance_.ranks())) return;
-  asleep < timeouts::kRelayedSilence ? AnnounceDeadline(now) : Postpone({}, now);
-}
-
-void Formation::Postpone(Instant::duration time, Instant now) {
-  resumed_ = now;
-  // Ranks do not all resume at once, and a relay calls them silent until its next heartbeat.
-  MoveDeadline(std::max<Instant::duration>(time, now + timeouts::kSilence - deadline_), now);
-}
-
-void Formation::MoveDeadline(Instant::duration time, Instant now) {
-  earliest_ += time;
-  latest_ += time;
-  SetDeadline(deadline_ + time);
-  AnnounceDeadline(now);
-}
-
-void Formation::SetDeadline(Instant deadline) {
-  if (std::exchange(deadline_, deadline) == deadline) return;
-  probed_ = false;
-  expired_ = false;
-}
-
-void Formation::AnnounceDeadline(Instant now) {
-  unannounced_sleep_ = {};
-  attendance_.Broadcast(WelcomeFrame(false, now), effects_);
-}
-
-Instant Formation::expiry() const {
-  if (expired_) return deadline_;
-  // Suspended ranks whose relay has restarted cannot come back before they resume.
-  return attendance_.ranks() == 0 ? std::max(deadline_, heard_ + timeouts::kAbandonment) : kNever;
-}
-
 Instant Formation::next_wake() const {
   if (formed()) return kNever;
-  return std::min(conflict_window_end_, probed_ ? kNever : deadline_);
+  return std::min(conflict_window_end_, deadline_.next_wake());
 }
 
 diagnosis::Findings Formation::Advance(Instant now) {
@@ -242,12 +136,11 @@ diagnosis::Findings Formation::Advance(Instant now) {
     BuildTable();
     if (!formed()) {
       phase_ = JobPhase::kLinking;
-      SetDeadline(std::max(deadline_, now + timeouts::kLinkingAllowance));
+      deadline_.OnTableSent(now);
       SendTable();
     }
   }
-  if (!formed() && deadline_ <= now && !std::exchange(probed_, true))
-    attendance_.Send(last_arrived_, ProbeFrame(), effects_);
+  deadline_.Advance(now);
   if (phase_ == JobPhase::kLinking && ready_.size() == roster_.members().size()) {
     phase_ = JobPhase::kRunning;
     ready_.clear();

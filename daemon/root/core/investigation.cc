@@ -63,7 +63,7 @@ void Investigation::OnFormed(Instant now) {
 
 bool Investigation::CheckUp(bool stuck, Instant now) {
   if (!formation_.formed()) {
-    if (std::min(formation_.expiry(), next_checkup_) <= now) Begin(now);
+    if (std::min(formation_.deadline().expiry(), next_checkup_) <= now) Begin(now);
     return false;
   }
   if (step_ != Step::kIdle || now < next_checkup_) return false;
@@ -105,7 +105,8 @@ std::optional<Investigation::Askers> Investigation::Advance(Instant now) {
 
 Instant Investigation::next_wake() const {
   if (step_ != Step::kIdle) return inquiry_end_;
-  return formation_.formed() ? next_checkup_ : std::min(formation_.expiry(), next_checkup_);
+  return formation_.formed() ? next_checkup_
+                             : std::min(formation_.deadline().expiry(), next_checkup_);
 }
 
 Investigation::Askers Investigation::Finish(Instant now) {

@@ -46,7 +46,7 @@ void Job::OnHello(Stream stream, const v1::Hello& hello, const Origin& origin, I
   const bool rival = holder != nullptr && holder->incarnation != hello.incarnation();
   // A relay that was frozen may deliver a hello after the rank has sent a later one directly.
   if (holder != nullptr && !rival && hello.dial() < holder->dial) return;
-  formation_.OnRankHeard(now);
+  formation_.deadline().OnRankHeard(now);
   if (config_.lost_root && hello.holds_root() && !rival) {
     summoner_.Begin(hello.rank(), now);
     record_.chronicle().OnTakeover(*config_.lost_root,
@@ -74,12 +74,13 @@ void Job::OnFrame(Stream stream, const v1::Frame& frame, Instant now) {
   attendance_.Hear(stream, now);
   if (frame.has_heartbeat()) {
     attendance_.SetSilentStreams(stream.connection, frame.heartbeat());
-    if (attendance_.AnyHeardOn(stream.connection)) formation_.OnHeartbeat(stream.connection, now);
+    if (attendance_.AnyHeardOn(stream.connection))
+      formation_.deadline().OnHeartbeat(stream.connection, now);
     return;
   }
   const std::optional<uint32_t> rank = attendance_.RankOf(stream);
   if (!rank || phase() == Phase::kEnded) return;
-  formation_.OnRankHeard(now);
+  formation_.deadline().OnRankHeard(now);
   switch (frame.body_case()) {
     case v1::Frame::kReady:
       formation_.OnReady(*rank);
@@ -88,7 +89,8 @@ void Job::OnFrame(Stream stream, const v1::Frame& frame, Instant now) {
       formation_.OnRingOrder(frame.ring_order());
       break;
     case v1::Frame::kProgress:
-      formation_.OnRemaining(*rank, BoundedDuration(frame.progress().remaining_ms()), now);
+      formation_.deadline().OnRemaining(*rank, BoundedDuration(frame.progress().remaining_ms()),
+                                        now);
       monitor_.OnProgress(*rank, frame.progress(), now);
       break;
     case v1::Frame::kTrouble:
@@ -229,7 +231,7 @@ v1::Report Job::Diagnose(Instant now) const {
 }
 
 void Job::OnResumed(Duration asleep, Instant now) {
-  if (phase() < Phase::kRunning) formation_.OnResumed(asleep, now);
+  if (phase() < Phase::kRunning) formation_.deadline().OnResumed(asleep, now);
 }
 
 void Job::Ask(QueryId id, const v1::Query& query, const Asker& asker, Instant now) {
@@ -240,7 +242,7 @@ void Job::Ask(QueryId id, const v1::Query& query, const Asker& asker, Instant no
   }
   if (query.kind() == v1::Query::EXTEND) {
     if (phase() >= Phase::kRunning) return respondent_.Refuse(id, "the job is no longer joining");
-    formation_.Extend(Duration(std::min(query.extend_ms(), kMaxExtensionMs)), now);
+    formation_.deadline().Extend(Duration(std::min(query.extend_ms(), kMaxExtensionMs)), now);
   } else if (query.kind() == v1::Query::ABORT) {
     if (ended) return respondent_.Refuse(id, "the job has already ended");
     Fail({history::ExplainAbort(query)}, now);
@@ -328,8 +330,8 @@ void Job::Conclude(const Investigation::Askers& askers, Instant now) {
   // A checkup of a joining job that has heard from no daemon can have found no dead rank.
   const bool forming =
       phase() == Phase::kLinking ||
-      (phase() == Phase::kJoining &&
-       (formation_.expiry() <= now || !investigation_.testimonies().testimonies().empty()));
+      (phase() == Phase::kJoining && (formation_.deadline().expiry() <= now ||
+                                      !investigation_.testimonies().testimonies().empty()));
   // A diagnosis that nobody has asked for would only delay a large job whose ranks are pouring in.
   const bool arriving = !forming && !formed() && now - formation_.last_arrival() < kArrivalPause;
   if (askers.queries.empty() && (phase() == Phase::kEnded || failed() || arriving)) return;
@@ -347,7 +349,7 @@ void Job::Conclude(const Investigation::Askers& askers, Instant now) {
 }
 
 void Job::ConcludeWhileForming(const v1::Report& report, Instant now) {
-  if (formation_.expiry() <= now) {
+  if (formation_.deadline().expiry() <= now) {
     FailAtDeadline(report, now);
     return;
   }

@@ -50,7 +50,7 @@ class Job {
   Instant started() const { return formation_.started(); }
   Instant failed_at() const { return failures_.failed_at(); }
   Instant ended() const { return ended_; }
-  Instant deadline() const { return formation_.deadline(); }
+  Instant deadline() const { return formation_.deadline().at(); }
   const std::string& root_rank() const { return formation_.root_rank(); }
   // For a job that failed to form: the frame that said so.
   const proto::Payload& verdict() const { return verdicts_.back(); }

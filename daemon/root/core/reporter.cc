@@ -39,8 +39,8 @@ v1::Report Header(const Reporter& job) {
   report.set_world_size(job.roster.world_size());
   report.set_joined(job.roster.members().size());
   report.set_elapsed_seconds(Seconds(formation.started(), std::min(job.now, job.ended)));
-  if (formation.deadline() != kNever) {
-    report.set_timeout_seconds(Seconds(formation.started(), formation.deadline()));
+  if (formation.deadline().at() != kNever) {
+    report.set_timeout_seconds(Seconds(formation.started(), formation.deadline().at()));
   }
   report.set_arrival_skew_seconds(Seconds(formation.started(), formation.last_arrival()));
   report.set_last_arrival(absl::StrCat(formation.last_arrived()));
@@ -100,8 +100,7 @@ Findings ExplainWaits(const diagnosis::Stall& stall, bool formed) {
   // Before the go, a rank that has not connected yet is late, and no straggler.
   if (stall.stragglers && formed) findings.push_back(*stall.stragglers);
   if (stall.differing_subgroups) findings.push_back(*stall.differing_subgroups);
-  if (stall.mutual_wait)
-    findings.emplace_back(*stall.mutual_wait).set_confidence(proto::confidence::kUnknown);
+  if (stall.mutual_wait) findings.push_back(*stall.mutual_wait);
   return findings;
 }
 
@@ -124,7 +123,8 @@ v1::Report Reporter::Summary() const {
 
 v1::Report Reporter::Diagnose() const {
   const bool formed = formation.formed();
-  const diagnosis::Stall stall = monitor.Graph(now).ExplainAll();
+  diagnosis::Stall stall = monitor.Graph(now).ExplainAll();
+  if (stall.mutual_wait) stall.mutual_wait->set_confidence(proto::confidence::kUnknown);
   const bool stuck = stall.longest >= timeouts::kStuck;
   const Findings waits = stuck ? ExplainWaits(stall, formed) : Findings();
   const Ranks missing = formed ? Ranks() : roster.Missing();
@@ -189,9 +189,7 @@ Findings Reporter::ExplainTimeout(const diagnosis::WaitGraph& graph, uint64_t co
                                      liveness.CutOff(involved, now))
         .findings;
   };
-  Findings waits = ExplainWaits(stall, /*formed=*/true);
-  // Waiting for the whole timeout has removed the doubt.
-  if (stall.mutual_wait) waits.back() = *stall.mutual_wait;
+  const Findings waits = ExplainWaits(stall, /*formed=*/true);
   const auto explain_all_but_bystanders = [&](const Ranks& absent) {
     const Ranks involved = Among(stall.involved, absent);
     return explain(Without(Bystanders(*this, involved, !AnyIsKnown(waits)), involved));
