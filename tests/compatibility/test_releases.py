@@ -96,8 +96,8 @@ class Replay(contextlib.ExitStack):
             frame = self._schema.decode(payload)
             if kind in frame:
                 return {"stream": stream, "frame": frame, "files": len(files)}
-            if "probe" in frame:  # The recording lacks the heartbeats that show a rank to run.
-                connection.send(stream, self._schema.encode({"heartbeat": {}}))
+            if "probe" in frame:  # As every release does; the recording has no probe at a deadline.
+                connection.send(stream, self._schema.encode({"progress": {}}))
             assert not frame.keys() & {"refusal", "verdict"}, f"{frame} in place of {kind}"
         raise AssertionError(f"no {kind}")
 
