@@ -103,11 +103,14 @@ def test_a_root_that_was_stopped_alone_still_names_the_missing_rank(new_job, mus
 
 def test_a_timeout_still_comes_after_a_suspension(new_job):
     ranks = form(new_job(3, MUSTER_EXEC_TIMEOUT=TIMEOUT))
+    # On a loaded machine, a rank may be stopped before it has started its own clock.
+    start = time.monotonic()
     tell(ranks[1:], "all_reduce")
+    time.sleep(0.5)
     suspend(ranks, 2)
     for rank in ranks[1:]:
         result = rank.result("all_reduce")
-        assert result.seconds >= TIMEOUT + 1
+        assert time.monotonic() - start >= TIMEOUT + 1.5
         assert_blames(result, "straggler", "0")
 
 
