@@ -138,7 +138,7 @@ bool HasMovedOn(const Scene& scene, const Diagnosis& before, uint32_t ended) {
 }  // namespace
 
 Diagnosis Diagnose(const Scene& scene, const Audit& audit, const Diagnosis& before,
-                   bool missing_are_absent) {
+                   bool missing_are_absent, Instant now) {
   const WaitGraph graph(scene, /*after_failure=*/false);
   const Stall stall = ExplainStall(scene, graph, audit);
   Diagnosis result{.longest_wait = graph.longest(),
@@ -161,7 +161,11 @@ Diagnosis Diagnose(const Scene& scene, const Audit& audit, const Diagnosis& befo
   }
   if (long_wait) {
     AddAwaited(scene, graph, stall, before, missing_are_absent, findings);
-    result.hopeless = !stall.ended.empty();
+    // The others may have waited for somebody else until that rank's last call went through, and
+    // their observers may be late to see that it did.
+    result.hopeless = std::ranges::any_of(stall.ended, [&](uint32_t rank) {
+      return now - scene.ranks()[rank].ended_at >= timeouts::kStuck;
+    });
   }
   const bool out_of_sight =
       !stall.unobserved.empty() || !stall.missing.empty() || stall.lacks_unknown_members;

@@ -17,7 +17,7 @@ struct Diagnosis {
   bool awaits_votes = false;  // The audit has a premature mismatch that `findings` leaves out.
   // The ranks at which the waiting ends although they run, whether a finding names them or not.
   proto::RankSet awaited;
-  // The waiting ends at a rank that has ended, so the job cannot go on.
+  // The waiting ends at a rank that has ended a while ago, so the job cannot go on.
   bool hopeless = false;
   std::vector<uint64_t> calls_made;  // By rank, if the job is stuck.
 };
@@ -28,7 +28,7 @@ bool HasFailedRank(const Scene& scene);
 // `before` is the last diagnosis. `missing_are_absent` says that a rank which no observer has named
 // has not come; otherwise it may only be out of sight.
 Diagnosis Diagnose(const Scene& scene, const Audit& audit, const Diagnosis& before,
-                   bool missing_are_absent);
+                   bool missing_are_absent, Instant now);
 
 // Adds the premature mismatches, which Diagnose leaves out, for a job that will make no more calls.
 void CloseVotes(const Audit& audit, Diagnosis& diagnosis);

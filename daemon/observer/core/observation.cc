@@ -120,7 +120,7 @@ void Observation::Advance(Instant now) {
 
 void Observation::Judge(Instant now) {
   Diagnosis fresh = Diagnose(scene_, inspection_.audit(), diagnosis_,
-                             /*missing_are_absent=*/standing_.sees_all() && !formed());
+                             /*missing_are_absent=*/standing_.sees_all() && !formed(), began_);
   DoubtSilence(fresh.findings);
   if (!settled_ && (fresh.hopeless || HasFailedRank(scene_))) {
     settles_at_ = std::min(settles_at_, now + kAftershock);

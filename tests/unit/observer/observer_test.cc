@@ -359,6 +359,34 @@ TEST_F(ThreeRanks, ARankThatFinishesEarlyIsNamedOnlyIfItIsMissed) {
   EXPECT_EQ(After(job_, 4s), "failed: exited 2");
 }
 
+// On NCCL, a rank's observer learns late that a call has completed, and may never learn it.
+class EndsAsALongWaitIsOver : public ThreeRanks {
+ protected:
+  void SetUp() override {
+    ThreeRanks::SetUp();
+    job_.Enter(1, world_, {.state = State::NEEDED});
+    last_call_ = job_.Enter(2, world_, {.state = State::NEEDED});
+    ASSERT_EQ(After(job_, 3s), "stuck: straggler 0");
+    job_.Complete({0}, world_);
+    job_.End(1);
+    job_.Die(1, 0);
+  }
+
+  uint64_t last_call_ = 0;
+};
+
+TEST_F(EndsAsALongWaitIsOver, AndFailsNothingThoughTheOthersStillSeemToWait) {
+  EXPECT_EQ(After(job_, 1s), "running:");
+  job_.Update(2, last_call_, State::DONE);
+  for (const int rank : {0, 2}) job_.End(rank);
+  for (const int rank : {0, 2}) job_.Die(rank, 0);
+  EXPECT_EQ(After(job_, 1s), "finished:");
+}
+
+TEST_F(EndsAsALongWaitIsOver, AndIsNamedIfTheOthersGoOnWaiting) {
+  EXPECT_EQ(After(job_, 4s), "failed: exited 1");
+}
+
 TEST_F(ThreeRanks, RanksThatVanishBetweenCallsHaveFinished) {
   for (const int rank : {0, 1, 2}) job_.Die(rank, -1);
   EXPECT_EQ(After(job_, 1s), "finished:");
