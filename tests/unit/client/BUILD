@@ -1,7 +1,10 @@
 cc_test(
     name = "client_test",
     size = "small",
-    srcs = glob(["*.cc"]),
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
     deps = [
         "//client/core",
         "//client/runtime",

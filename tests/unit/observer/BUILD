@@ -11,8 +11,10 @@ cc_test(
     name = "observer_test",
     size = "small",
     srcs = [
+        "diagnosis_test.cc",
         "formats_test.cc",
-        "observer_test.cc",
+        "run_test.cc",
+        "story.h",
     ],
     deps = [
         ":simulated_job",

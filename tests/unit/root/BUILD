@@ -1,10 +1,9 @@
 cc_test(
     name = "root_test",
-    srcs = [
-        "messages.h",
-        "root_test.cc",
-        "store_service_test.cc",
-    ],
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
     deps = [
         "//daemon/root/core",
         "//proto/report",
