@@ -184,6 +184,9 @@ absl::Status LinkTable::Deregister(void* buffer) {
 }
 
 void LinkTable::DropFreed() {
+  // Without this check, registering many buffers would take quadratic time.
+  const uint64_t frees = Allocation::Frees();
+  if (std::exchange(frees_seen_, frees) == frees) return;
   std::vector<void*> freed;
   for (const auto& [buffer, allocation] : registered_) {
     if (allocation != nullptr && allocation->freed()) freed.push_back(buffer);

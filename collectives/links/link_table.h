@@ -128,6 +128,7 @@ class LinkTable {
   // The buffers given to Register. They are tracked on every transport, so that a program's mistake
   // shows before the program first runs on a fabric. Each has the allocation that holds it, if any.
   std::map<void*, std::shared_ptr<const Allocation>> registered_;
+  uint64_t frees_seen_ = 0;  // Allocation::Frees at the last DropFreed.
   std::map<TransportKind, std::unique_ptr<Transport>> transports_;
   Transport* fabric_ = nullptr;  // The ofi transport, once it is among them.
 

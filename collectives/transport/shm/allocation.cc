@@ -18,6 +18,7 @@ namespace {
 struct Allocations {
   std::mutex mutex;
   std::atomic<uint64_t> forks = 0;
+  std::atomic<uint64_t> frees = 0;
   std::map<const void*, std::shared_ptr<Allocation>> by_start;
 };
 
@@ -88,6 +89,7 @@ absl::Status Allocation::Free(const void* start) {
   }
   Allocation& allocation = *entry.mapped();
   allocation.freed_ = true;
+  ++All().frees;
   allocation.file_ = {};
   const bool forked = allocation.forks_before_ != All().forks;
   lock.unlock();
@@ -104,5 +106,7 @@ std::shared_ptr<const Allocation> Allocation::Holding(const void* address) {
   const std::shared_ptr<Allocation>& allocation = std::prev(after)->second;
   return address < std::to_address(allocation->bytes().end()) ? allocation : nullptr;
 }
+
+uint64_t Allocation::Frees() { return All().frees; }
 
 }  // namespace muster::collectives

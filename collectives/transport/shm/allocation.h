@@ -25,6 +25,8 @@ class Allocation {
   static absl::Status Free(const void* start);
   // The allocation that holds `address`, or null.
   static std::shared_ptr<const Allocation> Holding(const void* address);
+  // How many allocations the process has freed. Each of those is `freed` before it counts here.
+  static uint64_t Frees();
 
   Allocation(Fd file, Mapping memory);
 
