@@ -6,6 +6,7 @@
 #include <iostream>
 #include <limits>
 #include <map>
+#include <memory>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -68,6 +69,19 @@ class ValueReader {
   std::string expected_;
 };
 
+// CLI11's line of usage leaves out the program that a command such as `muster run` takes.
+class HelpFormatter : public CLI::Formatter {
+ public:
+  HelpFormatter() { column_width(28); }
+
+  std::string make_usage(const CLI::App* app, std::string name) const override {
+    std::string usage = Formatter::make_usage(app, std::move(name));
+    if (app->get_prefix_command())
+      usage.insert(usage.find_last_not_of('\n') + 1, " -- COMMAND [ARG...]");
+    return usage;
+  }
+};
+
 void AddOption(CLI::App& app, const Option& option) {
   const auto read = [&option](const CLI::results_t& texts) {
     ValueReader reader(option, texts.back());
@@ -122,7 +136,7 @@ int Main(std::vector<std::string> arguments) {
   CLI::App app("Forms distributed jobs, and says which rank is missing and why.", "muster");
   app.set_version_flag("--version", "muster " MUSTER_VERSION);
   app.require_subcommand(0, 1);
-  app.get_formatter()->column_width(28);
+  app.formatter(std::make_shared<HelpFormatter>());
   const std::vector<Command> commands = AllCommands();
   std::map<const CLI::App*, const Command*> command_of;
   for (const Command& command : commands) command_of[&AddCommand(app, command)] = &command;

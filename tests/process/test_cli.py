@@ -226,6 +226,11 @@ def test_help(muster, command):
     done = muster(command, "--help")
     assert done.returncode == 0
     assert "--json" in done.stdout
+    assert "-- COMMAND" not in done.stdout
+
+
+def test_the_usage_of_run_shows_its_command(muster):
+    assert "muster run [OPTIONS] -- COMMAND [ARG...]\n" in muster("run", "--help").stdout
 
 
 @pytest.mark.parametrize(

@@ -17,4 +17,7 @@ function text(line) {
 !described { if (NF) description = description " " $0; next }
 /^[A-Z][A-Za-z ]*:$/ { print ".SH " toupper(substr($0, 1, length($0) - 1)) "\n.nf"; next }
 { print text($0) }
-END { print ".SH SEE ALSO\n.BR muster (1),\n.BR musterd (8),\n.I /usr/share/doc/muster" }
+END {
+  print ".SH SEE ALSO\n.BR muster (1),\n.BR musterd (8),\nand the manual in\n.I share/doc/muster"
+  print "under the prefix of the install, such as\n.IR /usr ."
+}
