@@ -154,3 +154,22 @@ def test_a_rank_killed_behind_a_relay_fails_the_join(cluster):
     ranks.pop(2).kill()
     for rank in ranks:
         assert_blames(rank.result("init"), "exited", "2")
+
+
+@pytest.mark.parametrize("before_deadline", [1.2, 2.6])
+def test_a_relay_that_freezes_near_the_deadline_gets_only_the_missing_rank_named(
+    cluster, before_deadline
+):
+    job, daemon = cluster
+    deadline = 10
+    freeze_at = time.monotonic() + deadline - before_deadline
+    # Each rank exits as soon as its init has failed, so the root ends with rank 0.
+    ranks = job.start_all(
+        "init", ranks=range(6), hosts=job.hosts, env={"MUSTER_CONNECT_TIMEOUT": deadline}
+    )
+    time.sleep(max(0, freeze_at - time.monotonic()))
+    daemon.signal(signal.SIGSTOP)
+    for rank in ranks:
+        result = rank.result("init")
+        assert result.status == Status.TIMEOUT
+        assert_blames(result, "never_connected", "6")
