@@ -232,8 +232,9 @@ Explanation ExplainAbsence(const Roster& roster, const Ranks& missing, const Ran
                      contradiction.empty() ? "set MUSTER_HOSTS" : contradiction, ")"));
   }
   if (!unasked.empty()) {
-    explanation.not_checked.push_back(absl::StrCat(
-        "processes on ", proto::CompressHosts({unasked.begin(), unasked.end()}), " (no musterd)"));
+    explanation.not_checked.push_back(
+        absl::StrCat("processes on ", proto::CompressHosts({unasked.begin(), unasked.end()}),
+                     " (no musterd answered)"));
   }
   return explanation;
 }

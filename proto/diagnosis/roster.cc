@@ -109,6 +109,16 @@ std::vector<std::string> Roster::HostsOf(const Ranks& ranks) const {
   return hosts;
 }
 
+void Roster::ListWaiting(const proto::RankSet& candidates, v1::Report& report) const {
+  Ranks waiting = candidates.ToVector();
+  for (const v1::Finding& finding : report.findings()) {
+    const proto::RankSet suspects = proto::SuspectsOf(finding);
+    std::erase_if(waiting, [&](uint32_t rank) { return suspects.contains(rank); });
+  }
+  report.set_waiting(proto::RankSet::Of(waiting).ToString());
+  for (std::string& host : HostsOf(waiting)) report.add_waiting_hosts(std::move(host));
+}
+
 v1::Finding Roster::Blame(proto::Cause cause, const Ranks& ranks, absl::string_view confidence,
                           absl::string_view detail, absl::string_view advice) const {
   const auto set = proto::RankSet::Of(ranks);

@@ -78,6 +78,8 @@ class Roster {
   // A finding about these ranks, with their hosts.
   v1::Finding Blame(proto::Cause cause, const Ranks& ranks, absl::string_view confidence,
                     absl::string_view detail, absl::string_view advice = "") const;
+  // Lists as waiting, with their hosts, those candidates that none of the report's findings blames.
+  void ListWaiting(const proto::RankSet& candidates, v1::Report& report) const;
 
  private:
   std::map<uint32_t, Member> members_;

@@ -316,8 +316,9 @@ v1::Report Observation::Present(Instant now) const {
                    : !formed() && !all_here ? state::kJoining
                    : diagnosis_.stuck       ? state::kStuck
                                             : state::kRunning);
-  AddFindings(scene_, failure_.empty() ? diagnosis_.findings : failure_, diagnosis_.waiting,
-              report);
+  const Findings& findings = failure_.empty() ? diagnosis_.findings : failure_;
+  report.mutable_findings()->Add(findings.begin(), findings.end());
+  scene_.roster().ListWaiting(proto::RankSet::Of(diagnosis_.waiting), report);
   report.mutable_not_checked()->Add(diagnosis_.not_checked.begin(), diagnosis_.not_checked.end());
   if (diagnosis_.awaits_votes && failure_.empty()) {
     report.add_not_checked(

@@ -93,17 +93,6 @@ void NoteMissingRoot(const Standing& standing, v1::Report& report) {
                    " was started on ", arrival.root_host(), ", and that those ports are open"));
 }
 
-void AddFindings(const Scene& scene, const Findings& findings, Ranks waiting, v1::Report& report) {
-  for (const v1::Finding& finding : findings) {
-    *report.add_findings() = finding;
-    const proto::RankSet suspects = proto::SuspectsOf(finding);
-    std::erase_if(waiting, [&](uint32_t rank) { return suspects.contains(rank); });
-  }
-  report.set_waiting(proto::RankSet::Of(waiting).ToString());
-  for (std::string& host : scene.roster().HostsOf(waiting))
-    report.add_waiting_hosts(std::move(host));
-}
-
 void AddRows(const Scene& scene, Instant started, uint32_t first_rank, v1::Answer& answer) {
   for (uint32_t rank = first_rank; rank < scene.ranks().size() && rank - first_rank < kRowsPerPage;
        ++rank) {

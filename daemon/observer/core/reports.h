@@ -27,8 +27,6 @@ v1::Report NameReport(const Standing& standing);
 // Says that the observer sees only its own host, if so. In a job that is joining, that is the
 // finding.
 void NoteMissingRoot(const Standing& standing, v1::Report& report);
-// Adds findings, and lists the ranks of `waiting` that they do not name.
-void AddFindings(const Scene& scene, const Findings& findings, Ranks waiting, v1::Report& report);
 
 // One page of `muster ranks`.
 void AddRows(const Scene& scene, Instant started, uint32_t first_rank, v1::Answer& answer);

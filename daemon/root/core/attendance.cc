@@ -4,6 +4,12 @@
 
 namespace muster::root {
 
+proto::Payload ProbeFrame() {
+  v1::Frame frame;
+  frame.mutable_probe();
+  return proto::Encode(frame);
+}
+
 void Attendance::Attach(Stream stream, std::optional<uint32_t> rank, bool relayed, Instant now) {
   if (rank && Attached(*rank)) Detach(streams_.at(*rank));
   Connection& connection = connections_[stream.connection];

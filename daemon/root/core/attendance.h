@@ -9,6 +9,9 @@
 
 namespace muster::root {
 
+// A rank answers this frame with its flight records, and with the time that its init has left.
+proto::Payload ProbeFrame();
+
 class Attendance {
  public:
   // Replaces the rank's earlier stream. A rival has no rank: it only hears broadcasts.

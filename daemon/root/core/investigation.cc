@@ -32,9 +32,9 @@ Investigation::Investigation(const JobConfig& config, const diagnosis::Roster& r
       effects_(effects),
       next_checkup_(formation.started() + kLeastCheckupPeriod) {}
 
-void Investigation::OnQuery(QueryId query, Instant now) {
+void Investigation::OnQuery(Instant now) {
   BeginAfresh(now);
-  askers_.queries.push_back(query);
+  askers_.queried = true;
 }
 
 void Investigation::OnTimeout(uint64_t communicator, Instant now) {
@@ -78,7 +78,7 @@ bool Investigation::CheckUp(bool stuck, Instant now) {
 }
 
 void Investigation::BeginAfresh(Instant now) {
-  if (formation_.formed() && askers_.queries.empty() && askers_.timeouts.empty()) {
+  if (formation_.formed() && !askers_.queried && askers_.timeouts.empty()) {
     step_ = Step::kIdle;
     inquiry_end_ = kNever;
   }

@@ -4,7 +4,6 @@
 
 #include <optional>
 #include <set>
-#include <vector>
 
 #include "daemon/root/core/formation.h"
 #include "daemon/root/core/liveness.h"
@@ -16,7 +15,7 @@ class Investigation {
  public:
   // Who has waited for the evidence. With neither, it was a checkup.
   struct Askers {
-    std::vector<QueryId> queries;
+    bool queried = false;
     std::set<uint64_t> timeouts;  // The communicators in which a call has timed out.
   };
 
@@ -24,7 +23,7 @@ class Investigation {
                 const Attendance& attendance, const Formation& formation, const Liveness& liveness,
                 Monitor& monitor, Effects& effects);
 
-  void OnQuery(QueryId query, Instant now);
+  void OnQuery(Instant now);
   void OnTimeout(uint64_t communicator, Instant now);
   void OnTestimonies(const v1::Testimonies& testimonies, Instant now);
   // A probe would compete with the table, which takes long to reach every rank of a large job.

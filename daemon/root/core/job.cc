@@ -19,8 +19,6 @@ using proto::Cause;
 using Presence = Member::Presence;
 
 constexpr size_t kMaxVerdicts = 64;
-// What a root's process needs beside a descriptor for each rank.
-constexpr uint64_t kSpareDescriptors = 32;
 // A launcher may be ending every rank, and each announcement goes to all that are left.
 constexpr size_t kMaxFurtherLosses = 32;
 constexpr Duration kArrivalPause{100};
@@ -149,16 +147,8 @@ void Job::OnTrouble(const v1::Trouble& trouble, Instant now) {
     if (phase() == Phase::kJoining) return;
     // A link also breaks when its other end dies, and the monitor's pause lets that be seen first.
     monitor_.OnMismatch(communicator, trouble.finding(), now);
-  } else if (!formed() && proto::HasCause(trouble.finding(), Cause::kRootUnreachable)) {
-    // The rank names itself, but its word has come through, so the root was the one that was away.
-    // The ranks that seem to be missing may only be waiting to be accepted.
-    Fail({proto::MakeFinding(
-             Cause::kRootUnreachable, {}, proto::confidence::kObserved,
-             absl::StrCat("the root at ", config_.root, " did not answer until the ranks gave up"),
-             "check whether the root's process was stopped, or its host overloaded")},
-         now);
   } else if (!formed()) {
-    Fail({trouble.finding()}, now);
+    Fail(judge_.OnTrouble(trouble.finding()), now);
   } else if (communicator == 0) {
     Lose(trouble.finding(), now, now);
   } else if (auto failure = monitor_.Fail(communicator, {trouble.finding()})) {
@@ -202,32 +192,8 @@ void Job::OnExit(const v1::Exit& exit, Instant now) {
 }
 
 void Job::OnExhausted(uint64_t allowed, Instant now) {
-  const uint64_t needed = roster_.world_size() + kSpareDescriptors;
-  const std::string shortage =
-      needed > allowed
-          ? absl::StrCat("needs ", needed, " file descriptors, and is allowed ", allowed)
-          : absl::StrCat("has used up the ", allowed, " file descriptors that it is allowed");
-  shortage_ = proto::MakeFinding(
-      Cause::kResourceLimit, {}, proto::confidence::kObserved,
-      absl::StrCat("the root at ", config_.root, " ", shortage),
-      "raise `ulimit -n` (LimitNOFILE under systemd) for the root's process, or run a musterd on "
-      "each host, which takes one for all of its ranks");
-  shortage_until_ = now + timeouts::kRecovery;
-  // A job that would fit by itself waits for descriptors to come free.
-  if (needed > allowed) Fail({shortage_}, now);
-}
-
-v1::Report Job::Diagnose(Instant now) const {
-  v1::Report report = ReporterAt(now).Diagnose();
-  if (phase() != Phase::kJoining || shortage_until_ <= now || roster_.conflicted()) return report;
-  // The missing ranks may be among the callers that were turned away, so only a death still counts.
-  if (!report.findings().empty() && proto::HasCause(report.findings(0), Cause::kExited)) {
-    return report;
-  }
-  report.clear_findings();
-  report.clear_not_checked();
-  *report.add_findings() = shortage_;
-  return report;
+  if (Findings findings = judge_.OnExhausted(allowed, now); !findings.empty())
+    Fail(std::move(findings), now);
 }
 
 void Job::OnResumed(Duration asleep, Instant now) {
@@ -238,7 +204,7 @@ void Job::Ask(QueryId id, const v1::Query& query, const Asker& asker, Instant no
   const bool ended = phase() == Phase::kEnded;
   if (query.kind() == v1::Query::REPORT && !ended && (!failed() || monitor_.AnyAlive())) {
     respondent_.Defer(id, query, asker);
-    return investigation_.OnQuery(id, now);
+    return investigation_.OnQuery(now);
   }
   if (query.kind() == v1::Query::EXTEND) {
     if (phase() >= Phase::kRunning) return respondent_.Refuse(id, "the job is no longer joining");
@@ -307,26 +273,7 @@ bool Job::Waiting() const {
 
 void Job::Conclude(const Investigation::Askers& askers, Instant now) {
   if (phase() == Phase::kRunning) liveness_.AllowForSuspension(now);
-  if (!askers.timeouts.empty() && phase() == Phase::kRunning) {
-    const diagnosis::WaitGraph graph = monitor_.Graph(now);
-    const diagnosis::Ranks silent = liveness_.Silent(now);
-    for (const uint64_t communicator : askers.timeouts) {
-      Findings findings = ReporterAt(now).ExplainTimeout(graph, communicator, silent);
-      // With nothing to add, the root leaves it to the rank to say what it saw.
-      if (findings.empty()) continue;
-      // Subgroups that wait for each other fail together, or the last would find no cause left.
-      std::set<uint64_t> failing;
-      if (proto::HasCause(findings[0], Cause::kCollectiveMismatch)) {
-        failing = graph.Explain(communicator).subgroups;
-      }
-      failing.insert(communicator);
-      for (const uint64_t id : failing) {
-        if (auto failure = monitor_.Fail(id, findings)) {
-          FailCommunicator(*std::move(failure), /*timed_out=*/true, now);
-        }
-      }
-    }
-  }
+  if (!askers.timeouts.empty() && phase() == Phase::kRunning) FailTimedOut(askers.timeouts, now);
   // A checkup of a joining job that has heard from no daemon can have found no dead rank.
   const bool forming =
       phase() == Phase::kLinking ||
@@ -334,8 +281,10 @@ void Job::Conclude(const Investigation::Askers& askers, Instant now) {
                                       !investigation_.testimonies().testimonies().empty()));
   // A diagnosis that nobody has asked for would only delay a large job whose ranks are pouring in.
   const bool arriving = !forming && !formed() && now - formation_.last_arrival() < kArrivalPause;
-  if (askers.queries.empty() && (phase() == Phase::kEnded || failed() || arriving)) return;
-  v1::Report report = phase() == Phase::kEnded ? Summary(now) : Diagnose(now);
+  if (!askers.queried && (phase() == Phase::kEnded || failed() || arriving)) return;
+  v1::Report report = phase() == Phase::kEnded
+                          ? Summary(now)
+                          : judge_.AllowForShortage(ReporterAt(now).Diagnose(), now);
   if (forming) {
     ConcludeWhileForming(report, now);
     if (failed()) report = Summary(now);
@@ -345,43 +294,39 @@ void Job::Conclude(const Investigation::Askers& askers, Instant now) {
     const std::optional<std::string> warning = record_.OnDiagnosis(ReporterAt(now), report);
     if (warning) Log(LogLevel::kWarn, *warning);
   }
-  if (!askers.queries.empty()) respondent_.AnswerDeferred(std::move(report), ReporterAt(now));
+  if (askers.queried) respondent_.AnswerDeferred(std::move(report), ReporterAt(now));
+}
+
+void Job::FailTimedOut(const std::set<uint64_t>& communicators, Instant now) {
+  const diagnosis::WaitGraph graph = monitor_.Graph(now);
+  const diagnosis::Ranks silent = liveness_.Silent(now);
+  for (const uint64_t communicator : communicators) {
+    Findings findings = ReporterAt(now).ExplainTimeout(graph, communicator, silent);
+    // With nothing to add, the root leaves it to the rank to say what it saw.
+    if (findings.empty()) continue;
+    // Subgroups that wait for each other fail together, or the last would find no cause left.
+    std::set<uint64_t> failing;
+    if (proto::HasCause(findings[0], Cause::kCollectiveMismatch)) {
+      failing = graph.Explain(communicator).subgroups;
+    }
+    failing.insert(communicator);
+    for (const uint64_t id : failing) {
+      if (auto failure = monitor_.Fail(id, findings)) {
+        FailCommunicator(*std::move(failure), /*timed_out=*/true, now);
+      }
+    }
+  }
 }
 
 void Job::ConcludeWhileForming(const v1::Report& report, Instant now) {
   if (formation_.deadline().expiry() <= now) {
     FailAtDeadline(report, now);
-    return;
+  } else if (Findings findings = judge_.BeforeDeadline(report, now); !findings.empty()) {
+    Fail(std::move(findings), now);
   }
-  const v1::Finding first = report.findings().empty() ? v1::Finding() : report.findings(0);
-  const bool dead_link = TimeDownLinks(first, now) >= timeouts::kDeadLink;
-  // Waiting for the deadline cannot bring back a rank that has exited, or a link that is dead.
-  if (proto::HasCause(first, Cause::kExited) || dead_link) Fail({first}, now);
-}
-
-// A call's own wait does not tell a link's age: it includes the time in which either end was still
-// opening its NICs, after which a healthy link looks down until its first message has arrived.
-Duration Job::TimeDownLinks(const v1::Finding& finding, Instant now) {
-  const std::map<uint32_t, Instant> before = std::exchange(down_since_, {});
-  if (!proto::HasCause(finding, Cause::kLinkDown)) return {};
-  Instant earliest = now;
-  for (const uint32_t rank : proto::SuspectsOf(finding).ToVector()) {
-    const auto known = before.find(rank);
-    down_since_[rank] = known == before.end() ? now : known->second;
-    earliest = std::min(earliest, down_since_[rank]);
-  }
-  return Between(earliest, now);
 }
 
 void Job::FailAtDeadline(const v1::Report& report, Instant now) {
-  Findings findings(report.findings().begin(), report.findings().end());
-  if (findings.empty()) {
-    diagnosis::Ranks unready = roster_.Joined().ToVector();
-    std::erase_if(unready, [&](uint32_t rank) { return formation_.IsReady(rank); });
-    findings.push_back(roster_.Blame(Cause::kLinkDown, unready, proto::confidence::kUnknown,
-                                     "they did not finish connecting to their ring neighbours",
-                                     "run `muster preflight` on these hosts"));
-  }
   if (phase() == Phase::kJoining) {
     const proto::RankSet joined = roster_.Joined();
     Log(LogLevel::kError,
@@ -391,7 +336,7 @@ void Job::FailAtDeadline(const v1::Report& report, Instant now) {
                      "; missing ranks: ", joined.Complement(roster_.world_size()).ToString()));
   }
   not_checked_.assign(report.not_checked().begin(), report.not_checked().end());
-  Fail(std::move(findings), now, /*timed_out=*/true);
+  Fail(judge_.AtDeadline(report), now, /*timed_out=*/true);
 }
 
 void Job::Fail(Findings findings, Instant now, bool timed_out) {

@@ -3,10 +3,11 @@
 #pragma once
 
 #include <deque>
-#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "daemon/root/core/formation_judge.h"
 #include "daemon/root/core/investigation.h"
 #include "daemon/root/core/respondent.h"
 #include "daemon/root/core/store_service.h"
@@ -68,10 +69,8 @@ class Job {
   void OnExpectedHosts(uint32_t rank, const v1::ExpectedHosts& expected);
   void AdvanceFormation(Instant now);
   void Conclude(const Investigation::Askers& askers, Instant now);
-  v1::Report Diagnose(Instant now) const;
+  void FailTimedOut(const std::set<uint64_t>& communicators, Instant now);
   void ConcludeWhileForming(const v1::Report& report, Instant now);
-  // Notes the links that a diagnosis finds down, and returns for how long the oldest has been so.
-  Duration TimeDownLinks(const v1::Finding& finding, Instant now);
   void FailAtDeadline(const v1::Report& report, Instant now);
   void FailCommunicator(Monitor::Failure failure, bool timed_out, Instant now);
   // Fails the communicators of the finding's suspects, which have gone at `when`.
@@ -91,6 +90,7 @@ class Job {
   diagnosis::Roster roster_;
   Attendance attendance_;
   Formation formation_;
+  FormationJudge judge_{config_, roster_, formation_};
   Summoner summoner_{roster_, attendance_, effects_};
   Liveness liveness_{roster_, attendance_, config_.lost_root ? &summoner_ : nullptr};
   Monitor monitor_{roster_, attendance_, effects_};
@@ -104,11 +104,6 @@ class Job {
 
   std::deque<proto::Payload> verdicts_;  // The latest, for a rank that comes back.
   std::vector<std::string> not_checked_;
-  // Why ranks are missing, for as long as the root keeps turning callers away.
-  v1::Finding shortage_;
-  Instant shortage_until_ = Instant::min();
-  // While the job forms: the ends of links that every diagnosis since then has found down.
-  std::map<uint32_t, Instant> down_since_;
   size_t further_losses_ = 0;
   size_t explained_losses_ = 0;
   bool timed_out_ = false;

@@ -4,15 +4,6 @@
 #include <utility>
 
 namespace muster::root {
-namespace {
-
-proto::Payload ProbeFrame() {
-  v1::Frame frame;
-  frame.mutable_probe();
-  return proto::Encode(frame);
-}
-
-}  // namespace
 
 JoinDeadline::JoinDeadline(const JobPhase& phase, const diagnosis::Roster& roster,
                            const Attendance& attendance, Effects& effects,

@@ -211,9 +211,7 @@ void Monitor::StartRound(Instant now) {
   answered_.clear();
   next_round_ = kNever;
   round_end_ = now + timeouts::ProbeRound(attendance_.ranks());
-  v1::Frame probe;
-  probe.mutable_probe();
-  attendance_.Broadcast(proto::Encode(probe), effects_);
+  attendance_.Broadcast(ProbeFrame(), effects_);
 }
 
 void Monitor::EndRound(Instant now, Changes& changes) {

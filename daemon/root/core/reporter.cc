@@ -52,26 +52,21 @@ void AddFindings(const Findings& findings, v1::Report& report) {
   report.mutable_findings()->Add(findings.begin(), findings.end());
 }
 
-// Lists as waiting those of the candidates that none of the report's findings blames.
-void SetWaiting(const diagnosis::Roster& roster, const proto::RankSet& candidates,
-                v1::Report& report) {
-  Ranks waiting = candidates.ToVector();
-  for (const v1::Finding& finding : report.findings()) {
-    const proto::RankSet suspects = proto::SuspectsOf(finding);
-    std::erase_if(waiting, [&](uint32_t rank) { return suspects.contains(rank); });
-  }
-  report.set_waiting(proto::RankSet::Of(waiting).ToString());
-  for (std::string& host : roster.HostsOf(waiting)) report.add_waiting_hosts(std::move(host));
-}
-
 Ranks Among(const proto::RankSet& set, Ranks ranks) {
   std::erase_if(ranks, [&](uint32_t rank) { return !set.contains(rank); });
+  return ranks;
+}
+
+Ranks Without(const proto::RankSet& set, Ranks ranks) {
+  std::erase_if(ranks, [&](uint32_t rank) { return set.contains(rank); });
   return ranks;
 }
 
 bool IsKnown(const v1::Finding& finding) {
   return finding.confidence() != proto::confidence::kUnknown;
 }
+
+bool AnyIsKnown(const Findings& findings) { return std::ranges::any_of(findings, IsKnown); }
 
 void PutUnknownLast(Findings& findings) { std::ranges::stable_partition(findings, IsKnown); }
 
@@ -84,13 +79,6 @@ proto::RankSet Bystanders(const Reporter& job, Ranks unheard, bool wanted) {
   if (wanted && suspects == 0)
     std::erase_if(unheard, [&](uint32_t rank) { return !job.monitor.WasWaiting(rank); });
   return proto::RankSet::Of(std::move(unheard));
-}
-
-bool AnyIsKnown(const Findings& findings) { return std::ranges::any_of(findings, IsKnown); }
-
-Ranks Without(const proto::RankSet& set, Ranks ranks) {
-  std::erase_if(ranks, [&](uint32_t rank) { return set.contains(rank); });
-  return ranks;
 }
 
 // What the ranks' records say of a job that is stuck.
@@ -117,7 +105,7 @@ void AddAsConsequences(const Findings& findings, v1::Report& report) {
 v1::Report Reporter::Summary() const {
   v1::Report report = Header(*this);
   AddFindings(failures.Current(std::min(now, ended)), report);
-  if (failures.job_failed()) SetWaiting(roster, roster.Joined(), report);
+  if (failures.job_failed()) roster.ListWaiting(roster.Joined(), report);
   return report;
 }
 
@@ -166,7 +154,7 @@ v1::Report Reporter::Diagnose() const {
   }
   report.mutable_not_checked()->Add(explanation.not_checked.begin(), explanation.not_checked.end());
   AddFindings(findings, report);
-  SetWaiting(roster, formed ? proto::RankSet::Of(stall.waiting) : roster.Joined(), report);
+  roster.ListWaiting(formed ? proto::RankSet::Of(stall.waiting) : roster.Joined(), report);
   // A rank that keeps others waiting now may already have made a child time out.
   for (const v1::Finding& earlier : failures.Current(now)) {
     const auto repeats = [&](const v1::Finding& finding) {
@@ -230,7 +218,7 @@ v1::Report Reporter::ForVerdict(const Findings& findings, const proto::RankSet& 
   v1::Report report = Header(*this);
   report.set_state(proto::state::kFailed);
   AddFindings(findings, report);
-  SetWaiting(roster, members, report);
+  roster.ListWaiting(members, report);
   if (report.waiting_hosts_size() > kMaxWaitingHostsInVerdict) report.clear_waiting_hosts();
   return report;
 }
