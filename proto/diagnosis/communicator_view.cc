@@ -3,6 +3,15 @@
 #include <algorithm>
 
 namespace muster::diagnosis {
+namespace {
+
+uint64_t TotalSent(const RankView& view) {
+  uint64_t total = 0;
+  for (const LinkView& link : view.links) total += link.sent;
+  return total;
+}
+
+}  // namespace
 
 std::optional<Call> History::CallAt(uint64_t number) const {
   if (number == sequence + 1 && departure != Departure::kNone) return Call{v1::CallRecord::DESTROY};
@@ -11,7 +20,7 @@ std::optional<Call> History::CallAt(uint64_t number) const {
 }
 
 void CommunicatorView::Record(uint32_t rank, const v1::CommunicatorState& state, bool fresh,
-                              Departure departure) {
+                              Departure departure, Instant now) {
   History history{state.sequence(), state.digest(), RecentCalls(state), departure};
   RankView& view = ranks_[rank];
   if (view.history != nullptr && view.departed()) return;
@@ -31,11 +40,13 @@ void CommunicatorView::Record(uint32_t rank, const v1::CommunicatorState& state,
   view.thread = state.thread();
   view.collective_open = state.collective_open();
   view.can_go_on = state.can_go_on();
+  const uint64_t sent_before = TotalSent(view);
   view.links.clear();
   for (const v1::LinkState& link : state.links()) {
     view.links.push_back({link.peer(), link.lane(), link.sent(), link.received(),
                           link.awaits_send(), link.awaits_recv()});
   }
+  if (TotalSent(view) != sent_before) view.last_send = now;
   foreign_ = state.foreign();
   if (state.has_own_rank() && state.own_rank() != rank && renumbered_.size() < ranks_.size()) {
     renumbered_[state.own_rank()] = rank;
@@ -47,7 +58,8 @@ void CommunicatorView::Record(uint32_t rank, const v1::CommunicatorState& state,
   }
 }
 
-void CommunicatorView::Age() {
+void CommunicatorView::Age(Instant now) {
+  round_start_ = now;
   failed_before_round_ = failed_;
   for (auto& [rank, view] : ranks_) view.fresh = false;
 }
@@ -96,7 +108,7 @@ const LinkView* CommunicatorView::FarEnd(uint32_t rank, const LinkView& link) co
   return far == peer->links.end() ? nullptr : &*far;
 }
 
-bool CommunicatorView::IsDown(uint32_t rank, const LinkView& link) const {
+bool CommunicatorView::IsUndelivered(uint32_t rank, const LinkView& link) const {
   const LinkView* far = link.awaits_recv ? FarEnd(rank, link) : nullptr;
   if (far == nullptr) return false;
   const RankView& peer = *Find(link.peer);
@@ -105,6 +117,14 @@ bool CommunicatorView::IsDown(uint32_t rank, const LinkView& link) const {
   // A peer that has only just entered its call has had no time to be heard.
   if (peer.in_call() && !peer.stalled()) return false;
   return far->awaits_send || far->sent > link.received;
+}
+
+bool CommunicatorView::IsDown(uint32_t rank, const LinkView& link) const {
+  if (!IsUndelivered(rank, link)) return false;
+  // Ranks answer a probe at different moments. A peer that was late, or has just thawed, can send
+  // and finish its call between the answer of `rank` and its own.
+  const RankView& peer = *Find(link.peer);
+  return peer.stalled() || round_start_ - peer.last_send >= timeouts::kDelivery;
 }
 
 uint64_t CommunicatorView::AwaitedSequence() const {

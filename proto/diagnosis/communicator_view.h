@@ -56,6 +56,7 @@ struct RankView {
   Duration waited{0};  // For how long `current` has not moved.
   uint64_t thread = 0;
   std::vector<LinkView> links;
+  Instant last_send;  // When the first record came that shows all of the sends in `links`.
   // As in v1::CommunicatorState.
   bool collective_open = false;
   bool can_go_on = false;
@@ -77,9 +78,9 @@ class CommunicatorView {
 
   // Replaces what is known of `rank`, unless the rank has departed, which is final.
   void Record(uint32_t rank, const v1::CommunicatorState& state, bool fresh,
-              Departure departure = Departure::kNone);
+              Departure departure = Departure::kNone, Instant now = {});
   // Marks every rank as not fresh, at the start of a round of probes.
-  void Age();
+  void Age(Instant now);
   // Returns false if the communicator had failed already.
   bool Fail() { return !std::exchange(failed_, true); }
 
@@ -105,7 +106,9 @@ class CommunicatorView {
 
   // The other end of a link of `rank`, or null if the peer has not reported that link.
   const LinkView* FarEnd(uint32_t rank, const LinkView& link) const;
-  // The peer has sent on the link, or is trying to, and `rank` still receives nothing.
+  // The peer has sent on the link, or is trying to, and by its own record `rank` has not received.
+  bool IsUndelivered(uint32_t rank, const LinkView& link) const;
+  // As IsUndelivered, where the peer is known to have sent well before `rank` made that record.
   bool IsDown(uint32_t rank, const LinkView& link) const;
   // The number of the latest collective in which some member is stalled, or 0.
   uint64_t AwaitedSequence() const;
@@ -118,6 +121,7 @@ class CommunicatorView {
   bool failed_ = false;
   bool failed_before_round_ = false;
   bool foreign_ = false;
+  Instant round_start_;
   size_t departed_ = 0;
   proto::RankSet named_members_;
   std::map<History, std::set<uint32_t>> classes_;

@@ -202,7 +202,7 @@ std::optional<Mismatch> FindDeadlock(const Roster& roster, const CommunicatorVie
     blocked.insert(rank);
     // A link that is down explains the waiting, and the calls may well be right.
     for (const LinkView& link : view.links) {
-      if (communicator.IsDown(rank, link)) return std::nullopt;
+      if (communicator.IsUndelivered(rank, link)) return std::nullopt;
     }
   }
   if (auto desertion = FindDesertion(roster, communicator, blocked)) return desertion;

@@ -27,7 +27,8 @@ Waits WaitsOf(const CommunicatorView& communicator) {
     for (const LinkView& link : view.links) {
       if (communicator.IsDown(rank, link)) {
         waits.link_ends.insert(waits.link_ends.end(), {rank, link.peer});
-      } else if (link.awaited() && link.carries_transfers()) {
+      } else if (link.awaited() && link.carries_transfers() &&
+                 !communicator.IsUndelivered(rank, link)) {
         waits.awaited.push_back(link.peer);
       }
     }

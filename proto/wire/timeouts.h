@@ -93,6 +93,8 @@ static_assert(kPeerDial < kNoReplyPatience && kNoReplyPatience < kDeadLink,
 inline constexpr Duration kWatchPeriod{200};
 // A call that has not moved for this long is stalled, and its rank tells the root.
 inline constexpr Duration kStalled{400};
+// A message that has not arrived this long after the root has learnt of it shows a link to be down.
+inline constexpr Duration kDelivery{200};
 // Stalled transfers that wait only for each other are a deadlock after this long.
 inline constexpr Duration kDeadlocked{1000};
 // A job with a call that has been stalled this long is stuck.

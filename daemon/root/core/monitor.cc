@@ -31,7 +31,7 @@ bool IsAlive(const CommunicatorView& communicator) {
 void Monitor::Open(uint64_t id, uint32_t size) { communicators_.try_emplace(id, size); }
 
 CommunicatorView* Monitor::Record(uint32_t rank, const v1::CommunicatorState& state, bool fresh,
-                                  Departure departure) {
+                                  Departure departure, Instant now) {
   const auto known = communicators_.find(state.id());
   if (known == communicators_.end() || known->second.Find(rank) == nullptr) {
     if (rank_views_ >= kMaxCommunicatorsPerRank * roster_.members().size()) return nullptr;
@@ -39,14 +39,14 @@ CommunicatorView* Monitor::Record(uint32_t rank, const v1::CommunicatorState& st
   }
   CommunicatorView& communicator =
       communicators_.try_emplace(state.id(), state.size()).first->second;
-  communicator.Record(rank, state, fresh, departure);
+  communicator.Record(rank, state, fresh, departure, now);
   return &communicator;
 }
 
 void Monitor::OnProgress(uint32_t rank, const v1::Progress& progress, Instant now) {
   for (const v1::CommunicatorState& state : progress.communicators()) {
     const CommunicatorView* communicator =
-        Record(rank, state, !progress.opening(), Departure::kNone);
+        Record(rank, state, !progress.opening(), Departure::kNone, now);
     if (communicator == nullptr || !communicator->Find(rank)->stalled()) continue;
     if (!state.foreign()) NoteHeldUp(rank, now);
     if (round_end_ == kNever) Schedule(now, kPauseAfterFirstStall);
@@ -64,8 +64,9 @@ void Monitor::OnProgress(uint32_t rank, const v1::Progress& progress, Instant no
 void Monitor::OnGoodbye(uint32_t rank, const v1::Goodbye& goodbye, Instant now) {
   if (goodbye.last() && round_end_ != kNever) answered_.insert(rank);
   if (!goodbye.has_state()) return;
-  const CommunicatorView* communicator = Record(
-      rank, goodbye.state(), false, goodbye.exiting() ? Departure::kExited : Departure::kDestroyed);
+  const CommunicatorView* communicator =
+      Record(rank, goodbye.state(), false,
+             goodbye.exiting() ? Departure::kExited : Departure::kDestroyed, now);
   if (communicator == nullptr) return;
   const uint64_t id = goodbye.state().id();
   if (communicator->all_departed()) emptied_.push_back(id);
@@ -207,7 +208,7 @@ void Monitor::StartRound(Instant now) {
     if (entry.second.foreign()) rank_views_ -= entry.second.ranks().size();
     return entry.second.foreign();
   });
-  for (auto& [id, communicator] : communicators_) communicator.Age();
+  for (auto& [id, communicator] : communicators_) communicator.Age(now);
   answered_.clear();
   next_round_ = kNever;
   round_end_ = now + timeouts::ProbeRound(attendance_.ranks());

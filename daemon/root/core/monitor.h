@@ -83,7 +83,7 @@ class Monitor {
 
   // Null if the state was not taken, because the job has too many communicators.
   diagnosis::CommunicatorView* Record(uint32_t rank, const v1::CommunicatorState& state, bool fresh,
-                                      diagnosis::Departure departure);
+                                      diagnosis::Departure departure, Instant now);
   bool MarkFailed(uint64_t communicator);
   void Schedule(Instant now, Duration pause);
   void StartRound(Instant now);

@@ -149,6 +149,32 @@ TEST_F(Waiting, ExcusesARankThatHasOnlyJustBeenReleased) {
   EXPECT_EQ(graph.Explain(10).stragglers.value().confidence(), "unknown");
 }
 
+TEST_F(Waiting, TakesNoLinkForDownWhileAMessageMayBeOnItsWay) {
+  for (const uint32_t lane : {kCollectiveLane, kCollectiveLane + 1}) {
+    v1::CommunicatorState receiver = State({Record::BARRIER}, true);
+    v1::LinkState& in = *receiver.add_links();
+    in.set_peer(1);
+    in.set_lane(lane);
+    in.set_awaits_recv(true);
+    v1::CommunicatorState sender = State({Record::BARRIER});
+    v1::LinkState& out = *sender.add_links();
+    out.set_lane(lane);
+    out.set_sent(1);
+    CommunicatorView& view = views_.try_emplace(lane, 2).first->second;
+    const auto probe = [&](Instant now) {
+      view.Age(now);
+      view.Record(0, receiver, true, Departure::kNone, now);
+      view.Record(1, sender, true, Departure::kNone, now);
+      return Explain(lane);
+    };
+    for (const Duration time : {0ms, 10ms}) {
+      const Stall stall = probe(Instant(1h + time));
+      EXPECT_FALSE(stall.link_down || stall.stragglers || stall.mutual_wait) << lane;
+    }
+    EXPECT_EQ(Brief(probe(Instant(1h + timeouts::kDelivery)).link_down.value()), "link_down 0-1");
+  }
+}
+
 TEST_F(Waiting, StillLeadsThroughACommunicatorThatHasJustFailed) {
   AddPair(10, 0, 1);
   AddPair(20, 1, 2);
