@@ -33,7 +33,7 @@ bool FailureDetector::SendProgress() {
   }
   if (auto pace = context_.config().pace(context_.now()))
     *progress.mutable_pace() = *std::move(pace);
-  if (join_.forming() && roots_.root.joined())
+  if (join_.forming() && roots_.root.has_roots_deadline())
     progress.set_remaining_ms(join_.RemainingAtRoot().count());
   return roots_.Send(std::move(frame));
 }

@@ -12,6 +12,21 @@ void JoinState::OnWelcome(Duration remaining) {
   const Instant deadline = context_.now() + remaining + timeouts::kDeadlineGrace;
   // With the table came an allowance for linking, of which a restarted root knows nothing.
   deadline_ = phase_ == Phase::kJoining ? deadline : std::max(deadline, deadline_);
+  welcomed_ = true;
+  resumed_ = Instant::min();
+}
+
+void JoinState::OnResumed() {
+  if (welcomed_) resumed_ = context_.now();
+}
+
+Instant JoinState::all_resumed_by() const {
+  // Later resumptions do not count, or a rank that is always starved would never give up.
+  return std::min(resumed_, deadline_ - timeouts::kDeadlineGrace) + timeouts::kResumptionSpread;
+}
+
+Instant JoinState::give_up_at() const {
+  return std::max(deadline_, all_resumed_by() + timeouts::kHeartbeatPeriod);
 }
 
 Duration JoinState::RemainingAtRoot() const {

@@ -30,6 +30,10 @@ class JoinState {
   void OnWelcome(Duration remaining);
   // After a welcome: the time to the root's deadline, by this rank's clock.
   Duration RemainingAtRoot() const;
+  // A root in another rank's process may resume later than this rank, which then waits for it.
+  void OnResumed();
+  // When ranks that were suspended with this one will have resumed too; else in the past.
+  Instant all_resumed_by() const;
   void OnTable(proto::ClusterTable table);
   // To be ready, the rank needs a control link to its successor, and its engine's data links.
   void AwaitControlLink(uint32_t successor) { awaited_successor_ = successor; }
@@ -43,16 +47,20 @@ class JoinState {
 
   // Logs a line whenever `what` changes, and a warning if the wait lasts for `warn_after`.
   void NoteWait(absl::string_view what, absl::string_view detail, Duration warn_after);
-  bool TimedOut() const { return forming() && deadline_ <= context_.now(); }
+  bool TimedOut() const { return forming() && give_up_at() <= context_.now(); }
   // Completes the requests that can be.
   void Advance();
-  Instant next_wake() const { return forming() ? std::min(deadline_, warn_at_) : kNever; }
+  Instant next_wake() const { return forming() ? std::min(give_up_at(), warn_at_) : kNever; }
 
  private:
+  Instant give_up_at() const;
+
   Context& context_;
   Phase phase_ = Phase::kJoining;
   absl::Status failure_;
   Instant deadline_;
+  bool welcomed_ = false;
+  Instant resumed_ = Instant::min();  // When last, since the latest welcome.
   std::optional<RequestId> table_request_;
   std::optional<RequestId> go_request_;
   std::optional<uint32_t> awaited_successor_;

@@ -60,6 +60,9 @@ class RankCore::Parts {
   void Handle(const event::Dialed& dialed) {
     if (root_.Owns(dialed.connection)) {
       root_.OnDialed(dialed);
+      // The connection may have broken during a suspension, and the next welcome would replace this
+      // rank's deadline with one that has not allowed for that.
+      TellTimeLeft();
       return;
     }
     if (deputy_.Owns(dialed.connection)) return deputy_.OnDialed(dialed);
@@ -175,8 +178,13 @@ class RankCore::Parts {
 
   // For the root, time has gone on: the next heartbeat is overdue, and its deadline is too early.
   void Handle(const event::Resumed&) {
-    if (join_.forming() && root_.joined()) detector_.SendProgress();
+    join_.OnResumed();
+    TellTimeLeft();
     roots_.Send(HeartbeatFrame());
+  }
+
+  void TellTimeLeft() {
+    if (join_.forming() && root_.has_roots_deadline()) detector_.SendProgress();
   }
 
   void Handle(const event::Join& join) { join_.AwaitTable(join.request); }

@@ -123,12 +123,12 @@ void RootConnection::OnDialed(const event::Dialed& dialed) {
 
 void RootConnection::SendHello() {
   // After a welcome this rank's deadline includes a grace, which the root must not adopt. But a
-  // root that has restarted must still give the other ranks time to come back.
+  // root that has restarted must still give the other ranks time to resume and come back.
   const Instant now = context_.now();
-  const Instant deadline =
-      search_.root_was_found()
-          ? std::max(join_.deadline() - timeouts::kDeadlineGrace, now + timeouts::kDeadlineGrace)
-          : join_.deadline();
+  const Instant deadline = search_.root_was_found()
+                               ? std::max({join_.deadline() - timeouts::kDeadlineGrace,
+                                           now + timeouts::kDeadlineGrace, join_.all_resumed_by()})
+                               : join_.deadline();
   hello_.set_remaining_ms(std::max(Between(now, deadline), 0ms).count());
   hello_.set_phase(WirePhase(join_.phase()));
   hello_.set_dial(hello_.dial() + 1);

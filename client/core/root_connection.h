@@ -42,6 +42,9 @@ class RootConnection {
   std::optional<Setback> TakeSetback() { return std::exchange(setback_, {}); }
 
   bool joined() const { return state_ == State::kJoined; }
+  // The hello has gone to a root that has welcomed this rank before, and so has given it a
+  // deadline.
+  bool has_roots_deadline() const { return state_ >= State::kGreeting && search_.root_was_found(); }
   // The connection has only just been lost, and the first try at another is under way.
   bool rejoining() const;
   bool going_past_relay() const { return abandoned_ != 0 && rejoining(); }

@@ -1,5 +1,6 @@
 // A rank on its way to the go: its root, its relay, its deadline, and the init before.
 
+#include "proto/wire/timeouts.h"
 #include "tests/unit/client/story.h"
 
 namespace muster::client {
@@ -68,6 +69,26 @@ TEST_F(Rank, TellsTheRootItsTimeLeftWhenItResumesInAJoin) {
   Advance(10s);
   On(event::Resumed{});
   EXPECT_EQ(Sent(Root(), v1::Frame::kProgress).at(0).progress().remaining_ms(), 50'000);
+}
+
+TEST_F(Rank, TellsTheRootItsTimeLeftAfterAReconnectBeforeAWelcomeCanReplaceIt) {
+  welcome_.set_remaining_ms(60'000);
+  Start();
+  Welcome();
+  EXPECT_TRUE(Sent(Root(), v1::Frame::kProgress).empty());
+  Advance(59s);
+  On(event::Closed{Root()});
+  On(event::Dialed{.connection = Root(), .address = "addr"});
+  EXPECT_EQ(Sent(Root(), v1::Frame::kProgress).at(0).progress().remaining_ms(), 1000);
+}
+
+TEST_F(Rank, WaitsLongerForARootThatMayResumeLaterButNotForGood) {
+  welcome_.set_remaining_ms(60'000);
+  Start();
+  Welcome();
+  Advance(59s);
+  for (; Outcome(kJoin) == "pending" && now_ < Instant(2min); Advance(500ms)) On(event::Resumed{});
+  EXPECT_EQ(now_, Instant(61s + timeouts::kResumptionSpread));
 }
 
 TEST_F(Rank, TellsAShrinksRootOfASurvivorThatTheInitBeforeSeesDie) {
