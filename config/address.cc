@@ -159,6 +159,13 @@ absl::Status NoMatch(absl::string_view what, const std::vector<Interface>& inter
                                                  candidates.empty() ? "none" : candidates));
 }
 
+// Nearly every host has a loopback and a link-local address of each family. A route in the other
+// family beats those. `best` is the host's best address in the filter's family, or null.
+bool RouteBeatsFamily(const Ip& routed, const Interface* best, const InterfaceFilter& filter) {
+  return routed.family != Family::kAny && filter.family != Family::kAny &&
+         routed.family != filter.family && (best == nullptr || ReachOf(*best) != Reach::kOrdinary);
+}
+
 absl::StatusOr<AddressChoice> ChooseUnfiltered(const std::vector<Interface>& interfaces,
                                                const InterfaceFilter& filter,
                                                absl::string_view routed_ip) {
@@ -166,10 +173,7 @@ absl::StatusOr<AddressChoice> ChooseUnfiltered(const std::vector<Interface>& int
   const Ip routed = ParseIp(routed_ip);
   const Interface* best = Best(interfaces, IfnameRule("^"), family, routed);
   const bool suits = family == Family::kAny || family == routed.family;
-  // Nearly every host has a loopback and a link-local address of each family. The route beats
-  // those.
-  if (routed.family != Family::kAny &&
-      (suits || best == nullptr || ReachOf(*best) != Reach::kOrdinary)) {
+  if ((routed.family != Family::kAny && suits) || RouteBeatsFamily(routed, best, filter)) {
     const auto found = std::ranges::find(interfaces, routed,
                                          [](const Interface& each) { return ParseIp(each.ip); });
     return AddressChoice{
@@ -244,6 +248,8 @@ absl::StatusOr<HostPort> ParseHostPort(absl::string_view text, uint16_t default_
   } else if (host = Trim(host); !IsHostName(host)) {
     return error("has no valid host");
   }
+  // The resolver would take a port without its host for an IPv4 address.
+  if (std::ranges::all_of(text, absl::ascii_isdigit)) return error("is only a number");
   if (rest.empty() && default_port != 0) return HostPort{std::string(host), default_port};
   if (!absl::ConsumePrefix(&rest, ":")) return error("has no port");
   const auto port = ParseInteger(rest, 1, UINT16_MAX);
@@ -296,8 +302,8 @@ absl::StatusOr<std::vector<Interface>> ListInterfaces() {
 absl::StatusOr<AddressChoice> ChooseAddress(const std::vector<Interface>& interfaces,
                                             const InterfaceFilter& filter,
                                             absl::string_view routed_ip) {
+  const std::string setting = filter.Setting();
   if (!filter.ip.empty()) {
-    const std::string setting = absl::StrCat(filter.source, "=", filter.ip);
     for (const Interface& interface : interfaces) {
       if (ParseIp(interface.ip) == ParseIp(filter.ip)) return AddressChoice{interface, setting};
     }
@@ -305,24 +311,29 @@ absl::StatusOr<AddressChoice> ChooseAddress(const std::vector<Interface>& interf
   }
   if (filter.ifname.empty()) return ChooseUnfiltered(interfaces, filter, routed_ip);
 
-  const std::string setting = absl::StrCat(filter.source, "=", filter.ifname);
-  const bool nccls = absl::StartsWith(filter.source, "NCCL_");
-  const Interface* best =
-      Best(interfaces, IfnameRule(filter.ifname), filter.family, ParseIp(routed_ip));
-  // NCCL refuses an interface without a carrier, so its variable cannot mean one.
-  if (best != nullptr && (best->has_carrier || !nccls)) {
-    const bool routed = filter.LeavesChoiceToRoute() && ParseIp(best->ip) == ParseIp(routed_ip);
-    return AddressChoice{*best, routed ? absl::StrCat("the source of the route to the root, which ",
-                                                      setting, " allows")
-                                       : absl::StrCat("the first match of ", setting)};
+  const auto find = [&](Family family) {
+    const Interface* best = Best(interfaces, IfnameRule(filter.ifname), family, ParseIp(routed_ip));
+    // NCCL refuses an interface without a carrier, so its variable cannot mean one.
+    return best == nullptr || best->has_carrier || !filter.IsNccls() ? best : nullptr;
+  };
+  const Interface* best = find(filter.family);
+  std::string warning;
+  const bool gives_way = best == nullptr ? filter.family_source.starts_with("NCCL_")
+                                         : filter.LeavesChoiceToRoute() &&
+                                               RouteBeatsFamily(ParseIp(routed_ip), best, filter);
+  if (const Interface* any = find(Family::kAny); gives_way && any != best) {
+    best = any;
+    warning =
+        absl::StrCat(filter.family_source, " asks for IPv", filter.family == Family::kIpv4 ? 4 : 6,
+                     ", in which ", setting, " matches no ordinary address; ignoring it");
   }
-  const absl::Status error = NoMatch(absl::StrCat(setting, " matches"), interfaces, filter);
-  if (!nccls) return error;
-  absl::StatusOr<AddressChoice> choice = ChooseUnfiltered(interfaces, filter, routed_ip);
-  // The family may be what matches nothing. The route to the root will then choose.
-  if (!choice.ok()) choice = ChooseUnfiltered(interfaces, {}, routed_ip);
-  if (choice.ok()) choice->warning = absl::StrCat(error.message(), "; ignoring it");
-  return choice;
+  if (best == nullptr) return NoMatch(absl::StrCat(setting, " matches"), interfaces, filter);
+  const bool routed = filter.LeavesChoiceToRoute() && ParseIp(best->ip) == ParseIp(routed_ip);
+  return AddressChoice{
+      *best,
+      routed ? absl::StrCat("the source of the route to the root, which ", setting, " allows")
+             : absl::StrCat("the first match of ", setting),
+      warning};
 }
 
 }  // namespace muster::config

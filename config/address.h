@@ -32,6 +32,9 @@ struct InterfaceFilter {
   Family family = Family::kAny;
   std::string family_source;  // The variable that gave `family`.
 
+  // Such as "NCCL_SOCKET_IFNAME=eth0".
+  [[nodiscard]] std::string Setting() const { return source + "=" + ip + ifname; }
+  [[nodiscard]] bool IsNccls() const { return source.starts_with("NCCL_"); }
   // A list such as "^lo,docker" only rules interfaces out, so the route to the root still chooses
   // among the rest.
   [[nodiscard]] bool LeavesChoiceToRoute() const {
@@ -63,7 +66,7 @@ absl::StatusOr<std::vector<Interface>> ListInterfaces();
 struct AddressChoice {
   Interface interface;
   std::string why;  // For logs: "the source of the route to the root".
-  // Set when NCCL_SOCKET_IFNAME, or the family, matched nothing and was ignored.
+  // Set when the family matched nothing, and was ignored.
   std::string warning;
 };
 

@@ -85,16 +85,16 @@ auto OneOf(std::vector<std::string> words) {
 }
 
 // Warns of the items of NCCL_SOCKET_IFNAME that NCCL reads otherwise than they were meant.
-void CheckNcclsInterfaces(const Value& value, std::vector<std::string>& warnings) {
+void CheckNcclsInterfaces(const Value& value, const std::vector<Interface>& interfaces,
+                          std::vector<std::string>& warnings) {
   const absl::string_view list = absl::StripPrefix(absl::StripPrefix(value.text, "^"), "=");
   for (const absl::string_view item : absl::StrSplit(list, ',')) {
-    if (IsIpAddress(item)) {
+    if (IsIpAddress(item.substr(0, item.find('/')))) {
       warnings.push_back(absl::StrCat(value.source, ": Muster takes ", Quote(item),
                                       " for the interface with that address, but NCCL does not; "
                                       "write the interface's name"));
     } else if (absl::StrContains(item, ':') &&
-               std::ranges::count(ListInterfaces().value_or(std::vector<Interface>()),
-                                  std::string(item), &Interface::name) != 0) {
+               std::ranges::count(interfaces, std::string(item), &Interface::name) != 0) {
       warnings.push_back(absl::StrCat(value.source, ": NCCL reads the alias ", Quote(item), " as ",
                                       Quote(item.substr(0, item.find(':'))),
                                       ", and so does Muster; MUSTER_SOCKET_IFNAME takes an alias"));
@@ -102,14 +102,29 @@ void CheckNcclsInterfaces(const Value& value, std::vector<std::string>& warnings
   }
 }
 
+// A list that matches nothing on this host is an error, so that Sources goes on to the next value.
+absl::Status ReadNcclsInterface(const Value& value, const InterfaceLister& list_interfaces,
+                                Settings& settings) {
+  const absl::StatusOr<std::vector<Interface>> interfaces = list_interfaces();
+  if (!interfaces.ok()) return interfaces.status();
+  InterfaceFilter filter = settings.interface;
+  filter.ifname = FromNcclsInterfaceList(value.text);
+  filter.source = value.source;
+  if (const auto choice = ChooseAddress(*interfaces, filter, ""); !choice.ok()) {
+    // Sources names the variable itself.
+    return absl::InvalidArgumentError(
+        absl::StripPrefix(choice.status().message(), value.source + "="));
+  }
+  CheckNcclsInterfaces(value, *interfaces, settings.warnings);
+  settings.interface = std::move(filter);
+  return absl::OkStatus();
+}
+
 absl::Status ReadInterface(const std::string& name, const Value& value, Settings& settings) {
   InterfaceFilter& filter = settings.interface;
   if (name == "HCCL_IF_IP") {
     if (!IsIpAddress(value.text)) return Invalid(value.text, "is not an address");
     filter.ip = value.text;
-  } else if (name == "NCCL_SOCKET_IFNAME") {
-    CheckNcclsInterfaces(value, settings.warnings);
-    filter.ifname = FromNcclsInterfaceList(value.text);
   } else {
     if (absl::Status status = CheckIfname(value.text); !status.ok()) return status;
     filter.ifname = value.text;
@@ -157,10 +172,11 @@ std::vector<std::string> DefaultDaemonSockets(const Variables& environment) {
   return sockets;
 }
 
-absl::Status DeriveRoot(const Launch& launch, Settings& settings) {
+absl::Status DeriveRoot(const Launch& launch, const InterfaceLister& list_interfaces,
+                        Settings& settings) {
   std::string host = launch.root_host.text;
   if (launch.root_is_here) {
-    const auto interfaces = ListInterfaces();
+    const auto interfaces = list_interfaces();
     if (!interfaces.ok()) return interfaces.status();
     const auto choice = ChooseAddress(*interfaces, settings.interface, "");
     if (!choice.ok()) return choice.status();
@@ -211,16 +227,17 @@ void ReadIdentity(Sources& sources, const Launch& launch, Settings& settings) {
                });
 }
 
-void ReadNetwork(Sources& sources, Settings& settings) {
-  InterfaceFilter& filter = settings.interface;
-  sources.Read({"MUSTER_SOCKET_IFNAME", "HCCL_IF_IP", "HCCL_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"},
-               [&](const std::string& name, const Value& value) {
-                 return ReadInterface(name, value, settings);
-               });
+void ReadNetwork(Sources& sources, const InterfaceLister& list_interfaces, Settings& settings) {
   sources.Read({"MUSTER_SOCKET_FAMILY", "HCCL_SOCKET_FAMILY", "NCCL_SOCKET_FAMILY"},
                [&](const std::string&, const Value& value) {
-                 filter.family_source = value.source;
-                 return Assign(filter.family, ParseFamily(value.text));
+                 settings.interface.family_source = value.source;
+                 return Assign(settings.interface.family, ParseFamily(value.text));
+               });
+  sources.Read({"MUSTER_SOCKET_IFNAME", "HCCL_IF_IP", "HCCL_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"},
+               [&](const std::string& name, const Value& value) {
+                 return name == "NCCL_SOCKET_IFNAME"
+                            ? ReadNcclsInterface(value, list_interfaces, settings)
+                            : ReadInterface(name, value, settings);
                });
   sources.Read({"MUSTER_PORT_RANGE", "HCCL_HOST_SOCKET_PORT_RANGE", "HCCL_IF_BASE_PORT"},
                [&](const std::string& name, const Value& value) {
@@ -389,7 +406,8 @@ std::string LocalRunMarker(absl::string_view rank, absl::string_view world_size)
   return absl::StrCat("rank ", rank, " of ", world_size);
 }
 
-absl::StatusOr<Settings> LoadSettings(const Variables& options, const Variables& environment) {
+absl::StatusOr<Settings> LoadSettings(const Variables& options, const Variables& environment,
+                                      const InterfaceLister& list_interfaces) {
   Launch launch = DetectLaunch(environment);
   Sources sources(options, environment, launch);
   Settings settings;
@@ -397,7 +415,7 @@ absl::StatusOr<Settings> LoadSettings(const Variables& options, const Variables&
   settings.daemon_sockets = DefaultDaemonSockets(environment);
   ReadIdentity(sources, launch, settings);
   ForgetPlacementOfAnotherSize(settings, launch);
-  ReadNetwork(sources, settings);
+  ReadNetwork(sources, list_interfaces, settings);
   ReadCollectives(sources, settings);
   sources.Read({"MUSTER_DEBUG", "NCCL_DEBUG"}, [&](const std::string& name, const Value& value) {
     return ReadLogLevel(name, value, settings.log_level);
@@ -406,7 +424,8 @@ absl::StatusOr<Settings> LoadSettings(const Variables& options, const Variables&
   settings.starts_root = settings.rank == 0 && !(settings.root && settings.root->hosted);
   settings.noted.merge(Noted(sources, environment));
   if (!settings.root) {
-    if (const absl::Status status = DeriveRoot(launch, settings); !status.ok()) return status;
+    if (const absl::Status status = DeriveRoot(launch, list_interfaces, settings); !status.ok())
+      return status;
     settings.starts_root = launch.starts_root.value_or(settings.starts_root);
     settings.several_hosts = launch.several_hosts;
   }

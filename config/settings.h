@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -89,9 +90,12 @@ std::string RootListenAddress(const Settings& settings, const std::string& host)
 // so that LoadSettings can tell a contradiction from a deliberate change of the MUSTER_* variables.
 std::string LocalRunMarker(absl::string_view rank, absl::string_view world_size);
 
+using InterfaceLister = std::function<absl::StatusOr<std::vector<Interface>>()>;
+
 // `options` holds the C API's options under the names of their MUSTER_* variables. An error is
 // InvalidArgument and names the variable or option.
-absl::StatusOr<Settings> LoadSettings(const Variables& options, const Variables& environment);
+absl::StatusOr<Settings> LoadSettings(const Variables& options, const Variables& environment,
+                                      const InterfaceLister& list_interfaces = ListInterfaces);
 
 // InvalidArgument, saying what to set under the detected launcher, unless rank, size and root are
 // all known and agree.

@@ -25,8 +25,8 @@ struct RankConfig {
   bool has_relay = false;  // This host has a musterd.
   int family = 0;          // AF_INET, AF_INET6, or AF_UNSPEC for either.
   std::string ip;          // The address that the settings choose; empty to let the route decide.
-  std::string interface_setting;  // Such as "NCCL_SOCKET_IFNAME=eth0"; empty if there is none.
-  Instant started;                // On the clock by which the core is run.
+  config::InterfaceFilter interface;  // Those settings.
+  Instant started;                    // On the clock by which the core is run.
   Duration connect_timeout{0};
   std::string expected_hosts;  // As in MUSTER_HOSTS.
   // MUSTER_RING_ORDER, if this rank is to send it apart from the hello.

@@ -276,12 +276,12 @@ void RootConnection::CheckOwnAddress() {
   };
   const std::optional<uint32_t> holder = search_.root_rank();
   if (holder ? is_here(table.host(*holder)) : std::ranges::all_of(table.hosts, is_here)) return;
-  GiveUp({context_.Blame(
-      Cause::kSettingMismatch, {}, proto::confidence::kObserved,
-      absl::StrCat(context_.config().interface_setting, " makes rank ", context_.rank(),
-                   " advertise ", net::IpText(hello_.address()),
-                   ", which the job's other hosts cannot reach"),
-      "unset MUSTER_SOCKET_IFNAME, or choose in it the network between the hosts")});
+  GiveUp({context_.Blame(Cause::kSettingMismatch, {}, proto::confidence::kObserved,
+                         absl::StrCat(context_.config().interface.Setting(), " makes rank ",
+                                      context_.rank(), " advertise ", net::IpText(hello_.address()),
+                                      ", which the job's other hosts cannot reach"),
+                         absl::StrCat("remove ", context_.config().interface.source,
+                                      ", or choose in it the network between the hosts"))});
 }
 
 void RootConnection::Beat() {

@@ -46,7 +46,10 @@ void RootSearch::OnRootStopping() {
 
 net::Target RootSearch::target() const {
   const RankConfig& config = context_.config();
-  return {config.root.host, config.root.ports[port_index_], config.family, config.ip};
+  // NCCL's variable names the network between ranks, and the root may be on another. From there, a
+  // packet with this network's source address would be dropped by a strict reverse-path filter.
+  return {config.root.host, config.root.ports[port_index_], config.family,
+          config.interface.IsNccls() ? "" : config.ip};
 }
 
 Duration RootSearch::DialTimeout() const {
@@ -202,6 +205,10 @@ v1::Finding RootSearch::ExplainTimeout(bool connected, bool relay_in_doubt) cons
                           variable, " names its host, and the path to it");
   }
   v1::Finding finding = context_.BlameSelf(Cause::kRootUnreachable, detail, advice);
+  if (last_kind_ == Kind::kNoReply && !root_was_found_ && !target().source_ip.empty()) {
+    absl::StrAppend(finding.mutable_next(), "; the rank dials from ", config.ip, " because of ",
+                    proto::Printable(config.interface.Setting()));
+  }
   if (!doubt.empty()) finding.clear_hosts();  // Any other host would fare the same.
   return finding;
 }

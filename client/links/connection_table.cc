@@ -53,9 +53,6 @@ net::Target WithZones(const InitConfig& init, net::Target target) {
 
 void ConnectionTable::Do(const effect::DialRoot& dial) {
   net::Target target = WithZones(init_, dial.target);
-  // NCCL's variable names the network between ranks, and the root may be on another. From there, a
-  // packet with this network's source address would be dropped by a strict reverse-path filter.
-  if (init_.settings.interface.source.starts_with("NCCL_")) target.source_ip.clear();
   RootDialer::Options options{std::move(target), dial.timeout, dial.relay ? relay_socket_ : "",
                               dial.relay.value_or(v1::RelayRequest()), dial.relay_patience};
   entries_[dial.connection].root_dialer.emplace(

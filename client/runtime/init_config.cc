@@ -109,7 +109,9 @@ std::optional<net::Clock::time_point> PreviousStart(const InitConfig& init) {
 
 absl::Status Complete(InitConfig& init, absl::string_view call) {
   if (config::NeedsZone(init.root.host)) {
-    absl::StatusOr<std::string> zone = config::ZoneOfRoot(init.root.host, init.zone);
+    // A setting that only rules interfaces out does not say on which one the root is.
+    absl::StatusOr<std::string> zone =
+        config::ZoneOfRoot(init.root.host, init.ip.empty() ? "" : init.zone);
     if (!zone.ok()) return zone.status();
     init.zone = *std::move(zone);
   }
@@ -213,13 +215,10 @@ absl::StatusOr<InitConfig> BeginConfig(const muster_options* given, std::optiona
   if (!interfaces.ok()) return interfaces.status();
   const auto choice = config::ChooseAddress(*interfaces, init.settings.interface, "");
   if (!choice.ok()) return absl::InvalidArgumentError(choice.status().message());
-  config::InterfaceFilter& filter = init.settings.interface;
-  if (!choice->warning.empty()) {
-    init.log->Warn(choice->warning);
-    filter = {.family = filter.family, .family_source = filter.family_source};
-  } else if (!filter.LeavesChoiceToRoute()) {
+  if (config::NeedsZone(choice->interface.ip)) init.zone = choice->interface.name;
+  if (!init.settings.interface.LeavesChoiceToRoute()) {
+    if (!choice->warning.empty()) init.log->Warn(choice->warning);
     init.ip = choice->interface.ip;
-    if (config::NeedsZone(init.ip)) init.zone = choice->interface.name;
     init.log->Info(
         absl::StrCat("advertising ", init.ip, " on ", choice->interface.name, ": ", choice->why));
   }
@@ -291,23 +290,21 @@ absl::StatusOr<InitConfig> ConfigFromRootInfo(int size, const muster_root_info& 
 RankConfig RankConfigFor(const InitConfig& init) {
   const config::Settings& settings = init.settings;
   const config::Family family = settings.interface.family;
-  RankConfig config{
-      .hello = HelloFor(init),
-      .root = init.root,
-      .root_is_final = init.root_is_final,
-      .follows_another_secret = init.follows_another_secret,
-      .has_relay = !FindDaemonSocket(settings).empty(),
-      .family = family == config::Family::kAny    ? AF_UNSPEC
-                : family == config::Family::kIpv4 ? AF_INET
-                                                  : AF_INET6,
-      .ip = init.ip,
-      .interface_setting = absl::StrCat(settings.interface.source, "=", settings.interface.ip,
-                                        settings.interface.ifname),
-      .connect_timeout = settings.connect_timeout,
-      .expected_hosts = settings.hosts,
-      .predecessors = init.predecessors,
-      .descriptor_limit = DescriptorLimit,
-      .watch_listener = WatchListener};
+  RankConfig config{.hello = HelloFor(init),
+                    .root = init.root,
+                    .root_is_final = init.root_is_final,
+                    .follows_another_secret = init.follows_another_secret,
+                    .has_relay = !FindDaemonSocket(settings).empty(),
+                    .family = family == config::Family::kAny    ? AF_UNSPEC
+                              : family == config::Family::kIpv4 ? AF_INET
+                                                                : AF_INET6,
+                    .ip = init.ip,
+                    .interface = settings.interface,
+                    .connect_timeout = settings.connect_timeout,
+                    .expected_hosts = settings.hosts,
+                    .predecessors = init.predecessors,
+                    .descriptor_limit = DescriptorLimit,
+                    .watch_listener = WatchListener};
   if (init.rank == 0 && absl::StrJoin(settings.ring_order, ",").size() > kMaxSettingBytes) {
     config.long_ring_order = settings.ring_order;
   }

@@ -107,9 +107,9 @@ void FindUnreachable(const Roster& roster, Findings& findings) {
     if (!member.profile->efa()) without_efa.push_back(rank);
   }
   if (families.split()) {
-    findings.push_back(
-        families.Blame(roster, Cause::kSettingMismatch, "the address family is",
-                       "give every host an address of one family, and set MUSTER_SOCKET_FAMILY"));
+    findings.push_back(families.Blame(
+        roster, Cause::kSettingMismatch, "the address family is",
+        "give every rank the same MUSTER_SOCKET_FAMILY, one in which all hosts have an address"));
   }
   const std::string transport = Agreed(first, "MUSTER_TRANSPORT");
   if (transport == "shm") {
@@ -118,7 +118,7 @@ void FindUnreachable(const Roster& roster, Findings& findings) {
     });
     findings.push_back(hosts.Blame(roster, Cause::kTransportUnavailable,
                                    "MUSTER_TRANSPORT=shm needs one host, but there are",
-                                   "unset MUSTER_TRANSPORT"));
+                                   "set MUSTER_TRANSPORT=auto"));
   } else if (transport != "tcp" && !without_efa.empty() &&
              without_efa.size() < roster.members().size()) {
     findings.push_back(roster.Blame(

@@ -21,6 +21,14 @@ bool Agree(const v1::Profile& a, const v1::Profile& b) {
          });
 }
 
+void MergeNoted(const v1::Profile& profile, v1::Profile& all) {
+  constexpr int kMaxNoted = 64;  // More than a release has, since a peer chooses the names.
+  for (const v1::Setting& setting : profile.noted()) {
+    if (all.noted_size() < kMaxNoted && Noted(all, setting.name()).empty())
+      *all.add_noted() = setting;
+  }
+}
+
 void Compare(const Member& member, ExpectedHosts& expected) {
   expected.OnJoined(member.rank, member.host,
                     member.address.empty() ? "" : net::IpText(member.address),
@@ -30,8 +38,9 @@ void Compare(const Member& member, ExpectedHosts& expected) {
 }  // namespace
 
 void Roster::Add(const v1::Hello& hello, Instant now) {
-  const auto profile =
-      profiles_.try_emplace(hello.profile().SerializeAsString(), hello.profile()).first;
+  const auto [profile, is_new] =
+      profiles_.try_emplace(hello.profile().SerializeAsString(), hello.profile());
+  if (is_new) MergeNoted(hello.profile(), noted_);
   Member member{.rank = hello.rank(),
                 .world_size = hello.world_size(),
                 .incarnation = hello.incarnation(),
@@ -125,7 +134,7 @@ v1::Finding Roster::Blame(proto::Cause cause, const Ranks& ranks, absl::string_v
   v1::Finding finding = proto::MakeFinding(cause, set, confidence, detail, advice);
   for (std::string& host : HostsOf(set.ToVector())) finding.add_hosts(std::move(host));
   if (members_.empty()) return finding;
-  NameVariablesInUse(*members_.begin()->second.profile, finding);
+  NameVariablesInUse(noted_, finding);
   AddLaunchRanks(*members_.begin()->second.profile, finding);
   return finding;
 }

@@ -85,6 +85,7 @@ class Roster {
   std::map<uint32_t, Member> members_;
   std::multimap<uint32_t, Member> rivals_;
   std::map<std::string, v1::Profile> profiles_;  // By encoding; most ranks share one.
+  v1::Profile noted_;  // Every variable that some rank has noted, with the first rank's value.
   std::map<uint32_t, size_t> declared_sizes_;
   ExpectedHosts expected_;
   bool conflicted_ = false;

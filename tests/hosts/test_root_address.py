@@ -143,6 +143,24 @@ def test_link_local_addresses(network, new_job, muster, root, interface):
     assert "a listener can be opened" in said
 
 
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"NCCL_SOCKET_IFNAME": "^lo,docker0", "NCCL_SOCKET_FAMILY": "AF_INET6"},
+        {"MUSTER_SOCKET_IFNAME": "^lo,docker0", "MUSTER_SOCKET_FAMILY": "AF_INET6"},
+        {"NCCL_SOCKET_IFNAME": "^=lo,eth0"},
+    ],
+)
+def test_an_exclusion_leaves_only_link_local_addresses(network, new_job, env):
+    hosts = network.add_hosts(2)
+    for number, host in enumerate(hosts, start=1):
+        host.sh("ip link add ib0 link eth0 type macvlan; ip link set ib0 addrgenmode none up")
+        host.sh(f"ip address add fe80::{number}/64 dev ib0 nodad")
+    job = new_job(2, root=ROOT, **env)
+    job.start_all(*STEPS, hosts=hosts)
+    job.assert_succeeds()
+
+
 @pytest.mark.parametrize("root", ["fe80::1%ens5", "fe80::1"])
 def test_a_link_local_root_on_an_unknown_interface_is_refused(network, new_job, root):
     host = network.add_host()
@@ -213,3 +231,30 @@ def test_advice_names_the_variable_in_nccls_file(network, new_job, tmp_path):
         advice = assert_blames(rank.result("init"), "link_down", "0-1")["next"]
         assert "NCCL_SOCKET_IFNAME" in advice and "HCCL_HOST_SOCKET_PORT_RANGE" in advice
         assert "MUSTER_" not in advice
+
+
+def test_advice_names_the_key_in_the_config_file(network, new_job, tmp_path):
+    (tmp_path / "site.toml").write_text('socket_ifname = "lo"')
+    job = new_job(2, root=ROOT, MUSTER_CONFIG=tmp_path / "site.toml")
+    for rank in job.start_all("init", hosts=network.add_hosts(2)):
+        assert "site.toml" in assert_blames(rank.result("init"), "setting_mismatch", "")["next"]
+        assert_names_without_blame(rank.result("init"), "socket_ifname")
+
+
+def test_advice_names_a_variable_that_only_one_rank_has(network, new_job):
+    hosts = network.add_hosts(3, ipv6=True)
+    job = new_job(3, root="10.77.0.1:29400")
+    job.start_all("init", ranks=[0, 2], hosts=hosts)
+    job.start(1, "init", host=hosts[1], env={"NCCL_SOCKET_FAMILY": "AF_INET6"})
+    for rank in job.ranks.values():
+        advice = assert_blames(rank.result("init"), "setting_mismatch", "1")["next"]
+        assert "NCCL_SOCKET_FAMILY" in advice and "MUSTER_" not in advice
+
+
+def test_advice_names_the_interface_from_which_the_root_gives_no_reply(network, new_job):
+    _, host = network.add_hosts(2)
+    host.sh("ip link add ib0 up type veth peer other; ip link set other up")
+    host.sh("ip address add 10.99.0.2/24 dev ib0")
+    job = new_job(2, root=ROOT, HCCL_SOCKET_IFNAME="ib0", MUSTER_CONNECT_TIMEOUT=3)
+    result = job.start(1, "init", host=host).result("init")
+    assert "HCCL_SOCKET_IFNAME=ib0" in assert_blames(result, "root_unreachable", "1")["next"]

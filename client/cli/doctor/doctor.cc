@@ -65,8 +65,8 @@ absl::StatusOr<config::RootAddress> WithZone(config::RootAddress root,
   if (!config::NeedsZone(root.host)) return root;
   const auto choice = config::ChooseAddress(
       config::ListInterfaces().value_or(std::vector<config::Interface>()), filter, "");
-  const bool chosen = choice.ok() && choice->warning.empty() && !filter.LeavesChoiceToRoute() &&
-                      config::NeedsZone(choice->interface.ip);
+  const bool chosen =
+      choice.ok() && !filter.LeavesChoiceToRoute() && config::NeedsZone(choice->interface.ip);
   const auto zone = config::ZoneOfRoot(root.host, chosen ? choice->interface.name : "");
   if (!zone.ok()) return zone.status();
   root.host = absl::StrCat(root.host.substr(0, root.host.find('%')), "%", *zone);

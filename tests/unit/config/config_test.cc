@@ -24,11 +24,7 @@ using ::testing::Not;
 using namespace std::literals;  // NOLINT(google-build-using-namespace)
 
 std::string Chosen(const InterfaceFilter& filter, const std::string& routed = "") {
-  const std::vector<Interface> interfaces = {{"lo", "127.0.0.1"},     {"docker0", "172.17.0.1"},
-                                             {"usb0", "169.254.3.1"}, {"eth0", "10.0.0.5"},
-                                             {"eth1", "10.1.0.5"},    {"eth10", "10.2.0.5"},
-                                             {"eth0", "fe80::5"},     {"eth1", "fd00::5"}};
-  const auto choice = ChooseAddress(interfaces, filter, routed);
+  const auto choice = ChooseAddress(HostInterfaces(), filter, routed);
   return choice.ok() ? choice->interface.ip : Message(choice.status());
 }
 
@@ -59,7 +55,6 @@ TEST(Address, KnowsEveryFormOfIfname) {
   EXPECT_EQ(Chosen({.ip = "10.1.0.5"}, "10.0.0.5"), "10.1.0.5");
   EXPECT_THAT(Chosen({.ifname = "=eth", .source = "HCCL_SOCKET_IFNAME"}),
               AllOf(HasSubstr("HCCL_SOCKET_IFNAME==eth"), HasSubstr("eth0 10.0.0.5")));
-  EXPECT_EQ(Chosen({.ifname = "ib0", .source = "NCCL_SOCKET_IFNAME"}, "10.1.0.5"), "10.1.0.5");
 }
 
 TEST(Address, PassesOverInterfacesThatLeadNowhere) {
@@ -67,11 +62,13 @@ TEST(Address, PassesOverInterfacesThatLeadNowhere) {
       {.name = "eth0", .ip = "10.0.0.5", .has_carrier = false},
       {.name = "pod0", .ip = "10.9.0.5"},
       {.name = "eth1", .ip = "10.1.0.5", .has_default_route = true}};
-  for (const char* list : {"", "eth", "^lo", "eth0"}) {
+  for (const char* list : {"", "eth", "^lo"}) {
     const auto choice =
         ChooseAddress(interfaces, {.ifname = list, .source = "NCCL_SOCKET_IFNAME"}, "");
     EXPECT_EQ(choice.value().interface.name, "eth1") << list;
   }
+  EXPECT_FALSE(
+      ChooseAddress(interfaces, {.ifname = "eth0", .source = "NCCL_SOCKET_IFNAME"}, "").ok());
   const Settings settings = Load({{"NCCL_SOCKET_FAMILY", "AF_INET6"}});
   EXPECT_THAT(Message(ChooseAddress(interfaces, settings.interface, "").status()),
               HasSubstr("(NCCL_SOCKET_FAMILY)"));
@@ -168,6 +165,33 @@ TEST(Settings, WarnsOfWhatItCannotUseAsItWasMeant) {
   EXPECT_THAT(Load({{"HOME", "/absent"}}).warnings, IsEmpty());
 }
 
+TEST(Settings, AnInterfaceOfNcclsThatTheHostLacksGivesWayToTheNextSource) {
+  Variables environment = {{"NCCL_SOCKET_IFNAME", "ib0"}};
+  EXPECT_EQ(Chosen(Load(environment).interface, "10.1.0.5"), "10.1.0.5");
+  environment["MUSTER_CONFIG"] = WriteFile("site.toml", "socket_ifname = '=eth10'\n");
+  const Settings settings = Load(environment);
+  EXPECT_EQ(Chosen(settings.interface, "10.1.0.5"), "10.2.0.5");
+  EXPECT_THAT(settings.warnings, ElementsAre(AllOf(HasSubstr("NCCL_SOCKET_IFNAME: ib0 matches no"),
+                                                   HasSubstr("ignoring it"))));
+}
+
+TEST(Settings, OnlyAFamilyOfNcclsGivesWayToAnInterfaceThatLacksIt) {
+  for (const char* name : {"MUSTER_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"}) {
+    const Settings settings = Load({{name, "eth10"}, {"NCCL_SOCKET_FAMILY", "AF_INET6"}});
+    const AddressChoice choice = ChooseAddress(HostInterfaces(), settings.interface, "").value();
+    EXPECT_EQ(choice.interface.ip, "10.2.0.5");
+    EXPECT_THAT(choice.warning, HasSubstr("NCCL_SOCKET_FAMILY asks for IPv6"));
+  }
+  EXPECT_THAT(Chosen(Load({{"MUSTER_SOCKET_IFNAME", "eth10"}, {"MUSTER_SOCKET_FAMILY", "AF_INET6"}})
+                         .interface),
+              HasSubstr("matches no interface"));
+}
+
+TEST(Settings, WarnsThatNcclReadsNoSubnet) {
+  EXPECT_THAT(Load({{"NCCL_SOCKET_IFNAME", "10.1.0.0/16"}}).warnings,
+              ElementsAre(HasSubstr("but NCCL does not")));
+}
+
 TEST(Settings, AnAddressStandsForItsInterface) {
   for (const char* name : {"MUSTER_SOCKET_IFNAME", "HCCL_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"}) {
     EXPECT_EQ(Chosen(Load({{name, "10.1.0.5"}}).interface, "10.0.0.5"), "10.1.0.5");
@@ -241,9 +265,9 @@ TEST(Files, MayBePipesWhoseWriterComesLater) {
 }
 
 TEST(Settings, ReadsNcclsFileBelowTheEnvironment) {
-  WriteFile(".nccl.conf", "NCCL_SOCKET_IFNAME=home\n");
+  WriteFile(".nccl.conf", "NCCL_SOCKET_IFNAME=docker\n");
   Variables environment = {{"HOME", ::testing::TempDir()}};
-  EXPECT_EQ(Load(environment).interface.ifname, "home");
+  EXPECT_EQ(Load(environment).interface.ifname, "docker");
   environment["NCCL_CONF_FILE"] =
       WriteFile("named.conf",
                 "# "
@@ -254,21 +278,22 @@ TEST(Settings, ReadsNcclsFileBelowTheEnvironment) {
   EXPECT_THAT(settings.interface.source, HasSubstr("named.conf"));
   EXPECT_EQ(settings.log_level, LogLevel::kWarn);
   EXPECT_EQ(settings.job, "");
-  environment["NCCL_SOCKET_IFNAME"] = "ib";
-  EXPECT_EQ(Load(environment).interface.ifname, "ib");
+  environment["NCCL_SOCKET_IFNAME"] = "usb";
+  EXPECT_EQ(Load(environment).interface.ifname, "usb");
 }
 
 TEST(Settings, ReadsALineThatNcclPassesOverAndSaysSo) {
-  for (const char* line : {"\xEF\xBB\xBFNCCL_SOCKET_IFNAME=ib\r\n", "export NCCL_SOCKET_IFNAME=ib",
-                           "  NCCL_SOCKET_IFNAME = ib\n"}) {
+  for (const char* line : {"\xEF\xBB\xBFNCCL_SOCKET_IFNAME=usb\r\n",
+                           "export NCCL_SOCKET_IFNAME=usb", "  NCCL_SOCKET_IFNAME = usb\n"}) {
     const Settings settings = Load({{"NCCL_CONF_FILE", WriteFile("odd.conf", line)}});
-    EXPECT_EQ(settings.interface.ifname, "ib") << line;
-    EXPECT_EQ(settings.noted.at("NCCL_SOCKET_IFNAME"), "ib") << line;
+    EXPECT_EQ(settings.interface.ifname, "usb") << line;
+    EXPECT_EQ(settings.noted.at("NCCL_SOCKET_IFNAME"), "usb") << line;
     EXPECT_THAT(settings.warnings, ElementsAre(HasSubstr("but NCCL does not"))) << line;
   }
-  const Settings both = Load(
-      {{"NCCL_CONF_FILE", WriteFile("odd.conf", " NCCL_SOCKET_IFNAME=a\nNCCL_SOCKET_IFNAME=b\n")}});
-  EXPECT_EQ(both.interface.ifname, "b");
+  const Settings both =
+      Load({{"NCCL_CONF_FILE",
+             WriteFile("odd.conf", " NCCL_SOCKET_IFNAME=lo\nNCCL_SOCKET_IFNAME=eth\n")}});
+  EXPECT_EQ(both.interface.ifname, "eth");
   const std::string utf16("\xFF\xFEN\0C\0", 6);
   EXPECT_THAT(Load({{"NCCL_CONF_FILE", WriteFile("odd.conf", utf16)}}).warnings,
               ElementsAre(HasSubstr("not UTF-8")));
