@@ -170,3 +170,10 @@ def test_mpirun_takes_the_roots_host_from_nccl_comm_id(host, run, rank_program):
     mpirun = [*MPIRUN[:-1], "NCCL_COMM_ID=n1:29400"]
     job = run([*mpirun, rank_program, "init", "all_reduce"], env=NO_VARIABLES, host=host)
     assert_four_ranks_ran(job)
+
+
+def test_the_wrapper_runs_a_command_under_an_mpirun_that_gives_no_root(host, run):
+    command = ["muster", "run", "--", "sh", "-c", "echo $MUSTER_OBSERVE"]
+    job = run([*MPIRUN[:-2], *command], env=NO_VARIABLES, host=host)
+    assert (job.returncode, job.stdout) == (0, "1\n" * 4)
+    assert job.stderr.count("set MUSTER_ROOT") == 1

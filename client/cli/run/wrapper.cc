@@ -187,8 +187,18 @@ int RunWrapped(const std::vector<std::string>& command, bool roll_call) {
   const std::optional<client::Attachment> announced =
       node ? AnnounceNode(*node, environment) : std::nullopt;
   if (!settings->rank && !roll_call) return BecomeLauncher(command, environment);
-  if (const absl::Status known = config::RequireIdentity(*settings); !known.ok())
-    return Fail(known);
+  if (const absl::Status known = config::RequireIdentity(*settings); !known.ok()) {
+    const bool launcher_omits =
+        !settings->launcher.empty() && !(settings->root && settings->world_size);
+    if (roll_call || !launcher_omits) return Fail(known);
+    // The command may have a rendezvous of its own, and so need none of Muster's.
+    if (!node && settings->rank == 0) {
+      std::fprintf(stderr,
+                   "muster run: warning: a rank that ends before init is not reported; %s\n",
+                   proto::Printable(known.message()).c_str());
+    }
+    return BecomeLauncher(command, environment);
+  }
   if (const absl::Status present = roll_call ? RollCall() : absl::OkStatus(); !present.ok()) {
     return Fail(present);
   }
