@@ -234,7 +234,7 @@ Explanation ExplainAbsence(const Roster& roster, const Ranks& missing, const Ran
   if (!unasked.empty()) {
     explanation.not_checked.push_back(
         absl::StrCat("processes on ", proto::CompressHosts({unasked.begin(), unasked.end()}),
-                     " (no musterd answered)"));
+                     " (no word from a musterd there)"));
   }
   return explanation;
 }

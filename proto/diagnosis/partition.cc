@@ -15,8 +15,7 @@ std::set<uint32_t> BeyondAPartition(const Roster& roster, const Ranks& heard, co
     hosts.insert(host);
     ranks.insert(rank);
   }
-  // A job of which no rank is heard is probably suspended, and no host is blamed for that.
-  if (heard.empty() || hosts.size() < 2 || ranks.size() < heard.size()) return {};
+  if (hosts.size() < 2 || ranks.size() < heard.size()) return {};
   return ranks;
 }
 

@@ -71,11 +71,21 @@ int Merit(const v1::Report& report) {
   return failed ? 4 : 3;
 }
 
-// The process that is stopped may be the root's, which then cannot say so.
+// The process that is stopped may be the root's, which then cannot say so. But a witness sees only
+// one host, so a root that misses further ranks knows more.
 bool SeesAStop(const v1::Report& witness, const v1::Report& other) {
-  return IsWitness(witness) && witness.state() == state::kStuck && !witness.findings().empty() &&
-         proto::HasCause(witness.findings(0), proto::Cause::kStopped) &&
-         other.state() == state::kRunning;
+  if (!IsWitness(witness) || witness.state() != state::kStuck || witness.findings().empty() ||
+      !proto::HasCause(witness.findings(0), proto::Cause::kStopped) ||
+      other.state() != state::kRunning) {
+    return false;
+  }
+  const proto::RankSet stopped = proto::SuspectsOf(witness.findings(0));
+  return std::ranges::none_of(other.findings(), [&](const v1::Finding& finding) {
+    return (proto::HasCause(finding, proto::Cause::kSilent) ||
+            proto::HasCause(finding, proto::Cause::kStopped)) &&
+           !std::ranges::all_of(proto::SuspectsOf(finding).ToVector(),
+                                [&](uint32_t rank) { return stopped.contains(rank); });
+  });
 }
 
 // An embedded root calls its job finished when its own rank has left, and the others may go on.

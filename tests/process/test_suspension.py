@@ -81,6 +81,97 @@ def test_ranks_that_resume_later_than_the_others_keep_their_time(job):
     job.assert_succeeds()
 
 
+def test_a_root_that_resumes_later_than_another_rank_is_waited_for(new_job):
+    job = new_job(3, MUSTER_CONNECT_TIMEOUT=DEADLINE)
+    last = job.start(2, "stdin")
+    stop_at = time.monotonic() + DEADLINE - 0.8
+    holder, early = job.start_all("init", "barrier", ranks=[0, 1])
+    job.await_joined(2)
+    time.sleep(max(0, stop_at - time.monotonic()))
+    holder.signal(signal.SIGSTOP)
+    suspend([early], 2)
+    last.do("init", "barrier")
+    time.sleep(4.5)
+    holder.signal(signal.SIGCONT)
+    job.assert_succeeds()
+
+
+def test_a_relay_that_dies_during_a_suspension_costs_its_rank_no_time(network, new_job, musterd):
+    hosts = network.add_hosts(2)
+    daemons = [musterd(host=host) for host in hosts]
+    job = new_job(3, root=daemons[0].root, MUSTER_JOB="train", MUSTER_CONNECT_TIMEOUT=DEADLINE)
+    last = job.start(2, "stdin", host=hosts[0])
+    stop_at = time.monotonic() + DEADLINE - 1.4
+    late, early = job.start_all("init", "barrier", ranks=[0, 1], hosts=hosts)
+    job.await_joined(2, host=hosts[0])
+    time.sleep(max(0, stop_at - time.monotonic()))
+    for rank in late, early:
+        rank.signal(signal.SIGSTOP)
+    time.sleep(0.5)
+    daemons[1].kill()
+    time.sleep(1.2)
+    early.signal(signal.SIGCONT)
+    time.sleep(2)
+    late.signal(signal.SIGCONT)
+    last.do("init", "barrier")
+    job.assert_succeeds()
+
+
+def test_a_root_that_restarts_during_a_suspension_waits_for_ranks_to_resume(new_job, musterd):
+    daemon = musterd()
+    job = new_job(3, root=daemon.root, MUSTER_JOB="train", MUSTER_CONNECT_TIMEOUT=DEADLINE)
+    last = job.start(2, "stdin")
+    stop_at = time.monotonic() + DEADLINE - 1.5
+    late, early = job.start_all("init", "barrier", ranks=[0, 1])
+    job.await_joined(2)
+    time.sleep(max(0, stop_at - time.monotonic()))
+    for rank in late, early:
+        rank.signal(signal.SIGSTOP)
+    daemon.kill()
+    musterd(like=daemon)
+    time.sleep(1)
+    early.signal(signal.SIGCONT)
+    time.sleep(3.8)
+    late.signal(signal.SIGCONT)
+    last.do("init", "barrier")
+    job.assert_succeeds()
+
+
+def test_no_host_is_suspected_of_a_job_that_is_suspended_whole(network, new_job, musterd, muster):
+    hosts = network.add_hosts(2)
+    daemons = [musterd(host=host) for host in hosts]
+    ranks = form(new_job(2, root=daemons[0].root, MUSTER_JOB="train"), hosts=hosts)
+    for rank in ranks:
+        rank.signal(signal.SIGSTOP)
+    time.sleep(4)
+    for host in hosts:
+        report = muster("why", "train", "--json", host=host).json
+        assert assert_blames(report, "silent", "0-1")["confidence"] == "unknown"
+        said = muster("why", "train", "--suspect-hosts", host=host)
+        assert said.stdout.strip() == ""
+
+
+def test_why_says_that_a_suspended_root_does_not_answer(new_job, muster):
+    for rank in form(new_job(2)):
+        rank.signal(signal.SIGSTOP)
+    assert "a root of yours on this host does not answer" in muster("why").stderr
+
+
+@pytest.mark.parametrize(("frozen", "after_timeout"), [(0, 0.3), (0, 0.7), (1, 0.12), (1, 0.2)])
+def test_a_rank_that_thaws_just_after_the_timeout_gets_no_other_named(
+    new_job, frozen, after_timeout
+):
+    ranks = form(new_job(3, MUSTER_EXEC_TIMEOUT=3), "all_reduce")
+    ranks[frozen].signal(signal.SIGSTOP)
+    tell(ranks, "all_reduce", "sleep ms=500", "all_reduce")
+    time.sleep(3 + after_timeout)
+    ranks[frozen].signal(signal.SIGCONT)
+    for rank in ranks:
+        result = rank.result("all_reduce", 2)
+        # The job goes on if the rank has thawed before the root had a cause.
+        assert result.ok or {each["ranks"] for each in result.report["findings"]} == {str(frozen)}
+
+
 def test_the_deadline_still_comes_after_a_suspension(job):
     ranks = job.start_all("init", ranks=[0, 1])
     job.await_joined(2)

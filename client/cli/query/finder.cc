@@ -156,7 +156,7 @@ absl::StatusOr<v1::Answer> Finder::ListJobs(const std::vector<LiveObserver>& obs
                                observer.summary.state() != proto::state::kJoining;
     if (observer.sees_calls && !settled_nodes) add(observer.summary);
   }
-  for (const RootJob& job : FindRootJobs(search_.identity, search_.timeout)) add(job.summary);
+  for (const RootJob& job : FindRootJobs(search_.identity, search_.timeout).found) add(job.summary);
   for (const RootJob& job : FindElasticJobs(search_.identity.job(), "", search_.timeout))
     add(job.summary);
   if (others.ok()) std::ranges::for_each(others->reports(), add);

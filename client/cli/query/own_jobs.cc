@@ -16,12 +16,17 @@ namespace {
 
 namespace state = proto::state;
 
-absl::StatusOr<v1::Answer> AskForJobs(const std::string& desk, const v1::Identity& identity,
-                                      std::chrono::milliseconds timeout) {
+// The answer is empty if the desk gives none. A desk that takes its time over that is counted in
+// `unanswered`; one whose process has just ended refuses at once.
+v1::Answer AskForJobs(const std::string& desk, const v1::Identity& identity,
+                      std::chrono::milliseconds timeout, int& unanswered) {
   v1::Frame frame;
   frame.mutable_query()->set_kind(v1::Query::JOBS);
   *frame.mutable_query()->mutable_identity() = identity;
-  return net::Ask({.host = desk}, {}, frame, timeout);
+  const auto asked = net::Clock::now();
+  const absl::StatusOr<v1::Answer> answer = net::Ask({.host = desk}, {}, frame, timeout);
+  if (!answer.ok() && net::Clock::now() - asked > timeout / 2) ++unanswered;
+  return answer.value_or(v1::Answer());
 }
 
 // The lowest comes first. Once a job's nodes are all there, its workers have more to tell.
@@ -37,13 +42,10 @@ int Precedence(const LiveObserver& observer) {
 ObserverSearch FindObservers(const v1::Identity& identity, std::chrono::milliseconds timeout) {
   ObserverSearch search;
   for (const std::string& desk : journal::ListDesks(config::ReadEnvironment()).observers) {
-    const auto asked = net::Clock::now();
-    const absl::StatusOr<v1::Answer> answer = AskForJobs(desk, identity, timeout);
-    if (answer.ok() && !answer->reports().empty()) {
-      search.found.push_back({desk, answer->reports(0), answer->observed()});
+    const v1::Answer answer = AskForJobs(desk, identity, timeout, search.unanswered);
+    if (!answer.reports().empty()) {
+      search.found.push_back({desk, answer.reports(0), answer.observed()});
     }
-    // An observer that has just ended refuses at once.
-    if (!answer.ok() && net::Clock::now() - asked > timeout / 2) ++search.unanswered;
   }
   std::ranges::sort(search.found, {}, [](const LiveObserver& observer) {
     return std::pair(Precedence(observer), observer.summary.elapsed_seconds());
@@ -51,17 +53,17 @@ ObserverSearch FindObservers(const v1::Identity& identity, std::chrono::millisec
   return search;
 }
 
-std::vector<RootJob> FindRootJobs(const v1::Identity& identity, std::chrono::milliseconds timeout) {
-  std::vector<RootJob> jobs;
+RootJobSearch FindRootJobs(const v1::Identity& identity, std::chrono::milliseconds timeout) {
+  RootJobSearch search;
   for (const std::string& desk : journal::ListDesks(config::ReadEnvironment()).roots) {
-    const v1::Answer answer = AskForJobs(desk, identity, timeout).value_or(v1::Answer());
-    for (const v1::Report& report : answer.reports()) jobs.push_back({desk, report});
+    const v1::Answer answer = AskForJobs(desk, identity, timeout, search.unanswered);
+    for (const v1::Report& report : answer.reports()) search.found.push_back({desk, report});
   }
-  std::ranges::sort(jobs, {}, [](const RootJob& job) {
+  std::ranges::sort(search.found, {}, [](const RootJob& job) {
     return std::tuple(job.summary.state() != state::kStuck, proto::HasEnded(job.summary),
                       -job.summary.started_unix_seconds());
   });
-  return jobs;
+  return search;
 }
 
 std::vector<RootJob> FindElasticJobs(const std::string& job, const std::string& endpoint,

@@ -30,8 +30,13 @@ struct RootJob {
   std::string desk;
   v1::Report summary;
 };
-// A job in trouble first, then one that is live, then the newest.
-std::vector<RootJob> FindRootJobs(const v1::Identity& identity, std::chrono::milliseconds timeout);
+
+struct RootJobSearch {
+  std::vector<RootJob> found;  // A job in trouble first, then one that is live, then the newest.
+  int unanswered = 0;
+};
+
+RootJobSearch FindRootJobs(const v1::Identity& identity, std::chrono::milliseconds timeout);
 
 // The elastic jobs that have a node on this host, the newest first. With `endpoint`, only the one
 // that has that endpoint.

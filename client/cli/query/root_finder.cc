@@ -24,13 +24,16 @@ absl::StatusOr<v1::Answer> RootFinder::Ask(v1::Query query) {
     return Exchange({.host = job.desk}, {}, query, search_.timeout);
   };
   // The daemon's newest job may be another user's, so this user's live one comes first.
-  std::vector<RootJob> own;
+  RootJobSearch own;
   if (!search_.settings.root) own = FindRootJobs(search_.identity, search_.timeout);
-  if (!own.empty() && !proto::HasEnded(own[0].summary)) return ask_desk(own[0]);
+  if (!own.found.empty() && !proto::HasEnded(own.found[0].summary)) return ask_desk(own.found[0]);
   absl::StatusOr<v1::Answer> answer = AskByAddress(query);
   if (!IsUnfound(answer.status())) return answer;
   if (search_.settings.root) own = FindRootJobs(search_.identity, search_.timeout);
-  return own.empty() ? answer : ask_desk(own[0]);
+  if (!own.found.empty()) return ask_desk(own.found[0]);
+  if (own.unanswered == 0) return answer;
+  return Prefixed("a root of yours on this host does not answer, and its job may be suspended",
+                  answer.status());
 }
 
 std::optional<v1::Answer> RootFinder::AskDeputy(v1::Query query) const {

@@ -236,7 +236,9 @@ void Job::Advance(Instant now) {
   if (phase() != Phase::kRunning) return;
   const bool abandoned = liveness_.abandon_at() <= now;
   if (abandoned && !liveness_.all_departed() && !failed()) {
-    Fail(diagnosis::ExplainAbsence(roster_, {}, liveness_.Silent(now), {}).findings, now);
+    const diagnosis::Ranks silent = liveness_.Silent(now);
+    Fail(diagnosis::ExplainAbsence(roster_, {}, silent, {}, liveness_.CutOff(silent, now)).findings,
+         now);
   }
   if (abandoned || liveness_.all_departed()) End(now);
 }

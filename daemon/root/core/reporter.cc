@@ -129,6 +129,10 @@ v1::Report Reporter::Diagnose() const {
                      proto::CompressHosts(roster.HostsOf(bystanders.ToVector())),
                      " to the root has just failed; ask again in a few seconds)"));
   }
+  if (silent.size() > 1 && silent.size() == roster.members().size()) {
+    explanation.not_checked.emplace_back(
+        "whether the job is suspended, or the root cut off from it (no rank is heard)");
+  }
   Findings& findings = explanation.findings;
   diagnosis::DoubtRootAddress(roster, config.root, findings);
   if (roster.conflicted()) findings = diagnosis::FindConflicts(roster);

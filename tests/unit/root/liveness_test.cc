@@ -77,6 +77,16 @@ TEST_F(Story, AConnectionThatTimesOutIsNoExitButAJobWithNoneLeftEnds) {
   EXPECT_EQ(Brief(Ask(v1::Query::REPORT).reports(0).findings(0)), "silent 0-1 likely");
 }
 
+TEST_F(Story, ARootThatHearsNoneOfSeveralHostsNamesNobodyWithConfidence) {
+  Form(4);
+  now_ += 10s;
+  Ask(v1::Query::REPORT);
+  now_ += 1s;
+  On(event::Woken{});
+  EXPECT_EQ(Brief(answer_.reports(0).findings(0)), "silent 0-3 unknown");
+  EXPECT_THAT(answer_.reports(0).not_checked(), testing::Contains(HasSubstr("job is suspended")));
+}
+
 TEST_F(Story, AResetIsNoExitOfARunningRankUntilAnotherHasDied) {
   Form(4);
   On(event::Disconnected{2, Closure::kReset});
