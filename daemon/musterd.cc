@@ -9,8 +9,10 @@
 #include <filesystem>
 #include <iostream>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "config/file.h"
+#include "config/text.h"
 #include "daemon/admin/grpc_server.h"
 #include "daemon/admin/metrics.h"
 #include "daemon/admin/pages.h"
@@ -114,6 +116,15 @@ void WarnOfLikelyMistakes(const Config& config) {
     Log(LogLevel::kWarn,
         "admin.cluster_key_file: the key has white space, quotes or a byte-order mark around it, "
         "which count as part of it");
+  }
+  for (const auto& [key, path] : {std::pair("state_dir", config.fixed.state_dir),
+                                  {"socket", config.fixed.socket},
+                                  {"admin.socket", config.fixed.admin_socket}}) {
+    if (path.starts_with('~') || path.starts_with("unix:") || absl::StrContains(path, '$')) {
+      Log(LogLevel::kWarn,
+          absl::StrCat(key, ": ", config::Quote(path),
+                       " is taken letter by letter; write a plain path, without ~, $ or unix:"));
+    }
   }
   // `max_age = 14` and `max_age = "6M"` are valid, and were probably meant as days and months.
   if (config.reports.max_age < std::chrono::hours(1)) {

@@ -4,6 +4,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <functional>
 #include <ranges>
 
@@ -54,15 +55,33 @@ auto Count(int64_t max, int shift = 0) {
   };
 }
 
-// Parses HOST[:PORT], and also ":PORT" and "*:PORT", which mean every address.
+bool IsOneOf(absl::string_view text, std::initializer_list<absl::string_view> words) {
+  return std::ranges::any_of(words, [&](auto word) { return absl::EqualsIgnoreCase(text, word); });
+}
+
+bool MeansOff(absl::string_view text) { return IsOneOf(text, {"off", "none", "false", "no"}); }
+
+// Parses HOST[:PORT], and also "*", ":PORT" and "*:PORT", which mean every address.
 auto Listener(uint16_t default_port) {
   return [=](absl::string_view text) -> absl::StatusOr<HostPort> {
+    if (MeansOff(text) || IsOneOf(text, {"on", "true", "yes"})) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(config::Quote(text), " is no address; write host:port or *:port"));
+    }
+    if (text == "*") return HostPort{"", default_port};
     if (!absl::ConsumePrefix(&text, "*:") && !absl::ConsumePrefix(&text, ":")) {
       return config::ParseHostPort(text, default_port);
     }
     const auto port = config::ParseInteger(text, 1, UINT16_MAX);
     if (!port.ok()) return port.status();
     return HostPort{"", static_cast<uint16_t>(*port)};
+  };
+}
+
+auto ListenerOrOff(uint16_t default_port) {
+  return [=](absl::string_view text) -> absl::StatusOr<std::optional<HostPort>> {
+    if (MeansOff(text)) return std::optional<HostPort>();
+    return Listener(default_port)(text);
   };
 }
 
@@ -111,10 +130,10 @@ std::map<std::string, Setter> SettersOf(Config& config) {
       {"reports.max_age", Into(config.reports.max_age, config::ParseDuration)},
       {"reports.max_count", Into(config.reports.max_count, Count(100'000))},
       {"reports.max_mib", Into(config.reports.max_bytes, Count(4096, /*shift=*/20))},
-      {"metrics.listen", Into(fixed.metrics_listen, Listener(kMetricsPort))},
-      {"pages.listen", Into(fixed.pages_listen, Listener(kPagesPort))},
+      {"metrics.listen", Into(fixed.metrics_listen, ListenerOrOff(kMetricsPort))},
+      {"pages.listen", Into(fixed.pages_listen, ListenerOrOff(kPagesPort))},
       {"admin.socket", Into(fixed.admin_socket, Text(kMaxSocketBytes))},
-      {"admin.listen", Into(fixed.admin_listen, Listener(kAdminPort))},
+      {"admin.listen", Into(fixed.admin_listen, ListenerOrOff(kAdminPort))},
       {"admin.cluster_key_file", Into(fixed.cluster_key, ReadClusterKey)},
       {"admin.peers",
        [&config](const TomlEntry& entry) { return ParsePeers(entry, config.peers); }},
@@ -128,7 +147,7 @@ absl::Status FillDefaults(Config::Fixed& fixed, config::Variables environment) {
     fixed.socket =
         root ? std::string(config::kSystemDaemonSocket) : config::UserDaemonSocket(environment);
   }
-  if (fixed.admin_socket == "none") {
+  if (MeansOff(fixed.admin_socket)) {
     fixed.admin_socket.clear();
   } else if (fixed.admin_socket.empty()) {
     const std::string& runtime = environment["RUNTIME_DIRECTORY"];
@@ -179,8 +198,9 @@ absl::StatusOr<Config> LoadConfig(const std::string& path, const config::Variabl
     }
   }
   for (const TomlEntry& entry : *entries) {
-    const bool remote = entry.key == "admin.listen" || entry.key == "admin.peers";
-    if (remote && !entry.items.empty() && config.fixed.cluster_key.empty()) {
+    const bool remote = (entry.key == "admin.listen" && config.fixed.admin_listen) ||
+                        (entry.key == "admin.peers" && !config.peers.empty());
+    if (remote && config.fixed.cluster_key.empty()) {
       return absl::InvalidArgumentError(entry.where + ": needs admin.cluster_key_file");
     }
   }

@@ -36,6 +36,10 @@ def stop(daemon):
     ("text", "error"),
     [
         ('\nlisten = "n1:99999"', ":2: listen: "),
+        ("listen = 29700", ':1: listen: "29700" is only a number'),
+        ('listen = "off"', ':1: listen: "off" is no address'),
+        ("[metrics]\nlisten = 0", ':2: metrics.listen: "0" is only a number'),
+        ("[pages]\nlisten = true", ':2: pages.listen: "true" is no address'),
         ('[reports]\nmax_age = "soon"', ":2: reports.max_age: "),
         (
             "[reports]\n\nmax_cuont = 3",
@@ -65,6 +69,34 @@ def test_a_short_life_for_reports_gets_a_warning(run, tmp_path, age, warns):
     done = run([staged("bin/musterd"), "--config", config, "--check-config"])
     assert done.returncode == 0
     assert ("reports.max_age: reports are deleted after only" in done.stderr) == warns
+
+
+@pytest.mark.parametrize(
+    ("key", "path", "warns"),
+    [
+        ("state_dir", "~/state", True),
+        ("state_dir", "$HOME/state", True),
+        ("socket", "unix:///run/m.sock", True),
+        ("state_dir", "/srv/state~", False),
+    ],
+)
+def test_a_path_that_is_not_expanded_gets_a_warning(run, tmp_path, key, path, warns):
+    config = tmp_path / "musterd.toml"
+    config.write_text(f'{key} = "{path}"\n')
+    done = run([staged("bin/musterd"), "--config", config, "--check-config"])
+    assert done.returncode == 0
+    assert (f'{key}: "{path}" is taken letter by letter' in done.stderr) == warns
+
+
+@pytest.mark.parametrize("off", ['"off"', '"None"', "false"])
+def test_listeners_are_turned_off_by_name(network, spawn, tmp_path, off):
+    host = network.add_host()
+    keys = ("metrics.listen", "pages.listen", "admin.listen", "admin.socket")
+    (tmp_path / "musterd.toml").write_text("".join(f"{key} = {off}\n" for key in keys))
+    flags = ["--config", "musterd.toml", "--socket", "m.sock", "--state-dir", "state"]
+    spawn([staged("bin/musterd"), *flags], host=host, cwd=tmp_path).wait_for_log("is listening")
+    assert [line.split()[3] for line in host.sh("ss -Hltn").splitlines()] == ["*:29700"]
+    assert {path.name for path in tmp_path.iterdir() if path.is_socket()} == {"m.sock"}
 
 
 def test_sample_config_is_valid_and_version_is_the_clis(run, muster):
