@@ -30,11 +30,6 @@ constexpr size_t kMaxLeftReportBytes = size_t{2} << 20;
 constexpr std::chrono::milliseconds kTimeToComeBack{1250};
 constexpr size_t kCheckInsDroppedAtOnce = 16;
 
-absl::Status ShortOfDescriptors() {
-  return absl::ResourceExhaustedError(absl::StrCat(
-      "it is short of file descriptors, of which it is allowed ", net::DescriptorLimit()));
-}
-
 // A job runs without a relay or a witness, but not without its root. So those two get only the
 // lower half of the daemon's descriptors. The kernel gives out the lowest free number.
 bool BelongsToRoots(int descriptor) {
@@ -224,7 +219,7 @@ void Agent::OnLocalCaller(std::unique_ptr<net::Connection> connection, const net
     return;
   }
   if (scarce && (first.has_check_in() || first.has_bulletin())) {
-    Refuse(id, ShortOfDescriptors());
+    RefuseForShortage(id);
     return;
   }
   client.expiry.After(kQuerySessionLife, [this, id] { Disconnect(id); });
@@ -370,9 +365,18 @@ bool Agent::DropCheckIns() {
   for (const Id id : dropped) {
     witness_.Forget(id);
     clients_.at(id)->watch.reset();
-    Refuse(id, ShortOfDescriptors());
+    RefuseForShortage(id);
   }
   return !dropped.empty();
+}
+
+void Agent::RefuseForShortage(Id id) {
+  const std::string why = absl::StrCat("it is short of file descriptors, of which it is allowed ",
+                                       net::DescriptorLimit());
+  if (witness_.NoteUnwatched(net::Clock::now())) {
+    Log(LogLevel::kWarn, "the daemon does not watch every rank: " + why);
+  }
+  Refuse(id, absl::ResourceExhaustedError(why));
 }
 
 void Agent::Refuse(Id id, const absl::Status& why) {

@@ -65,6 +65,7 @@ class Agent {
   void OnHostedBulletin(const std::string& key, const v1::Bulletin& bulletin, bool ends_job);
   void WatchProcess(Id id);
   bool DropCheckIns();
+  void RefuseForShortage(Id id);
   void Refuse(Id id, const absl::Status& why);
   void Disconnect(Id id);
   void Settle(Id id);

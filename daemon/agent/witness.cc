@@ -299,6 +299,7 @@ v1::Testimony Witness::Testify(const v1::Query& query, const std::string& key, I
     testimony.set_error(proto::Printable(ranks.status().message()));
     return testimony;
   }
+  if (now < incomplete_until_) testimony.set_error("the daemon has had no room for every process");
   const auto is_own = [&](const Process& process) {
     return process.subject.key == key &&
            archive::SameAttempt(process.check_in.identity(), query.identity()) &&

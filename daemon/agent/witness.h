@@ -8,6 +8,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -53,6 +54,9 @@ class Witness {
   Effects Settle(Id id);
   // The daemon stops watching the process, which says nothing about that process.
   void Forget(Id id) { processes_.erase(id); }
+  // The daemon has had no room for a process. For kMemory, a testimony then says that it may be
+  // incomplete. Returns false if testimonies say so already.
+  bool NoteUnwatched(Instant now) { return std::exchange(incomplete_until_, now + kMemory) <= now; }
   void Expire(Instant now);
 
   // Answers a WITNESS query from a job with `key`, with at most one sighting for each rank.
@@ -87,6 +91,7 @@ class Witness {
   std::string host_;
   IsStopped is_stopped_;
   std::map<Id, Process> processes_;
+  Instant incomplete_until_ = Instant::min();
 };
 
 }  // namespace muster::agent

@@ -12,6 +12,7 @@ import pytest
 
 from harness import Status, assert_blames, wait_until
 from harness.daemons import await_report, hosted, why
+from harness.fixtures import staged
 from harness.running import form, tell
 
 FAULTS = ["kill", "terminate", "freeze", "restart", "exhaust"]
@@ -187,6 +188,23 @@ def test_check_ins_leave_a_hosted_root_its_descriptors(musterd, new_job):
     job = hosted(new_job, daemon, "train", 28)
     job.start_all("init", "all_reduce")
     job.assert_succeeds()
+
+
+def test_a_daemon_that_has_turned_a_rank_away_does_not_call_it_unstarted(musterd, muster, new_job):
+    daemon = musterd("--host-id", "n1")
+    job = new_job(2, MUSTER_DAEMON=daemon.socket, MUSTER_HOST_ID="n1", MUSTER_HOSTS="n1:2")
+
+    def report_with(cause):
+        report = why(muster, daemon)
+        causes = [finding["cause"] for finding in report["findings"]] if report else []
+        return report if cause in causes else None
+
+    job.start(0, "init")
+    wait_until(lambda: report_with("not_started"), "the daemon's word on rank 1")
+    allow_descriptors(daemon, open_descriptors(daemon) + 12)
+    job.start(1, "stdin", under=[staged("bin/muster"), "run", "--"])
+    daemon.wait_for_log("does not watch every rank")
+    assert_blames(wait_until(lambda: report_with("never_connected")), "never_connected", "1")
 
 
 def test_a_root_that_is_too_small_for_the_job_says_so_to_every_rank(musterd, new_job):
