@@ -10,13 +10,18 @@ namespace muster::collectives {
 namespace {
 
 constexpr int kSteps = 12;
+constexpr int kMostMessagesPerStep = 12;
 
 void Append(Bytes& to, const Bytes& from) { to.insert(to.end(), from.begin(), from.end()); }
 
 class Author {
  public:
   Author(unsigned seed, int size, size_t most_elements)
-      : random_(seed), size_(size), most_elements_(most_elements), ranks_(size) {}
+      : random_(seed),
+        size_(size),
+        most_elements_(most_elements),
+        ranks_(size),
+        wildcards_(int64_t{seed} * kSteps * kMostMessagesPerStep) {}
 
   std::vector<std::vector<PlannedGroup>> Write() && {
     for (int step = 0; step < kSteps; ++step) {
@@ -132,7 +137,7 @@ class Author {
   void AddTransfers(int step) {
     std::vector<std::pair<Rank, PlannedGroup>> sends;
     std::vector<std::pair<Rank, PlannedGroup>> receives;
-    for (size_t i = 0, messages = 1 + Below(12); size_ > 1 && i < messages; ++i) {
+    for (size_t i = 0, messages = 1 + Below(kMostMessagesPerStep); size_ > 1 && i < messages; ++i) {
       const Rank from = AnyRank();
       const auto to = static_cast<Rank>((from + 1 + Below(size_ - 1)) % size_);
       const auto type = static_cast<DataType>(Below(kTypeSizes.size()));
@@ -169,7 +174,9 @@ class Author {
   std::vector<std::vector<PlannedGroup>> ranks_;
   std::vector<std::pair<Rank, PlannedGroup>> late_;
   std::set<std::array<int64_t, 3>> late_streams_;
-  int64_t wildcards_ = 0;
+  // Numbers the tags of messages for any source. Each seed has a range of its own, because a rank
+  // may start the next program while a peer's receive from any source is still open in this one.
+  int64_t wildcards_;
 };
 
 }  // namespace
