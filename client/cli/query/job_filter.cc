@@ -19,9 +19,10 @@
 namespace muster::cli {
 namespace {
 
-constexpr auto kStates = std::to_array<absl::string_view>(
-    {proto::state::kJoining, proto::state::kRunning, proto::state::kStuck, proto::state::kFailed,
-     proto::state::kFinished});
+// Plain pointers: under UBSan, GCC cannot make a constant absl::string_view of a named array.
+constexpr std::array kStates = {proto::state::kJoining, proto::state::kRunning,
+                                proto::state::kStuck, proto::state::kFailed,
+                                proto::state::kFinished};
 
 // The parsers below take text in lower case.
 
