@@ -69,6 +69,7 @@ void JoinDeadline::OnRemaining(uint32_t rank, Duration remaining, Instant now) {
   if (has_longer && rank == timekeeper_) {
     Move(now + remaining - at_, now);
   } else if (has_longer && leeway_ > Duration(0)) {
+    resumed_ = now;  // The timekeeper itself may be among the ranks that have yet to resume.
     SpendLeeway(Between(at_, now + remaining), now);
   } else if (at_ <= now && !expired_) {
     Expire(now);

@@ -111,6 +111,15 @@ TEST_F(ShortSuspension, WaitsForARankThatResumesLaterButNotForGood) {
   EXPECT_LE(now_ - resumed, timeouts::kResumptionSpread + 2s);
 }
 
+TEST_F(ShortSuspension, WaitsForATimekeeperThatResumesLaterButNotForGood) {
+  Advance(29s);
+  Tell(first_, 2500ms);
+  const Instant resumed = now_;
+  for (; Outcome(first_).empty() && now_ < resumed + 1min; now_ += 100ms) Tell(first_, 0s);
+  EXPECT_GE(now_ - resumed, timeouts::kResumptionSpread);
+  EXPECT_LE(now_ - resumed, timeouts::kResumptionSpread + 2s);
+}
+
 TEST_F(Story, ARankThatGaveUpOnAFrozenRootIsNoSuspect) {
   const auto first = Join(0, 3);
   v1::Frame frame;
