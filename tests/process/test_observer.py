@@ -232,8 +232,9 @@ def test_the_next_observer_takes_over_from_one_that_is_killed(four_hosts, why, m
 
 def test_the_second_heir_takes_over_if_the_first_is_lost_too(four_hosts, why, tmp_path):
     hosts, ranks, _ = four_hosts
-    for host in hosts[:2]:
-        os.kill(observer_on(host, tmp_path), signal.SIGKILL)
+    # Both are looked up first, because observer_on cannot read the network of a dying observer.
+    for pid in [observer_on(host, tmp_path) for host in hosts[:2]]:
+        os.kill(pid, signal.SIGKILL)
     tell(ranks[:3], "enter")
     report = why("stuck", "straggler", host=hosts[3])
     assert_blames(report, "straggler", [3], hosts=["n4"])
