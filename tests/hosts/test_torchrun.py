@@ -8,6 +8,8 @@ import pytest
 from harness import wait_until
 from harness.python import package_environment, torch_python
 
+pytestmark = pytest.mark.unsanitized  # The workers load the library into Python.
+
 SLOW = 240
 
 # Forms the backend through torchrun's store, and then through muster://. The worker of a node
