@@ -85,6 +85,9 @@ END
 # provide_toolchain [ARCH]
 provide_toolchain() {
   local arch=${1:-$native_arch}
+  # Bazel skips only its own link to the execution root. A link that the other toolchain's Bazel
+  # left would make //... load that Bazel's built-in packages, and fail.
+  rm -f "bazel-${PWD##*/}"
   case $toolchain in
     debian)
       provide_apt build
