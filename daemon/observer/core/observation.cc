@@ -138,11 +138,15 @@ void Observation::DoubtSilence(Findings& findings) const {
   });
   if (silence == findings.end()) return;
   const Ranks seen = scene_.RanksWhere([](const RankView& rank) { return rank.seen(); });
-  const Ranks silent = scene_.RanksWhere(
-      [](const RankView& rank) { return rank.sight == RankView::Sight::kSilent; });
+  // Hosts that are lost together become silent one by one, since each was last heard at its own
+  // time. So a host that has only missed the poll counts too.
+  Ranks unheard = scene_.RanksWhere([](const RankView& rank) { return !rank.seen(); });
+  std::erase_if(unheard, [&](uint32_t rank) {
+    return observers_.Answered(rank) || !observers_.Silence(rank, began_).has_value();
+  });
   const bool may_be_cut_off =
       standing_.deputy_at.empty()
-          ? !diagnosis::BeyondAPartition(scene_.roster(), seen, silent).empty()
+          ? !diagnosis::BeyondAPartition(scene_.roster(), seen, unheard).empty()
           : 2 * seen.size() <= scene_.ranks().size();
   if (may_be_cut_off) silence->set_confidence(proto::confidence::kUnknown);
 }

@@ -151,6 +151,16 @@ TEST_F(SevenRanks, SilentHostsAreNamedWithConfidenceOnlyWhileMostRanksAreHeard) 
   EXPECT_EQ(job_.Why().findings(0).confidence(), "unknown");
 }
 
+TEST_F(SevenRanks, TheFirstOfManyLostHostsToBecomeSilentIsNotNamedWithConfidence) {
+  job_.Complete({0, 1, 2, 3, 4, 5, 6}, world_);
+  job_.Enter(0, world_);
+  job_.FreezeObserverOf(1);
+  job_.Pass(3s);
+  for (const int rank : {2, 3, 4, 5, 6}) job_.FreezeObserverOf(rank);
+  EXPECT_EQ(After(job_, 2s), "stuck: silent 1");
+  EXPECT_EQ(job_.Why().findings(0).confidence(), "unknown");
+}
+
 TEST_F(SevenRanks, AVoteStandsWhenItsObserverStopsAnswering) {
   job_.Complete({6}, world_, {.op = "max"});
   job_.Complete({0, 1, 2, 3}, world_);
