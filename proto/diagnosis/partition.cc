@@ -4,12 +4,12 @@
 
 namespace muster::diagnosis {
 
-std::set<uint32_t> BeyondAPartition(const Roster& roster, const Ranks& heard, const Ranks& silent) {
+std::set<uint32_t> BeyondAPartition(const Roster& roster, const Ranks& heard, const Ranks& lost) {
   std::set<std::string> heard_hosts;
   for (const uint32_t rank : heard) heard_hosts.insert(roster.HostOf(rank));
   std::set<std::string> hosts;
   std::set<uint32_t> ranks;
-  for (const uint32_t rank : silent) {
+  for (const uint32_t rank : lost) {
     const std::string host = roster.HostOf(rank);
     if (heard_hosts.contains(host)) continue;
     hosts.insert(host);

@@ -8,8 +8,8 @@
 
 namespace muster::diagnosis {
 
-// The `silent` ranks on hosts from which no rank is `heard`, if those are several hosts with half
+// The `lost` ranks on hosts from which no rank is `heard`, if those are several hosts with half
 // of the job or more. Whoever listens is then the likelier to be cut off.
-std::set<uint32_t> BeyondAPartition(const Roster& roster, const Ranks& heard, const Ranks& silent);
+std::set<uint32_t> BeyondAPartition(const Roster& roster, const Ranks& heard, const Ranks& lost);
 
 }  // namespace muster::diagnosis

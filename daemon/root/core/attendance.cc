@@ -86,6 +86,10 @@ bool Attendance::Silent(uint32_t rank, Instant now) const {
          connection.silent_streams.contains(stream->second.id);
 }
 
+bool Attendance::HeardSince(uint32_t rank, Instant since, Instant now) const {
+  return !Silent(rank, now) && connections_.at(streams_.at(rank).connection).heard >= since;
+}
+
 bool Attendance::BehindSilentRelay(uint32_t rank, Instant now) const {
   const auto stream = streams_.find(rank);
   if (stream == streams_.end()) return false;

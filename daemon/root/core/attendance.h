@@ -32,6 +32,8 @@ class Attendance {
   bool SilentOn(ConnectionId connection, Instant now) const;
   // Also true of a rank that is not attached.
   bool Silent(uint32_t rank, Instant now) const;
+  // The rank is not silent, and a frame has come on its connection at `since` or later.
+  bool HeardSince(uint32_t rank, Instant since, Instant now) const;
   // For a rank that does not answer: its relay is not heard either, and has not been silent for so
   // long that a healthy rank would have come directly.
   bool BehindSilentRelay(uint32_t rank, Instant now) const;

@@ -92,8 +92,8 @@ class Job {
   Formation formation_;
   FormationJudge judge_{config_, roster_, formation_};
   Summoner summoner_{roster_, attendance_, effects_};
-  Liveness liveness_{roster_, attendance_, config_.lost_root ? &summoner_ : nullptr};
   Monitor monitor_{roster_, attendance_, effects_};
+  Liveness liveness_{roster_, attendance_, monitor_, config_.lost_root ? &summoner_ : nullptr};
   Investigation investigation_{config_,   roster_,  attendance_, formation_,
                                liveness_, monitor_, effects_};
   diagnosis::FailureLog failures_;

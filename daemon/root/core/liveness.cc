@@ -113,14 +113,6 @@ void Liveness::AllowForSuspension(Instant now) {
 
 void Liveness::OnBacklog(Instant now) { caught_up_at_ = now + timeouts::kWatchPeriod; }
 
-diagnosis::Ranks Liveness::Heard(Instant now) const {
-  diagnosis::Ranks heard;
-  for (const auto& [rank, member] : roster_.members()) {
-    if (member.presence == Presence::kHere && !attendance_.Silent(rank, now)) heard.push_back(rank);
-  }
-  return heard;
-}
-
 bool Liveness::WayHasJustFailed(uint32_t rank, Instant now) const {
   const auto since = disconnected_.find(rank);
   return since == disconnected_.end() ? attendance_.BehindSilentRelay(rank, now)
@@ -129,8 +121,17 @@ bool Liveness::WayHasJustFailed(uint32_t rank, Instant now) const {
 
 proto::RankSet Liveness::CutOff(diagnosis::Ranks unheard, Instant now) const {
   if (unheard.empty() || now < caught_up_at_) return proto::RankSet::Of(std::move(unheard));
-  const std::set<uint32_t> beyond = diagnosis::BeyondAPartition(roster_, Heard(now), Silent(now));
-  const bool has_majority = summoner_ != nullptr && summoner_->HasMajority(now);
+  // Hosts that are lost together become silent one by one, since each was last heard at its own
+  // time. So a host is on the root's side only if it has missed neither a heartbeat nor a probe.
+  const Instant since = std::max<Instant>(now - timeouts::kHeartbeatPeriod, monitor_.probed_at());
+  diagnosis::Ranks heard;
+  diagnosis::Ranks lost = summoner_ == nullptr ? diagnosis::Ranks() : summoner_->SilentStrangers();
+  for (const auto& [rank, member] : roster_.members()) {
+    if (member.presence == Presence::kHere)
+      (attendance_.HeardSince(rank, since, now) ? heard : lost).push_back(rank);
+  }
+  const std::set<uint32_t> beyond = diagnosis::BeyondAPartition(roster_, heard, lost);
+  const bool has_majority = summoner_ != nullptr && summoner_->HasMajority(heard);
   std::erase_if(unheard, [&](uint32_t rank) {
     if (beyond.contains(rank)) return false;
     if (summoner_ != nullptr) return !summoner_->IsInDoubt(rank, has_majority);

@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 
+#include "daemon/root/core/monitor.h"
 #include "daemon/root/core/summoner.h"
 
 namespace muster::root {
@@ -12,8 +13,9 @@ namespace muster::root {
 class Liveness {
  public:
   // `summoner` is null unless the root is a deputy.
-  Liveness(diagnosis::Roster& roster, Attendance& attendance, const Summoner* summoner)
-      : roster_(roster), attendance_(attendance), summoner_(summoner) {}
+  Liveness(diagnosis::Roster& roster, Attendance& attendance, const Monitor& monitor,
+           const Summoner* summoner)
+      : roster_(roster), attendance_(attendance), monitor_(monitor), summoner_(summoner) {}
 
   // Attaches the stream of a hello that is in the roster. A rival's stream only hears broadcasts.
   void OnHello(Stream stream, const v1::Hello& hello, bool rival, Instant now);
@@ -57,11 +59,11 @@ class Liveness {
     bool doubtful;
   };
 
-  diagnosis::Ranks Heard(Instant now) const;
   void Suspect(const diagnosis::Ranks& ranks, bool orderly, bool doubtful, Instant now);
 
   diagnosis::Roster& roster_;
   Attendance& attendance_;
+  const Monitor& monitor_;
   const Summoner* summoner_;
   size_t departed_ = 0;
   bool any_exited_ = false;

@@ -211,12 +211,14 @@ void Monitor::StartRound(Instant now) {
   for (auto& [id, communicator] : communicators_) communicator.Age(now);
   answered_.clear();
   next_round_ = kNever;
+  round_start_ = now;
   round_end_ = now + timeouts::ProbeRound(attendance_.ranks());
   attendance_.Broadcast(ProbeFrame(), effects_);
 }
 
 void Monitor::EndRound(Instant now, Changes& changes) {
   round_end_ = kNever;
+  probed_at_ = round_start_;
   last_round_ = now;
   ++rounds_done_;
   unanswered_.clear();

@@ -54,6 +54,8 @@ class Monitor {
   uint64_t rounds_done() const { return rounds_done_; }
   // The ranks that have not departed, and have not answered since the latest round began.
   const diagnosis::Ranks& unanswered() const { return unanswered_; }
+  // When the latest round that has ended sent its probe.
+  Instant probed_at() const { return probed_at_; }
 
   // Starts and ends rounds.
   Changes Advance(Instant now);
@@ -106,6 +108,8 @@ class Monitor {
 
   Instant next_round_ = kNever;
   Instant round_end_ = kNever;  // kNever between rounds.
+  Instant round_start_;
+  Instant probed_at_;
   Instant last_round_;
   std::set<uint32_t> answered_;
   diagnosis::Ranks unanswered_;

@@ -1,5 +1,7 @@
 #include "daemon/root/core/summoner.h"
 
+#include <algorithm>
+
 #include "proto/wire/timeouts.h"
 
 namespace muster::root {
@@ -56,13 +58,13 @@ diagnosis::Ranks Summoner::SilentStrangers() const {
   return ranks;
 }
 
-bool Summoner::HasMajority(Instant now) const {
+bool Summoner::HasMajority(const diagnosis::Ranks& heard) const {
   size_t living = 0;
   size_t near = 0;
   for (uint32_t rank = 0; rank < roster_.world_size(); ++rank) {
     if (!IsLiving(rank)) continue;
     ++living;
-    if (frozen_.contains(rank) || !attendance_.Silent(rank, now)) ++near;
+    if (frozen_.contains(rank) || std::ranges::binary_search(heard, rank)) ++near;
   }
   return 2 * near >= living;
 }

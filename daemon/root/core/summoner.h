@@ -26,8 +26,9 @@ class Summoner {
   diagnosis::Ranks SilentStrangers() const;
   // Whether a rank that is not heard may well be healthy.
   bool IsInDoubt(uint32_t rank, bool has_majority) const;
-  // At least half of the living ranks are on the deputy's side of the network.
-  bool HasMajority(Instant now) const;
+  // At least half of the living ranks are on the deputy's side of the network: they are `heard`,
+  // or frozen.
+  bool HasMajority(const diagnosis::Ranks& heard) const;
 
  private:
   bool IsLiving(uint32_t rank) const;

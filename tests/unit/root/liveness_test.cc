@@ -87,6 +87,82 @@ TEST_F(Story, ARootThatHearsNoneOfSeveralHostsNamesNobodyWithConfidence) {
   EXPECT_THAT(answer_.reports(0).not_checked(), testing::Contains(HasSubstr("job is suspended")));
 }
 
+// Eight ranks whose heartbeats are out of step: ranks 2 and 3 are the first to become silent.
+class StaggeredHosts : public Story {
+ protected:
+  void Beat(const diagnosis::Ranks& ranks) {
+    v1::Frame frame;
+    frame.mutable_heartbeat();
+    for (const uint32_t rank : ranks) Say(rank + 1, frame);
+  }
+
+  // What a query says of silence, if only `reachable` are heard after the last heartbeats.
+  std::string Silence(const diagnosis::Ranks& reachable) {
+    Beat({2, 3});
+    now_ += 900ms;
+    Beat({0, 1, 4, 5, 6, 7});
+    now_ += 1100ms;
+    Beat(reachable);
+    answer_.Clear();
+    Ask(v1::Query::REPORT);
+    v1::Frame frame;
+    frame.mutable_progress();
+    for (const uint32_t rank : reachable) Say(rank + 1, frame);
+    frame.mutable_testimonies()->set_id(1);
+    now_ += 300ms;
+    On(event::Woken{});
+    Say(1, frame);
+    for (const v1::Finding& finding : answer_.reports(0).findings()) {
+      if (finding.cause() == "silent") return Brief(finding);
+    }
+    return "";
+  }
+};
+
+TEST_F(StaggeredHosts, TheFirstOfManyLostHostsIsNotNamedWithConfidence) {
+  Form(8);
+  EXPECT_EQ(Silence({0, 1}), "silent 2-3 unknown");
+}
+
+TEST_F(StaggeredHosts, TheFirstOfManyLostHostsIsDoubtedDuringInitToo) {
+  for (uint32_t rank = 0; rank < 8; ++rank) Join(rank, 9);
+  EXPECT_EQ(Silence({0, 1}), "silent 2-3 unknown");
+}
+
+TEST_F(StaggeredHosts, ADeputyDoesNotCountLostRanksTowardsItsMajority) {
+  for (uint32_t rank = 0; rank < 8; ++rank) {
+    Join(rank, 8, [&](v1::Hello& hello) {
+      hello.mutable_lost_root();
+      hello.set_phase(v1::Hello::RUNNING);
+      hello.set_holds_root(rank == 0);
+      hello.set_host(rank < 2 ? "n0" : "n1");
+    });
+  }
+  EXPECT_EQ(Silence({0, 1}), "silent 2-3 unknown");
+}
+
+TEST_F(StaggeredHosts, TheOnlyLostHostIsNamedWithConfidence) {
+  Form(8);
+  EXPECT_EQ(Silence({0, 1, 4, 5, 6, 7}), "silent 2-3 likely");
+}
+
+TEST_F(Story, ALinkThatBreaksAsTheRootIsCutOffBlamesNobodyWithConfidence) {
+  for (uint32_t rank = 0; rank < 6; ++rank) Join(rank, 6);
+  v1::Frame frame;
+  frame.mutable_trouble()->set_kind(v1::Trouble::MISMATCH);
+  frame.mutable_trouble()->set_communicator(TableOf(1).rendezvous_id);
+  *frame.mutable_trouble()->mutable_finding() =
+      proto::MakeFinding(proto::Cause::kLinkDown, proto::RankSet::Of({1, 2}), "likely", "");
+  now_ += 100ms;
+  Say(2, frame);
+  frame.mutable_progress();
+  for (int i = 0; i < 20; ++i, now_ += 100ms) {
+    for (const ConnectionId id : {1, 2}) Say(id, frame);
+    On(event::Woken{});
+  }
+  EXPECT_EQ(Outcome(1), "silent 2 unknown");
+}
+
 TEST_F(Story, AResetIsNoExitOfARunningRankUntilAnotherHasDied) {
   Form(4);
   On(event::Disconnected{2, Closure::kReset});
